@@ -1,0 +1,61 @@
+"""Text in, a valid typed object out, with a probability for every field."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from fieldwise.core.errors import (
+    FieldwiseError,
+    GenerationError,
+    InputError,
+    InvalidValueError,
+    ModelError,
+    SchemaError,
+    TextTooLongError,
+)
+
+if TYPE_CHECKING:
+    from fieldwise.api.extractor import Extractor
+    from fieldwise.api.model import Model
+    from fieldwise.core.results import FieldResult, Generation, Result
+    from fieldwise.schema.span import Span
+
+# Both libraries report usage by default, and read these switches when they are first imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+__all__ = [
+    "Extractor",
+    "FieldResult",
+    "FieldwiseError",
+    "Generation",
+    "GenerationError",
+    "InputError",
+    "InvalidValueError",
+    "Model",
+    "ModelError",
+    "Result",
+    "SchemaError",
+    "Span",
+    "TextTooLongError",
+]
+
+# Imported on first use, so that `import fieldwise` and `--help` load no heavy library.
+_HOMES = {
+    "Extractor": "api.extractor",
+    "FieldResult": "core.results",
+    "Generation": "core.results",
+    "Model": "api.model",
+    "Result": "core.results",
+    "Span": "schema.span",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fieldwise' has no attribute {name!r}")
+    return getattr(import_module(f"fieldwise.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

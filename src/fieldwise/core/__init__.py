@@ -1,0 +1,1 @@
+"""Errors, results, the token tree and the runtime protocol. No heavy imports."""

@@ -1,0 +1,102 @@
+"""What callers get back. `to_dict` gives the JSON that the command line and the server also write."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Generic, Literal, TypeVar
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    """One allowed answer. `present` is false for the answer that leaves an optional field out."""
+
+    value: Any
+    probability: float
+    present: bool = True
+
+    def to_dict(self) -> dict[str, Any]:
+        if not self.present:
+            return {"value": None, "present": False, "probability": self.probability}
+        return {"value": self.value, "probability": self.probability}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FieldResult:
+    """One field's answer. `options` is sorted likeliest first; `span` is half-open, in code points."""
+
+    value: Any
+    probability: float
+    calibrated: bool = False
+    options: tuple[Option, ...] | None = None
+    other_probability: float | None = None
+    present: bool = True
+    span: tuple[int, int] | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        entry: dict[str, Any] = {"probability": self.probability, "calibrated": self.calibrated}
+        if self.options is not None:
+            entry["options"] = [option.to_dict() for option in self.options]
+        if self.other_probability is not None:
+            entry["other_probability"] = self.other_probability
+        if not self.present:
+            entry["present"] = False
+        if self.span is not None:
+            entry["span"] = list(self.span)
+        return entry
+
+
+@dataclass(frozen=True, slots=True)
+class ReviewReason:
+    """Why a person should look. `field` is a JSON Pointer, or None for the whole record."""
+
+    code: str
+    field: str | None = None
+
+
+@dataclass(slots=True)
+class Usage:
+    """`input_tokens` counts the prompt and the text; `cached_tokens` of them were not computed again."""
+
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    passes: int = 0
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Result(Generic[T_co]):
+    """A valid value, each field's probability by JSON Pointer, and the confidence in the whole record."""
+
+    value: T_co
+    fields: dict[str, FieldResult]
+    confidence: float
+    review_reasons: tuple[ReviewReason, ...]
+    usage: Usage
+    _json_value: Any = field(repr=False)
+
+    @property
+    def needs_review(self) -> bool:
+        return bool(self.review_reasons)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "value": self._json_value,
+            "fields": {pointer: answer.to_dict() for pointer, answer in self.fields.items()},
+            "confidence": self.confidence,
+            "needs_review": self.needs_review,
+            "review_reasons": [asdict(reason) for reason in self.review_reasons],
+            "usage": asdict(self.usage),
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class Generation:
+    """`finish_reason` is "stop" for a finished output and "length" for one that the budget cut short."""
+
+    text: str
+    finish_reason: Literal["stop", "length"]
+    usage: Usage
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)

@@ -1,0 +1,99 @@
+"""What the engine needs from a model, in tokens, positions and scores."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+from fieldwise.core.tree import Group, Segment
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+DEFAULT_EMBEDDER = "Xenova/all-MiniLM-L6-v2"
+
+# Plain text, or the id of a control token.
+Piece = str | int
+
+
+class Tokenizer(Protocol):
+    @property
+    def chat_template(self) -> str | None:
+        """The checkpoint's own Jinja template."""
+
+    @property
+    def template_tokens(self) -> Mapping[str, str]:
+        """`bos_token`, `eos_token` and the like, as the template expects them."""
+
+    @property
+    def control_tokens(self) -> Mapping[str, int]:
+        """Added tokens, flagged special or not, that a template may write and a user's text may not."""
+
+    @property
+    def stop_tokens(self) -> Sequence[int]:
+        """The ids that end a turn; at least one."""
+
+    def encode(self, pieces: Sequence[Piece]) -> list[int]:
+        """Tokenises the pieces as one text. No string yields a control token, and no start token is added."""
+
+    def token_bytes(self) -> list[bytes]:
+        """What each id writes; empty for a control token."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RuntimeInfo:
+    runtime: str
+    model: str
+    revision: str  # a commit, or a digest of local files: equal revisions mean equal weights
+    recipe: str  # names the arithmetic; calibration holds only for the recipe that it was fitted on
+    context_length: int
+    vocabulary_size: int  # the width of the logits, which may differ from the tokenizer's size
+    pass_tokens: int  # how many tokens one `extend` should be given, trunks aside
+    feature_layers: int  # how many layers `features` can stop after; 0 where it has no hidden states
+
+
+class Runtime(Protocol):
+    """One loaded model. Not thread-safe: the engine makes one call at a time."""
+
+    @property
+    def info(self) -> RuntimeInfo: ...
+
+    @property
+    def tokenizer(self) -> Tokenizer: ...
+
+    def extend(self, groups: Sequence[Group]) -> None:
+        """Computes new segments in one pass, and sets `logprobs` on each whose `read` is not None.
+
+        A segment's parent is earlier in this call, or was extended before and is not yet released. A trunk
+        comes in a call of its own and may fill the context. Groups may lie under different trunks. Where a
+        runtime can, it makes a group's numbers independent of the other groups in the call.
+        """
+
+    def release(self, segments: Iterable[Segment]) -> None:
+        """Frees segments, all of whose descendants are freed too. Ignores those that it does not hold."""
+
+    def held_bytes(self, trunk: Segment) -> int:
+        """The memory that keeping this extended trunk costs."""
+
+    def features(self, texts: Sequence[Sequence[int]], layer: int) -> NDArray[np.float32]:
+        """[texts, hidden]: each text read alone, stopping after `layer` layers.
+
+        A row is the mean, over all tokens but the first, of the residual state scaled to unit root mean
+        square, in the checkpoint's own basis. Each text has at least two tokens.
+        """
+
+
+class Embedder(Protocol):
+    """A sentence embedder. Safe to share between threads."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def revision(self) -> str: ...
+
+    def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        """[texts, width], unit rows. A row does not depend on the other texts."""

@@ -1,0 +1,69 @@
+"""A request is a tree of tokens. A token sees only its ancestors, and its position is its depth."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+WHOLE_VOCABULARY = slice(None)
+
+_serials = count()
+
+
+class Segment:
+    """A run of tokens with no branching inside. The tree forks, and is read, only at a segment's end.
+
+    A segment with no parent is a trunk. A segment is also the handle to its own cached keys and values,
+    from `Runtime.extend` until `Runtime.release`.
+    """
+
+    __slots__ = ("logprobs", "parent", "read", "serial", "start", "state", "tokens", "trunk")
+
+    def __init__(
+        self, parent: Segment | None, tokens: Sequence[int], read: NDArray[np.int64] | slice | None = None
+    ) -> None:
+        assert len(tokens) > 0
+        self.parent = parent
+        self.tokens = tokens
+        self.start: int = parent.end if parent else 0  # the position of the first token
+        self.trunk: Segment = parent.trunk if parent else self
+        self.serial = next(_serials)  # parents sort before their children
+        self.read = read  # the next tokens whose log-probabilities are wanted
+        self.logprobs: NDArray[np.float32] | None = None  # log_softmax(next-token logits)[read]
+        self.state: Any = None  # the runtime's own
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.tokens)
+
+    def path(self) -> list[Segment]:
+        """The segments from the trunk to this one, both included."""
+        chain = [self]
+        while chain[-1].parent is not None:
+            chain.append(chain[-1].parent)
+        return chain[::-1]
+
+
+# Segments under one trunk that belong to one request, parents first; or a trunk alone.
+Group = Sequence[Segment]
+
+
+def token_count(segments: Iterable[Segment]) -> int:
+    return sum(len(segment.tokens) for segment in segments)
+
+
+def earlier_ancestors(group: Group) -> list[Segment]:
+    """The segments outside `group` that it attends to, without the trunk, oldest first."""
+    seen, found = set(group), []
+    for segment in group:
+        ancestor = segment.parent
+        while ancestor is not None and ancestor.parent is not None and ancestor not in seen:
+            seen.add(ancestor)
+            found.append(ancestor)
+            ancestor = ancestor.parent
+    return sorted(found, key=lambda segment: segment.serial)

@@ -1,0 +1,1 @@
+"""Prompts, option tries and grammars."""

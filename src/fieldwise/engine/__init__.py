@@ -1,0 +1,1 @@
+"""Takes requests through a runtime."""

@@ -1,0 +1,1 @@
+"""Models and the embedder, with no schemas."""

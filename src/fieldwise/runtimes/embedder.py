@@ -1,0 +1,52 @@
+"""A small sentence embedder on ONNX Runtime."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import tokenizers
+from numpy.typing import NDArray
+
+from fieldwise.core.errors import ModelError
+from fieldwise.runtimes.checkpoint import find_checkpoint
+from fieldwise.runtimes.sessions import open_session
+
+_WINDOW = 256  # tokens; a longer text is the mean of its windows
+
+
+class OnnxEmbedder:
+    """Implements `Embedder` for a checkpoint with tokenizer.json and onnx/model.onnx (or model.onnx)."""
+
+    def __init__(
+        self, name: str, *, revision: str | None = None, threads: int | None = None, refresh: bool = False
+    ) -> None:
+        checkpoint = find_checkpoint(name, revision, refresh=refresh)
+        self.name, self.revision = name, checkpoint.revision
+        graph_name = "model.onnx" if (checkpoint.folder / "model.onnx").is_file() else "onnx/model.onnx"
+        graph, vocabulary = checkpoint.fetch([graph_name, "tokenizer.json"])
+        try:
+            self._session = open_session(graph, threads)
+        except Exception as error:  # ONNX Runtime's errors share no narrower base
+            raise ModelError(f"{graph} cannot be loaded; download the embedder again") from error
+        self._input_names = [given.name for given in self._session.get_inputs()]
+        self._tokenizer = tokenizers.Tokenizer.from_file(str(vocabulary))
+        self._tokenizer.encode_special_tokens = True
+        self._tokenizer.no_padding()
+        positions = checkpoint.read_json("config.json").get("max_position_embeddings", _WINDOW)
+        self._tokenizer.enable_truncation(min(_WINDOW, positions))
+        self._pools_first = checkpoint.read_json("1_Pooling/config.json").get("pooling_mode_cls_token", False)
+
+    def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        # One text a run: padding would cost as much as batching saves, and could move the last bits.
+        rows = []
+        for text in texts:
+            first = self._tokenizer.encode(text)
+            total = sum(self._pooled(window.ids) * len(window.ids) for window in [first, *first.overflowing])
+            rows.append(total / np.sqrt(np.sum(total * total) + 1e-24))
+        return np.array(rows, dtype=np.float32)
+
+    def _pooled(self, tokens: list[int]) -> NDArray[np.float32]:
+        ids = np.array([tokens], dtype=np.int64)
+        known = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        states = self._session.run(None, {name: known[name] for name in self._input_names})[0][0]
+        pooled: NDArray[np.float32] = states[0] if self._pools_first else states.mean(axis=0)
+        return pooled

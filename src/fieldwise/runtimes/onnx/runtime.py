@@ -1,0 +1,166 @@
+"""Takes token trees through the converted stages."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fieldwise.core.errors import ModelError
+from fieldwise.core.runtime import RuntimeInfo
+from fieldwise.core.tree import Group, Segment, token_count
+from fieldwise.runtimes.checkpoint import Checkpoint
+from fieldwise.runtimes.onnx.architecture import read_architecture, unsupported_feature
+from fieldwise.runtimes.onnx.attention import Attention, KeyValueBuffer, Layout
+from fieldwise.runtimes.onnx.convert import RECIPES, converted_folder
+from fieldwise.runtimes.onnx.rotation import RESIDUAL_BLOCK, hadamard
+from fieldwise.runtimes.sessions import open_session
+from fieldwise.runtimes.tokenizer import load_tokenizer
+
+Floats = NDArray[np.float32]
+_PASS_TOKENS = 512
+
+
+class OnnxRuntime:
+    """Implements `Runtime`. A stage is loaded when first needed, so a shallow head loads few layers."""
+
+    def __init__(self, checkpoint: Checkpoint, *, precision: str, device: str | None, threads: int | None) -> None:
+        config = checkpoint.read_json("config.json")
+        if feature := unsupported_feature(config):
+            raise ModelError(
+                f"the onnx runtime cannot run {checkpoint.name}, which has {feature}; "
+                "use runtime='torch' (--runtime torch) after installing the torch extra"
+            )
+        precision = "int8" if precision == "auto" else precision
+        if precision not in RECIPES:
+            raise ModelError(f"the onnx runtime has no precision {precision!r}; use auto, int8 or float32")
+        if device not in (None, "auto", "cpu"):
+            raise ModelError(f"the onnx runtime runs on the CPU only; use runtime='torch' for {device!r}")
+        self._shape = shape = read_architecture(config)
+        self.tokenizer = load_tokenizer(checkpoint)
+        self.info = RuntimeInfo(
+            runtime="onnx",
+            model=checkpoint.name,
+            revision=checkpoint.revision,
+            recipe=RECIPES[precision],
+            context_length=shape.context_length,
+            vocabulary_size=shape.vocabulary_size,
+            pass_tokens=_PASS_TOKENS,
+            feature_layers=shape.layers - 1,
+        )
+        self._folder = converted_folder(checkpoint, shape, precision)
+        self._threads = threads
+        self._stages: dict[int, Any] = {}
+        self._attention = Attention(shape, threads)
+        try:
+            self._embedding = np.load(self._folder / "embedding.npy", mmap_mode="r")
+        except (OSError, ValueError) as error:
+            raise self._damaged() from error
+
+    def extend(self, groups: Sequence[Group]) -> None:
+        if groups[0][0].parent is None:
+            self._extend_trunk(groups[0][0])
+            return
+        layouts, row = [], 0
+        for group in groups:
+            trunk, count = group[0].trunk, token_count(group)
+            layouts.append(Layout(trunk.state, row, count, trunk.end, group))
+            row += count
+        segments = [segment for group in groups for segment in group]
+        for segment in segments:
+            segment.state = [None] * self._shape.layers  # a layer's rows, once they leave the buffer
+        tokens = [token for segment in segments for token in segment.tokens]
+        positions = [position for segment in segments for position in range(segment.start, segment.end)]
+        hidden, attended = self._attend(tokens, positions, layouts, self._shape.layers)
+        last_rows = np.cumsum([len(segment.tokens) for segment in segments]) - 1
+        self._read(segments, hidden[last_rows], attended[last_rows])
+
+    def release(self, segments: Iterable[Segment]) -> None:
+        trunks = set()
+        for segment in segments:
+            segment.state = None
+            trunks.add(segment.trunk)
+        for trunk in trunks:
+            if trunk.state is not None:
+                trunk.state.tidy()
+
+    def held_bytes(self, trunk: Segment) -> int:
+        return int(trunk.state.nbytes)
+
+    def features(self, texts: Sequence[Sequence[int]], layer: int) -> Floats:
+        sums = np.zeros((len(texts), self._shape.hidden), np.float32)
+        # Short texts take turns in one buffer. A text that is cut between passes is last in one and first in
+        # the next, so its rows are still there.
+        buffer = KeyValueBuffer(self._shape, layer, 0, spare=max(map(len, texts), default=0))
+        pieces = [
+            (index, range(start, min(start + _PASS_TOKENS, len(text))))
+            for index, text in enumerate(texts)
+            for start in range(0, len(text), _PASS_TOKENS)
+        ]
+        while pieces:
+            taken = max(1, int(np.searchsorted(np.cumsum([len(p) for _, p in pieces[:_PASS_TOKENS]]), _PASS_TOKENS)))
+            batch, pieces = pieces[:taken], pieces[taken:]
+            rows = np.cumsum([0, *(len(places) for _, places in batch)]).tolist()
+            layouts = [Layout(buffer, row, len(p), p.start) for row, (_, p) in zip(rows, batch, strict=False)]
+            tokens = [texts[index][place] for index, places in batch for place in places]
+            positions = [place for _, places in batch for place in places]
+            hidden, attended = self._attend(tokens, positions, layouts, layer)
+            states = self._stage(layer, {"hidden": hidden, "attended": attended, **self._rope(positions)})[3]
+            states = states / np.sqrt(np.mean(states * states, axis=1, keepdims=True) + 1e-12)
+            for row, (index, places) in zip(rows, batch, strict=False):
+                sums[index] += states[row + (places.start == 0) : row + len(places)].sum(axis=0)
+        means = sums / np.array([[len(text) - 1] for text in texts], np.float32).reshape(-1, 1)
+        # einsum, unlike a matrix product, wakes no BLAS threads to compete with the next pass.
+        block = hadamard(self._shape.hidden, RESIDUAL_BLOCK)
+        unrotated: Floats = np.einsum("ij,jk->ik", means.reshape(-1, len(block)), block)
+        return unrotated.reshape(means.shape)
+
+    def _extend_trunk(self, trunk: Segment) -> None:
+        trunk.state = KeyValueBuffer(self._shape, self._shape.layers, trunk.end)
+        for start in range(0, trunk.end, _PASS_TOKENS):
+            tokens = trunk.tokens[start : start + _PASS_TOKENS]
+            layouts = [Layout(trunk.state, 0, len(tokens), start)]
+            hidden, attended = self._attend(tokens, range(start, start + len(tokens)), layouts, self._shape.layers)
+        self._read([trunk], hidden[-1:], attended[-1:])
+
+    def _attend(
+        self, tokens: Sequence[int], positions: Sequence[int], layouts: Sequence[Layout], layers: int
+    ) -> tuple[Floats, Floats]:
+        """The residual stream before the last of `layers` layers, and that layer's attention output."""
+        if max(tokens) >= len(self._embedding):
+            raise ModelError(
+                f"the tokenizer wrote token {max(tokens)}, which {self.info.model} has no embedding for; "
+                "use the tokenizer that the model was trained with"
+            )
+        inputs = {"hidden": self._embedding[list(tokens)].astype(np.float32), **self._rope(positions)}
+        for layer in range(layers):
+            queries, keys, values, *hidden = self._stage(layer, inputs)
+            if hidden:
+                inputs["hidden"] = hidden[0]
+            inputs["attended"] = self._attention(layer, layouts, queries, keys, values)
+        return inputs["hidden"], inputs["attended"]
+
+    def _read(self, segments: Sequence[Segment], hidden: Floats, attended: Floats) -> None:
+        """Finishes the last layer for the segments that are read; the inputs have a row for each segment."""
+        rows = [row for row, segment in enumerate(segments) if segment.read is not None]
+        if rows:
+            (logprobs,) = self._stage(self._shape.layers, {"hidden": hidden[rows], "attended": attended[rows]})
+            for row, scores in zip(rows, logprobs, strict=True):
+                segments[row].logprobs = np.array(scores[segments[row].read])
+
+    def _rope(self, positions: Sequence[int]) -> dict[str, Floats]:
+        angles = np.asarray(positions, np.float32)[:, None] * self._shape.rope_frequencies
+        gain = np.float32(self._shape.rope_gain)
+        return {"cos": np.cos(angles) * gain, "sin": np.sin(angles) * gain}
+
+    def _stage(self, index: int, inputs: dict[str, Floats]) -> list[Floats]:
+        if index not in self._stages:
+            try:
+                self._stages[index] = open_session(self._folder / f"stage{index}.onnx", self._threads)
+            except Exception as error:  # ONNX Runtime's errors share no narrower base
+                raise self._damaged() from error
+        outputs: list[Floats] = self._stages[index].run(None, inputs)
+        return outputs
+
+    def _damaged(self) -> ModelError:
+        return ModelError(f"the converted model cannot be loaded; delete {self._folder} to convert it again")

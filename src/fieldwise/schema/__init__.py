@@ -1,0 +1,1 @@
+"""JSON Schema and Pydantic to fields and back, with no tokens."""
