@@ -1,7 +1,9 @@
 """Chooses a runtime for a model and opens it."""
 
+from functools import lru_cache
+
 from fieldwise.core.errors import ModelError
-from fieldwise.core.runtime import Runtime
+from fieldwise.core.runtime import Embedder, Runtime
 from fieldwise.runtimes.checkpoint import find_checkpoint
 
 RUNTIMES = ("auto", "onnx")
@@ -24,3 +26,13 @@ def open_runtime(
 
     checkpoint = find_checkpoint(name, revision, refresh=refresh)
     return OnnxRuntime(checkpoint, precision=precision, device=device, threads=threads)
+
+
+@lru_cache(maxsize=4)
+def open_embedder(
+    name: str, *, revision: str | None = None, threads: int | None = None, refresh: bool = False
+) -> Embedder:
+    """Extractors that name the same embedder share it."""
+    from fieldwise.runtimes.embedder import OnnxEmbedder
+
+    return OnnxEmbedder(name, revision=revision, threads=threads, refresh=refresh)

@@ -94,9 +94,7 @@ def load_tokenizer(checkpoint: Checkpoint) -> PlainTextTokenizer:
         for key, value in settings.items()
         if key.endswith("_token") and isinstance(value, str | dict)
     }
-    stops = (checkpoint.read_json("config.json") | checkpoint.read_json("generation_config.json")).get(
-        "eos_token_id"
-    )
+    stops = (checkpoint.read_json("config.json") | checkpoint.read_json("generation_config.json")).get("eos_token_id")
     return PlainTextTokenizer(
         definition,
         chat_template=template,

@@ -88,9 +88,7 @@ class Tile:
 class Layout:
     """Where one run of a pass's rows sits in a buffer, worked out once for all layers."""
 
-    def __init__(
-        self, buffer: KeyValueBuffer, first_row: int, count: int, past: int, group: Group = ()
-    ) -> None:
+    def __init__(self, buffer: KeyValueBuffer, first_row: int, count: int, past: int, group: Group = ()) -> None:
         """With a `group`, `past` is the trunk's length. Without, the rows continue the trunk itself."""
         self.buffer, self.group = buffer, group
         self.earlier = earlier_ancestors(group)
@@ -112,9 +110,7 @@ class Attention:
     def __init__(self, shape: Architecture, threads: int | None) -> None:
         self._causal, self._biased = (open_session(_graph(shape, biased), threads) for biased in (False, True))
 
-    def __call__(
-        self, layer: int, layouts: Iterable[Layout], queries: Floats, keys: Floats, values: Floats
-    ) -> Floats:
+    def __call__(self, layer: int, layouts: Iterable[Layout], queries: Floats, keys: Floats, values: Floats) -> Floats:
         """Takes [1, tokens, heads x width] each, stores the keys and values, and returns [tokens, ...]."""
         attended = np.empty_like(queries)
         for layout in layouts:
@@ -137,11 +133,15 @@ class Attention:
                 for name, array in inputs.items():
                     binding.bind_cpu_input(name, array)
                 # With the same memory as past and present, the kernel appends in place.
-                outputs = {"attended": attended[:, tile.rows], "all_keys": past_keys, "all_values": past_values}
+                outputs = {
+                    "attended": attended[:, tile.rows],
+                    "all_keys": past_keys,
+                    "all_values": past_values,
+                }
                 for name, array in outputs.items():
                     binding.bind_output(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)
                 session.run_with_iobinding(binding)
-        return attended[0]
+        return attended.reshape(attended.shape[1:])
 
 
 def _graph(shape: Architecture, biased: bool) -> bytes:

@@ -1,0 +1,182 @@
+"""A loaded language model."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fieldwise.api.arguments import check_number, check_unicode
+from fieldwise.core.errors import InputError, SchemaError
+from fieldwise.core.results import Generation, Usage
+from fieldwise.core.runtime import DEFAULT_MODEL
+from fieldwise.decode import grammar as grammars
+from fieldwise.decode.writer import Sampler
+from fieldwise.engine.generation import GenerationRequest, generate
+from fieldwise.engine.loaded import Engine
+from fieldwise.engine.scheduler import Job
+from fieldwise.runtimes.loading import open_runtime
+from fieldwise.schema.plan import compile_whole
+
+Prompt = str | Sequence[Mapping[str, str]]
+
+_MAX_TOKENS = 1024
+
+
+class Model:
+    """A language model, loaded once and shared by extractors and threads.
+
+    `name` is a Hugging Face name, a folder or a GGUF file. `cache_bytes` bounds the memory kept for the
+    prompts of schemas that are not in use.
+    """
+
+    def __init__(
+        self,
+        name: str | os.PathLike[str] = DEFAULT_MODEL,
+        *,
+        runtime: str = "auto",
+        revision: str | None = None,
+        precision: str = "auto",
+        device: str | None = None,
+        threads: int | None = None,
+        cache_bytes: int = 2 << 30,
+    ) -> None:
+        if not isinstance(name, str | os.PathLike) or not os.fspath(name):
+            raise InputError(f"a model is a Hugging Face name or a path, not {name!r}")
+        check_number("cache_bytes", cache_bytes, 0)
+        if threads is not None:
+            check_number("threads", threads, 1, whole=True)
+        self._threads = threads
+        loaded = open_runtime(
+            os.fspath(name),
+            runtime=runtime,
+            revision=revision,
+            precision=precision,
+            device=device,
+            threads=threads,
+        )
+        self._engine = Engine(loaded, cache_bytes)
+
+    def __repr__(self) -> str:
+        return f"Model({self._engine.info.model!r}, runtime={self._engine.info.runtime!r})"
+
+    def generate(
+        self,
+        prompt: Prompt,
+        *,
+        schema: Any = None,
+        regex: str | None = None,
+        grammar: str | None = None,
+        choices: Sequence[str] | None = None,
+        temperature: float = 0.0,
+        top_p: float = 1.0,
+        seed: int | None = None,
+        max_tokens: int = _MAX_TOKENS,
+    ) -> Generation:
+        """Writes one output for a prompt or chat messages, under at most one constraint.
+
+        When `max_tokens` runs out, JSON is closed validly and `finish_reason` is "length"; an output that
+        cannot be made valid raises `GenerationError`.
+        """
+        request = generation_request(prompt, schema, regex, grammar, choices, temperature, top_p, seed, max_tokens)
+        return self._engine.scheduler.run(self._job(request))
+
+    def stream(
+        self,
+        prompt: Prompt,
+        *,
+        schema: Any = None,
+        regex: str | None = None,
+        grammar: str | None = None,
+        choices: Sequence[str] | None = None,
+        temperature: float = 0.0,
+        top_p: float = 1.0,
+        seed: int | None = None,
+        max_tokens: int = _MAX_TOKENS,
+    ) -> Iterator[str]:
+        """As `generate`, yielding the text as it is written."""
+        request = generation_request(prompt, schema, regex, grammar, choices, temperature, top_p, seed, max_tokens)
+        return (piece for piece in self._stream(request) if isinstance(piece, str))
+
+    def _job(
+        self,
+        request: GenerationRequest,
+        cancelled: Callable[[], bool] | None = None,
+        on_text: Callable[[str], None] | None = None,
+    ) -> Job[Generation]:
+        usage = Usage()
+        return Job(generate(self._engine, request, usage, on_text), usage, cancelled)
+
+    def _stream(
+        self, request: GenerationRequest, cancelled: Callable[[], bool] | None = None
+    ) -> Iterator[str | Generation]:
+        """The pieces of text, and last the whole `Generation`."""
+        pieces: deque[str] = deque()
+        scheduler = self._engine.scheduler
+        job = scheduler.submit(self._job(request, cancelled, pieces.append))
+        try:
+            while not job.done or pieces:
+                scheduler.wait(lambda: job.done or bool(pieces))
+                while pieces:
+                    yield pieces.popleft()
+        finally:
+            scheduler.abandon([job])
+        yield job.outcome()
+
+
+def generation_request(
+    prompt: Prompt,
+    schema: Any = None,
+    regex: str | None = None,
+    grammar: str | None = None,
+    choices: Sequence[str] | None = None,
+    temperature: float = 0.0,
+    top_p: float = 1.0,
+    seed: int | None = None,
+    max_tokens: int = _MAX_TOKENS,
+) -> GenerationRequest:
+    """Checks the arguments and compiles the constraint. Needs no model."""
+    constraints = {"schema": schema, "regex": regex, "grammar": grammar, "choices": choices}
+    if len(given := [name for name, value in constraints.items() if value is not None]) > 1:
+        raise InputError(f"{' and '.join(given)} were given together; give one constraint")
+    check_number("temperature", temperature, 0)
+    check_number("top_p", top_p, 0, 1)
+    check_number("max_tokens", max_tokens, 1, whole=True)
+    if seed is not None:
+        check_number("seed", seed, -(2**63), 2**64, whole=True)
+    generator = np.random.default_rng(None if seed is None else seed % 2**64)
+    sampler = Sampler(temperature, top_p, generator) if temperature > 1e-6 else None
+    messages = _messages(prompt)
+    if schema is not None:
+        checked, narrowed = compile_whole(schema)
+        if found := grammars.schema_problem(narrowed):
+            raise SchemaError([(f"#{found[0]}", f"this cannot be enforced: {found[1]}")])
+        written, fallback = grammars.from_schema(narrowed), grammars.from_schema(grammars.anchored(narrowed))
+        return GenerationRequest(messages, max_tokens, written, checked, fallback, sampler)
+    compiled = None
+    if choices is not None:
+        if isinstance(choices, str) or not choices or not all(isinstance(choice, str) for choice in choices):
+            raise InputError("choices must be a list of one or more strings")
+        compiled = grammars.from_choices([check_unicode(choice, "a choice") for choice in choices])
+    for name, source, compile_source in (
+        ("regex", regex, grammars.from_regex),
+        ("grammar", grammar, grammars.from_text),
+    ):
+        if source is not None:
+            if not isinstance(source, str):
+                raise InputError(f"{name} must be a string, not {type(source).__name__}")
+            compiled = compile_source(check_unicode(source, f"the {name}"))
+    return GenerationRequest(messages, max_tokens, compiled, sampler=sampler)
+
+
+def _messages(prompt: Prompt) -> list[dict[str, str]]:
+    messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+    if not isinstance(messages, Sequence) or not messages or prompt == "":
+        raise InputError("the prompt must be a non-empty string or a list of chat messages")
+    for index, message in enumerate(messages):
+        if not isinstance(message, Mapping) or not isinstance(message.get("content"), str):
+            raise InputError(f"message {index} must be a dict with a role and a string content")
+        if message.get("role") not in ("system", "user", "assistant"):
+            raise InputError(f"message {index} has the role {message.get('role')!r}; use system, user or assistant")
+    return [{"role": m["role"], "content": check_unicode(m["content"], "the prompt")} for m in messages]

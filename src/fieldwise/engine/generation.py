@@ -1,0 +1,81 @@
+"""Token-by-token generation: a tree with one branch."""
+
+import codecs
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+
+from fieldwise.core.errors import GenerationError, TextTooLongError
+from fieldwise.core.results import Generation, Usage
+from fieldwise.decode.chat import Frame, Message
+from fieldwise.decode.grammar import Constraint
+from fieldwise.decode.writer import JsonWriter, Sampler, Writer
+from fieldwise.engine.branches import RequestTree
+from fieldwise.engine.loaded import Engine
+from fieldwise.engine.rounds import together, write_step
+from fieldwise.engine.scheduler import Steps
+from fieldwise.schema.plan import Checked
+
+
+@dataclass(frozen=True, slots=True)
+class GenerationRequest:
+    messages: Sequence[Message]
+    max_tokens: int
+    grammar: str | None = None
+    # For a JSON Schema: the caller's own, and a narrower grammar to start again under if need be.
+    schema: Checked | None = None
+    fallback_grammar: str = ""
+    sampler: Sampler | None = None
+
+
+def generate(
+    engine: Engine, request: GenerationRequest, usage: Usage, on_text: Callable[[str], None] | None = None
+) -> Steps[Generation]:
+    """`on_text` is given the output piece by piece, in whole characters."""
+    *earlier, last = request.messages
+    frame = Frame(engine.chat, [*earlier, {"role": last["role"], "content": ""}])
+    text, path = frame.text_tokens(last["content"]), frame.branch_tokens("", "")
+    if not path:  # a template with nothing after the message
+        text, path = text[:-1], tuple(text[-1:] or frame.trunk[-1:])
+    needed, limit = len(frame.trunk) + len(text) + len(path), engine.info.context_length
+    if needed >= limit:
+        raise TextTooLongError(
+            f"the prompt has {needed:,} tokens and the model holds {limit:,}; shorten it", needed, limit
+        )
+    usage.input_tokens += len(text) + len(path)
+    budget = min(request.max_tokens, limit - needed)
+    writer = _writer(engine, request, may_restart=on_text is None)
+    decoder, sent = codecs.getincrementaldecoder("utf-8")("replace"), 0
+
+    def flush() -> None:
+        nonlocal sent
+        if on_text and (piece := decoder.decode(writer.text[sent:])):
+            on_text(piece)
+        sent = len(writer.text)
+
+    with (
+        engine.trunks.use(frame.trunk, usage) as trunk,
+        closing(RequestTree(engine.runtime, trunk, text)) as tree,
+    ):
+        writer.feed_forced(budget)
+        while not writer.done and len(writer.tokens) < budget:
+            flush()
+            yield from together(tree, {0: write_step(writer, path, budget)})
+    usage.output_tokens += len(writer.tokens)
+    cut_short = writer.cut_short or not writer.done
+    if not writer.done and not writer.may_end and not (isinstance(writer, JsonWriter) and writer.close()):
+        remedy = "raise max_tokens" if budget == request.max_tokens else "shorten the prompt"
+        raise GenerationError(f"the budget of {budget:,} tokens ran out before the output was valid; {remedy}")
+    if request.schema is not None and isinstance(writer, JsonWriter):
+        request.schema.typed(writer.value())
+    flush()
+    whole = codecs.getincrementaldecoder("utf-8")("replace").decode(writer.text)  # drops half a last character
+    return Generation(whole, "length" if cut_short else "stop", usage)
+
+
+def _writer(engine: Engine, request: GenerationRequest, *, may_restart: bool) -> Writer:
+    constraint = Constraint(engine.vocabulary, request.grammar) if request.grammar else None
+    if constraint is not None and request.schema is not None:
+        fallback = request.fallback_grammar if may_restart else ""
+        return JsonWriter(engine.vocabulary, constraint, request.sampler, fallback=fallback)
+    return Writer(engine.vocabulary, constraint, request.sampler)

@@ -1,0 +1,138 @@
+"""Reads an open field: first whether it is stated, then its value."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fieldwise.core.errors import GenerationError, SchemaError
+from fieldwise.core.values import identity
+from fieldwise.decode import grammar
+from fieldwise.decode.grammar import Constraint, Vocabulary
+from fieldwise.decode.lean import normalised
+from fieldwise.decode.trie import Scores, Tokens
+from fieldwise.decode.writer import FieldWriter, SpanWriter
+from fieldwise.engine.branches import Read
+from fieldwise.engine.rounds import Drafter, Logprobs, Routine, write_step
+from fieldwise.schema.fields import Field, OpenField
+from fieldwise.schema.keywords import allowed_types
+
+_SCALAR_TOKENS = 256  # the budget for one value
+_CONTAINER_TOKENS = 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Written:
+    """`probability` is that of the value, given that the field is stated."""
+
+    value: Any
+    probability: float
+    cut_short: bool = False
+    span: tuple[int, int] | None = None
+
+
+def check_grammars(fields: tuple[Field, ...]) -> None:
+    """Raises for every open field that no grammar can enforce. Needs no model."""
+    problems = []
+    for field in fields:
+        if isinstance(field, OpenField) and (found := grammar.schema_problem(field.schema)):
+            problems.append((field.source + found[0], f"this cannot be enforced: {found[1]}"))
+    if problems:
+        raise SchemaError(problems)
+
+
+def token_budget(field: OpenField) -> int:
+    if not allowed_types(field.schema).isdisjoint(("array", "object")):
+        return _CONTAINER_TOKENS
+    return min(max(_SCALAR_TOKENS, field.schema.get("maxLength", 0) // 2), _CONTAINER_TOKENS)
+
+
+class OpenReading:
+    """One field of one text. `path` leads to its colon, and `null` is how null would go on from there."""
+
+    def __init__(
+        self,
+        field: OpenField,
+        vocabulary: Vocabulary,
+        constraint: Constraint | None,
+        text: str,
+        path: Tokens,
+        null: Tokens,
+        lane: int,
+    ) -> None:
+        """`constraint` is the field's grammar, fresh; spans, whose grammar depends on the text, have none."""
+        self._field, self._text, self._path, self._lane = field, text, path, lane
+        self._first: Logprobs | None = None
+        self._writer: FieldWriter | None = None
+        if constraint is not None:
+            fallback = grammar.from_schema(grammar.anchored(field.schema), as_member=True)
+            self._writer = FieldWriter(vocabulary, constraint, fallback=fallback)
+        elif span := _span_constraint(vocabulary, field, text):
+            self._writer = SpanWriter(vocabulary, span)
+        # Where the tokenizer splits the space from `null`, the two answers part only after it.
+        self._null = null[0]
+        if (
+            self._writer
+            and len(null) > 1
+            and not vocabulary.token_bytes[null[0]].strip()
+            and self._writer.admits([null[0]])
+        ):
+            self._writer.feed([null[0]])
+            self._null = null[1]
+
+    def presence(self) -> Routine[Scores]:
+        """Scores stated against null. It also serves as the first read of a field that must be stated."""
+        exact = np.ones(2, np.bool_)
+        if self._writer is None:
+            return Scores(np.array([-np.inf, 0.0]), exact)
+        (self._first,) = yield [Read((*self._path, *self._writer.tokens), None, self._lane)]
+        stated = float(np.exp(self._first[self._writer.allowed()]).sum(dtype=np.float64))
+        both = np.array([math.log(max(stated, 1e-300)), self._first[self._null]], np.float64)
+        mass = stated + math.exp(both[1]) * (len(self._field.options) > 1)
+        return Scores(normalised(both), exact, mass)
+
+    def write(self, room: int, drafter: Drafter) -> Routine[Written]:
+        """`room` is the longest path that the context holds."""
+        writer, pointer = self._writer, self._field.pointer or "the value"
+        if writer is None:
+            raise GenerationError(f"{pointer}: no piece of the text fits this span; make the field nullable")
+        budget = min(token_budget(self._field), room - len(self._path))
+        try:
+            if self._first is not None:
+                writer.choose(self._first)
+            writer.feed_forced(budget)
+            while not writer.done and len(writer.tokens) < budget:
+                yield from write_step(writer, self._path, budget, self._lane, drafter)
+            if not writer.done and not writer.close():
+                raise GenerationError(f"no valid value was written within {budget} tokens; bound or loosen its schema")
+        except GenerationError as error:
+            raise GenerationError(f"{pointer}: {error}") from error
+        value = writer.value()
+        if self._field.unique_items and isinstance(value, list):
+            value = list({identity(item): item for item in value}.values())
+        span = _locate(value, self._text) if self._field.is_span else None
+        return Written(value, math.exp(writer.logprob), writer.cut_short, span)
+
+    @property
+    def tokens_written(self) -> int:
+        return len(self._writer.tokens) if self._writer else 0
+
+
+def _span_constraint(vocabulary: Vocabulary, field: OpenField, text: str) -> Constraint | None:
+    """None where no piece of the text fits."""
+    try:
+        constraint = Constraint(vocabulary, grammar.from_span(field.schema, text))
+        return constraint if constraint.copy().allowed().any() else None
+    except GenerationError as error:
+        if "NoExtension" in str(error) or "empty" in str(error).lower():
+            return None
+        raise GenerationError(f"{field.pointer}: {error}") from error
+
+
+def _locate(value: str, text: str) -> tuple[int, int]:
+    """The first place where the value stands as whole words, or else the first place at all."""
+    whole = re.search(rf"(?<!\w){re.escape(value)}(?!\w)", text)
+    start = whole.start() if whole else text.index(value)
+    return start, start + len(value)

@@ -1,0 +1,79 @@
+"""Small routines that each want some paths read, run side by side so that they share passes."""
+
+from collections.abc import Generator, Mapping, Sequence
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fieldwise.decode.trie import Fork, Scores, Tokens, TrieSearch
+from fieldwise.decode.writer import Writer
+from fieldwise.engine.branches import Read, RequestTree
+from fieldwise.engine.scheduler import Steps
+
+K = TypeVar("K")
+T = TypeVar("T")
+Logprobs = NDArray[np.float32]
+
+# Yields the reads that it needs next, and is sent their log-probabilities.
+Routine = Generator[list[Read], list[Logprobs], T]
+
+_DRAFT_TOKENS = 4
+
+
+def together(tree: RequestTree, routines: Mapping[K, Routine[T]]) -> Steps[dict[K, T]]:
+    """Takes as many rounds as the longest routine does."""
+    outcomes: dict[K, T] = {}
+    replies: dict[K, list[Logprobs] | None] = dict.fromkeys(routines)
+    while replies:
+        wanted: dict[K, list[Read]] = {}
+        for key, reply in replies.items():
+            try:
+                wanted[key] = next(routines[key]) if reply is None else routines[key].send(reply)
+            except StopIteration as stop:
+                outcomes[key] = stop.value
+        reads = [read for own in wanted.values() for read in own]
+        answers = iter((yield from tree.read(reads)) if reads else ())
+        replies = {key: [next(answers) for _ in own] for key, own in wanted.items()}
+    return {key: outcomes[key] for key in routines}
+
+
+def score_options(
+    trie: Fork, lane: int = 0, *, bias: NDArray[np.float64] | None = None, prune: bool = True
+) -> Routine[Scores]:
+    search = TrieSearch(trie, bias=bias, prune=prune)
+    while forks := search.wanted():
+        answers = yield [Read(fork.path, fork.tokens, lane) for fork in forks]
+        for fork, logprobs in zip(forks, answers, strict=True):
+            search.accept(fork, logprobs)
+    return search.scores()
+
+
+class Drafter:
+    """Guesses that a value goes on as the text does. A guess costs a token, and a right one saves a pass."""
+
+    def __init__(self, text: Sequence[int]) -> None:
+        self._text = list(text)
+        self._after: dict[Tokens, int] = {}
+        for end in range(len(text) - 1, 0, -1):
+            for start in range(max(0, end - 2), end):
+                self._after[tuple(text[start:end])] = end
+
+    def guess(self, written: Sequence[int]) -> list[int]:
+        if len(written) > 1 and (end := self._after.get(tuple(written[-2:]))):
+            return self._text[end : end + _DRAFT_TOKENS]
+        end = self._after.get(tuple(written[-1:]))
+        return self._text[end : end + _DRAFT_TOKENS // 2] if end else []
+
+
+def write_step(
+    writer: Writer, path: Tokens, budget: int, lane: int = 0, drafter: Drafter | None = None
+) -> Routine[None]:
+    """One pass's worth of `writer`, which is neither done nor at its budget."""
+    guess = drafter.guess(writer.tokens)[: budget - len(writer.tokens) - 1] if drafter else []
+    expected = [*writer.tokens, *guess[: writer.admits(guess)]] if guess else list(writer.tokens)
+    first = len(writer.tokens)
+    answers = yield [Read((*path, *expected[:end]), None, lane) for end in range(first, len(expected) + 1)]
+    while not writer.done and writer.tokens == expected[: len(writer.tokens)]:
+        writer.choose(answers[len(writer.tokens) - first])
+        writer.feed_forced(budget)

@@ -1,0 +1,240 @@
+"""Decides how each part of an inlined schema is read: as a choice, a set, an object or an open value."""
+
+from typing import Any
+
+from fieldwise.core.errors import SchemaError
+from fieldwise.core.values import identity
+from fieldwise.schema.fields import ABSENT, STATED, ChoiceField, Field, ObjectField, OpenField, SetField
+from fieldwise.schema.inline import Inlined
+from fieldwise.schema.keywords import (
+    BY_TYPE,
+    MAX_FIELDS,
+    MAX_OPTIONS,
+    PATH,
+    Schema,
+    allowed_types,
+    assertions,
+    without,
+)
+from fieldwise.schema.merge import conjunction, intended_types, merge, property_schema
+from fieldwise.schema.options import Described, canonical_order, finite_options
+from fieldwise.schema.rules import Rule, RuleBinder, names_needed, parts_of, rules_of
+from fieldwise.schema.validation import validator_for
+from fieldwise.schema.writable import FORMAT_PATTERNS, Narrower
+
+Path = tuple[str, ...]
+_SET_KEYWORDS = {"items", "maxItems", "minItems", "type", "uniqueItems"}
+
+
+class FieldCompiler:
+    """Problems are collected in `inlined.problems`, so that one error can list them all."""
+
+    def __init__(self, inlined: Inlined) -> None:
+        self.rules: list[Rule] = []
+        self._definitions = inlined.definitions
+        self._problems = inlined.problems
+        self._narrower = Narrower(inlined.definitions, inlined.problems)
+        self._binder = RuleBinder(inlined.definitions, inlined.problems)
+        self._leaves = 0
+
+    def field(self, schema: Schema, path: Path, *, optional: bool) -> Field | None:
+        """None where no value is valid, which is a problem unless the field was written as `false`."""
+        merged = merge(schema)
+        options = finite_options(merged, self._definitions)
+        nullable, stated = self._split_null(merged) if options is None else (False, merged)
+        if options is None and nullable and (rest := finite_options(stated, self._definitions)) is not None:
+            options = [*rest, Described(None)]
+        depends_on = stated.get("x-depends-on", [])
+        depends_on = [depends_on] if isinstance(depends_on, str) else depends_on
+        if not isinstance(depends_on, list) or not all(isinstance(name, str) for name in depends_on):
+            self._problems.append((f"{schema[PATH]}/x-depends-on", "give a list of field names or pointers"))
+            depends_on = []
+        common: dict[str, Any] = {
+            "path": path,
+            "source": merged[PATH],
+            "description": self._description(merged) or self._description(stated),
+            "depends_on": tuple(depends_on),
+        }
+        found: Field | None
+        if options is not None:
+            found = self._choice(merged, options, common, optional=optional)
+        else:
+            common["options"] = (STATED, None) if nullable else (STATED, ABSENT) if optional else (STATED,)
+            found = (
+                self._set(stated, common)
+                or self._union(stated, common)
+                or self._object(stated, common)
+                or self._open(stated, common)
+            )
+        if found is None and not optional:
+            self._problems.append((merged[PATH], "no value is valid here; allow at least one"))
+        self._leaves += not isinstance(found, ObjectField)
+        if self._leaves > MAX_FIELDS:
+            raise SchemaError([(schema[PATH], f"the schema has more than {MAX_FIELDS:,} fields; split it")])
+        return found
+
+    @staticmethod
+    def _description(schema: Schema) -> str:
+        return " ".join(str(schema.get("description", "")).split())
+
+    def _split_null(self, schema: Schema) -> tuple[bool, Schema]:
+        """Whether null is offered and valid, and the schema for the other values."""
+        offered = "type" in schema and "null" in allowed_types(schema)
+        stated = schema | {"type": sorted(allowed_types(schema) - {"null"})} if offered else schema
+        for keyword in ("anyOf", "oneOf"):
+            others = [
+                branch
+                for branch in schema.get(keyword, ())
+                if [option.value for option in finite_options(merge(branch), self._definitions) or ()] != [None]
+            ]
+            if len(others) < len(schema.get(keyword, ())):
+                offered, stated = True, stated | {keyword: others}
+        if not offered:
+            return False, schema
+        return validator_for(schema | {"$defs": self._definitions}).is_valid(None), merge(stated)
+
+    def _ordered(self, schema: Schema, options: list[Described]) -> list[Described]:
+        if len([option for option in options if option.value is not None]) > MAX_OPTIONS:
+            raise SchemaError([(schema[PATH], f"there are more options than the limit of {MAX_OPTIONS:,}")])
+        branches = [merge(branch) for branch in schema.get("anyOf", ())[:2]]  # a nullable scale
+        return canonical_order(options, ordered=any(part.get("x-ordered") for part in (schema, *branches)))
+
+    def _choice(
+        self, schema: Schema, options: list[Described], common: dict[str, Any], *, optional: bool
+    ) -> ChoiceField | None:
+        if schema.get("x-span"):
+            self._problems.append((f"{schema[PATH]}/x-span", "x-span needs a string with no enum; drop one"))
+        if not options:
+            return None
+        options = self._ordered(schema, options)
+        if optional and options[-1].value is not None:
+            options.append(Described(ABSENT))
+        values, descriptions = zip(*options, strict=True)
+        return ChoiceField(**common, options=values, option_descriptions=descriptions)
+
+    def _set(self, schema: Schema, common: dict[str, Any]) -> SetField | None:
+        if intended_types(schema) != {"array"} or "items" not in schema or assertions(schema) - _SET_KEYWORDS:
+            return None
+        items = merge(schema["items"])
+        members = finite_options(items, self._definitions)
+        fewest, most = schema.get("minItems", 0), schema.get("maxItems", MAX_OPTIONS)
+        is_listed = schema.get("uniqueItems") or not items.keys().isdisjoint(("enum", "oneOf", "anyOf"))
+        if not members or not is_listed or fewest > min(most, len(members)) or items.get("x-span"):
+            return None
+        values, descriptions = zip(*self._ordered(items, members), strict=True)
+        if common["options"][-1] is ABSENT and fewest == 0:  # the empty set already says "none"
+            common = common | {"options": (STATED,)}
+        return SetField(**common, members=values, member_descriptions=descriptions, fewest=fewest, most=most)
+
+    def _object(self, schema: Schema, common: dict[str, Any]) -> ObjectField | None:
+        relates = not schema.keys().isdisjoint(("dependentRequired", "dependentSchemas"))
+        if intended_types(schema) != {"object"} or "$ref" in schema or schema.get("x-span"):
+            return None
+        if not schema.get("properties") and not relates:
+            return None
+        required, rules = schema.get("required", []), rules_of(schema)
+        members = {name: property_schema(schema, name) for name in [*schema.get("properties", ()), *required]}
+        parts = [part for rule in rules for part in parts_of(rule)]
+        for name in (name for part in parts for name in names_needed(part) if name not in members):
+            # Declared, if at all, only inside a rule.
+            mentions = [part["properties"][name] for part in parts if name in part.get("properties", ())]
+            either = [{"anyOf": mentions, PATH: mentions[0][PATH]}] if mentions else []
+            members[name] = conjunction(*either, property_schema(schema, name))
+        if "unevaluatedProperties" in schema and members.keys() != schema.get("properties", {}).keys():
+            place = f"{schema[PATH]}/unevaluatedProperties"
+            self._problems.append((place, "unevaluatedProperties needs every field declared in properties"))
+        names = validator_for(schema.get("propertyNames", {}) | {"$defs": self._definitions})
+        owner = ObjectField(**common)
+        for name, member in members.items():
+            if names.is_valid(name):
+                if child := self.field(member, (*owner.path, name), optional=name not in required):
+                    owner.adopt(child)
+            elif name in required:
+                self._problems.append((f"{schema[PATH]}/propertyNames", f"propertyNames forbids {name!r}"))
+        self.rules += [self._binder.bind(owner, rule) for rule in rules]
+        return owner
+
+    def _union(self, schema: Schema, common: dict[str, Any]) -> ObjectField | None:
+        """A union of objects that one required property tells apart."""
+        keyword = "oneOf" if "oneOf" in schema else "anyOf"
+        variants = [merge(conjunction(without(schema, keyword), branch)) for branch in schema.get(keyword, ())]
+        if not variants or any(
+            intended_types(variant) != {"object"}
+            or rules_of(variant)
+            or assertions(variant) - {"type", *BY_TYPE["object"]}
+            or "propertyNames" in variant
+            for variant in variants
+        ):
+            return None
+        tag_name = next((name for name in variants[0].get("properties", ()) if self._is_tag(variants, name)), None)
+        if tag_name is None:
+            return None
+        owner = ObjectField(**common)
+        tags = [self._options(variant, tag_name) or [] for variant in variants]
+        listed = [
+            Described(option.value, option.description or self._description(merge(branch)))
+            for branch, options in zip(schema[keyword], tags, strict=True)
+            for option in options
+        ]
+        declared = merge(property_schema(variants[0], tag_name))
+        tag_common = {"path": (*owner.path, tag_name), "source": declared[PATH]}
+        tag = self._choice(declared, listed, tag_common | {"description": self._description(declared)}, optional=False)
+        assert tag is not None
+        owner.adopt(tag)
+        index_of = {identity(value): index for index, value in enumerate(tag.options)}
+        names = [[*variant["properties"], *variant.get("required", ())] for variant in variants]
+        for name in dict.fromkeys(name for own in names for name in own if name != tag_name):
+            path = (*owner.path, name)
+            if all(name in v.get("required", ()) and self._options(v, name) for v in variants):
+                self._share(owner, tag, variants, tags, name)
+                continue
+            for variant, own, options in zip(variants, names, tags, strict=True):
+                optional = name not in variant.get("required", ())
+                if name in own and (child := self.field(property_schema(variant, name), path, optional=optional)):
+                    child.variant = (tag, tuple(index_of[identity(option.value)] for option in options))
+                    owner.adopt(child)
+        return owner
+
+    def _share(
+        self, owner: ObjectField, tag: Field, variants: list[Schema], tags: list[list[Described]], name: str
+    ) -> None:
+        """One field for a choice that every variant has, coupled to the tag where their options differ."""
+        own = [property_schema(variant, name) for variant in variants]
+        first = without(merge(own[0]), *assertions(merge(own[0])))
+        child = self.field(first | {"anyOf": own}, (*owner.path, name), optional=False)
+        assert child is not None
+        owner.adopt(child)
+        if any(len(self._options(variant, name) or ()) < len(child.options) for variant in variants):
+            cases = [
+                {"properties": {tag.path[-1]: {"enum": [option.value for option in options]}, name: allowed}}
+                for options, allowed in zip(tags, own, strict=True)
+            ]
+            check = {"anyOf": cases, PATH: owner.source, "$defs": self._definitions}
+            self.rules.append(Rule(owner, (tag, child), check))
+
+    def _options(self, variant: Schema, name: str) -> list[Described] | None:
+        return finite_options(merge(property_schema(variant, name)), self._definitions)
+
+    def _is_tag(self, variants: list[Schema], name: str) -> bool:
+        tags = [self._options(variant, name) if name in variant.get("properties", ()) else None for variant in variants]
+        values = [identity(option.value) for options in tags for option in options or ()]
+        return all(tags) and len(set(values)) == len(values)
+
+    def _open(self, schema: Schema, common: dict[str, Any]) -> Field | None:
+        is_string = intended_types(schema) == {"string"}
+        is_span = bool(schema.get("x-span")) and is_string and schema.keys().isdisjoint(("anyOf", "oneOf"))
+        if is_span and schema.get("format") not in (None, *FORMAT_PATTERNS):
+            self._problems.append((f"{schema[PATH]}/format", "this format cannot go with x-span; use a pattern"))
+        # Repeats are dropped after writing, which is safe only where that cannot make the array too short.
+        unique = bool(schema.get("uniqueItems")) and schema.get("minItems", 0) < 2 and "prefixItems" not in schema
+        handled = ["x-span"] * is_span + ["uniqueItems"] * unique
+        typed = schema | {"type": sorted(intended_types(schema))} if handled else schema
+        narrowed = self._narrower.standalone(without(typed, *handled))
+        if isinstance(narrowed, bool):
+            only_null = common["options"][-1] is None
+            common = common | {"options": (None,)}
+            return ChoiceField(**common, option_descriptions=("",)) if only_null else None
+        is_prose = is_string and not is_span and schema.keys().isdisjoint(("pattern", "format", "allOf"))
+        if "format" in schema and is_string:
+            narrowed["description"] = schema["format"]  # the prompt names it; grammars ignore descriptions
+        return OpenField(**common, schema=narrowed, is_span=is_span, is_prose=is_prose, unique_items=unique)

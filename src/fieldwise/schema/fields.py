@@ -1,0 +1,136 @@
+"""The fields that a schema asks for, and the scored questions that they come down to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any
+
+from fieldwise.core.values import to_json, to_pointer
+from fieldwise.schema.keywords import Schema
+
+
+class Marker(Enum):
+    """Outcomes that are not JSON values."""
+
+    ABSENT = "absent"  # an optional field is left out
+    STATED = "stated"  # the field has a value, which is found in another way than by this choice
+
+
+ABSENT, STATED = Marker.ABSENT, Marker.STATED
+
+
+@dataclass(eq=False, kw_only=True)
+class Field:
+    """`options` is the field's own scored choice: its values, or else whether it has a value at all."""
+
+    path: tuple[str, ...]
+    source: str  # where the schema describes it
+    description: str = ""
+    options: tuple[Any, ...] = (STATED,)
+    depends_on: tuple[str, ...] = ()  # as declared; `needs` has them resolved
+    needs: tuple[Field, ...] = ()
+    wave: int = 0
+    # In a discriminated union, a field that belongs to some variants only: the tag and their values of it.
+    variant: tuple[Field, tuple[int, ...]] | None = None
+    parent: ObjectField | None = field(default=None, repr=False)
+
+    @property
+    def pointer(self) -> str:
+        return to_pointer(self.path)
+
+    @property
+    def key(self) -> str:
+        """Unique within a schema. It is the pointer, except inside the variants of a union."""
+        tags = [to_json(tag.options[picks[0]]) for tag, picks in filter(None, (f.variant for f in self.line()))]
+        return "@".join([self.pointer, *tags])
+
+    def line(self) -> list[Field]:
+        """The fields from the root to this one, both included."""
+        return [*self.parent.line(), self] if self.parent else [self]
+
+    def walk(self) -> Iterator[Field]:
+        yield self
+
+    def applies(self, picks: Mapping[Field, int]) -> bool:
+        """Whether the objects around it are stated and its variant is the one chosen."""
+        if self.variant and picks.get(self.variant[0], 0) not in self.variant[1]:
+            return False
+        parent = self.parent
+        return parent is None or (parent.options[picks.get(parent, 0)] is STATED and parent.applies(picks))
+
+
+@dataclass(eq=False, kw_only=True)
+class ChoiceField(Field):
+    option_descriptions: tuple[str, ...]
+
+
+@dataclass(eq=False, kw_only=True)
+class SetField(Field):
+    """An array of an enum, read as one yes or no for each member."""
+
+    members: tuple[Any, ...]
+    member_descriptions: tuple[str, ...]
+    fewest: int
+    most: int
+
+
+@dataclass(eq=False, kw_only=True)
+class OpenField(Field):
+    """A value written token by token. `schema` is self-contained and has only what a grammar can enforce."""
+
+    schema: Schema
+    is_span: bool = False
+    is_prose: bool = False
+    unique_items: bool = False
+
+
+@dataclass(eq=False, kw_only=True)
+class ObjectField(Field):
+    children: list[Field] = field(default_factory=list)
+
+    def adopt(self, child: Field) -> None:
+        child.parent = self
+        self.children.append(child)
+
+    def walk(self) -> Iterator[Field]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Question:
+    """One scored decision: a field's own choice, or whether a set holds its member number `member`."""
+
+    key: str
+    field: Field
+    member: int | None = None
+
+    @property
+    def options(self) -> tuple[Any, ...]:
+        return self.field.options if self.member is None else (True, False)
+
+
+@dataclass(frozen=True, slots=True)
+class Coupling:
+    """Fields whose choices restrict one another. A row of `allowed` has an option index for each field."""
+
+    fields: tuple[Field, ...]
+    allowed: tuple[tuple[int, ...], ...]
+
+
+def build_value(target: Field, picks: Mapping[Field, int], found: Mapping[Field, Any]) -> Any:
+    """The JSON value of `target`, or ABSENT. `found` has the values of sets and open fields.
+
+    A field that is missing from `picks` takes its first option, and one missing from `found` is STATED.
+    """
+    outcome = target.options[picks.get(target, 0)]
+    if outcome is not STATED:
+        return outcome
+    if not isinstance(target, ObjectField):
+        return found.get(target, STATED)
+    chosen = (c for c in target.children if not c.variant or picks.get(c.variant[0], 0) in c.variant[1])
+    values = ((child.path[-1], build_value(child, picks, found)) for child in chosen)
+    return {name: value for name, value in values if value is not ABSENT}

@@ -1,0 +1,156 @@
+"""Rewrites a document of any draft as one 2020-12 schema, with references only where it is recursive."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import regex
+from referencing import Registry, Specification
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT4, DRAFT6, DRAFT7, specification_with
+
+from fieldwise.core.errors import SchemaError
+from fieldwise.core.values import to_pointer
+from fieldwise.schema.keywords import (
+    ASSERTIONS,
+    HINTS,
+    LIST_OF_SUBSCHEMAS,
+    MAP_OF_SUBSCHEMAS,
+    MAX_DEPTH,
+    ONE_SUBSCHEMA,
+    PATH,
+    Schema,
+    nothing,
+    without,
+)
+
+_MAX_SUBSCHEMAS = 100_000  # references can double the size at every level
+_SAME_VALUE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas")
+_COUNTS = ("maxItems", "maxLength", "maxProperties", "minItems", "minLength", "minProperties")
+
+
+@dataclass(slots=True)
+class Inlined:
+    """Every subschema is a dict with a PATH. A `$ref` is `#/$defs/NAME`, into `definitions`."""
+
+    root: Schema = field(default_factory=dict)
+    definitions: dict[str, Schema] = field(default_factory=dict)
+    problems: list[tuple[str, str]] = field(default_factory=list)
+
+
+def inline(document: Schema | bool, draft: Any) -> Inlined:
+    specification = specification_with(draft.META_SCHEMA["$schema"])
+    resource = specification.create_resource(document)
+    uri = (resource.id() if isinstance(document, dict) else None) or ""
+    inliner = _Inliner(specification)
+    inliner.result.root = inliner.visit(document, Registry().with_resource(uri, resource).resolver(uri), "#", 0)
+    return inliner.result
+
+
+class _Inliner:
+    def __init__(self, specification: Specification[Any]) -> None:
+        self.result = Inlined()
+        self._specification = specification
+        self._open: dict[int, int] = {}  # the subschemas being visited, and the depth of value that each is at
+        self._recursive: dict[int, str] = {}
+        self._visited = 0
+
+    def visit(self, schema: Any, resolver: Any, path: str, depth: int) -> Schema:
+        """`resolver` already takes the schema's own `$id` into account."""
+        self._visited += 1
+        if self._visited > _MAX_SUBSCHEMAS:
+            raise SchemaError(f"the references expand to more than {_MAX_SUBSCHEMAS:,} subschemas; split it")
+        if depth > MAX_DEPTH or len(self._open) > 5 * MAX_DEPTH:
+            raise SchemaError([(path, f"the schema is nested more than {MAX_DEPTH} deep; flatten it")])
+        if isinstance(schema, bool):
+            return {PATH: path} if schema else nothing(path)
+        if not isinstance(schema, dict):
+            return self._refuse(path, "this is not a schema; point the reference at one")
+        if id(schema) in self._open:
+            if self._open[id(schema)] == depth:
+                return self._refuse(path, "$ref leads back here without describing a value; break the loop")
+            name = self._recursive.setdefault(id(schema), f"recursive{len(self._recursive)}")
+            return {"$ref": f"#/$defs/{name}", PATH: path}
+        self._open[id(schema)] = depth
+        inlined = self._keywords(schema, resolver, path, depth)
+        del self._open[id(schema)]
+        if id(schema) in self._recursive:
+            self.result.definitions.setdefault(self._recursive[id(schema)], inlined)
+        return inlined
+
+    def _keywords(self, schema: Schema, resolver: Any, path: str, depth: int) -> Schema:
+        def child(subschema: Any, keyword: str, *steps: str | int) -> Schema:
+            inner = resolver
+            if isinstance(subschema, dict):
+                inner = resolver.in_subresource(self._specification.create_resource(subschema))
+            place = path + to_pointer([keyword, *steps])
+            return self.visit(subschema, inner, place, depth + (keyword not in _SAME_VALUE))
+
+        if "$ref" in schema and self._specification in (DRAFT4, DRAFT6, DRAFT7):
+            schema = {key: schema[key] for key in ("$ref", *HINTS) if key in schema}  # those drafts ignore the rest
+        inlined: Schema = {PATH: path}
+        for keyword, value in _modernised(schema).items():
+            if keyword in ONE_SUBSCHEMA:
+                inlined[keyword] = child(value, keyword)
+            elif keyword in LIST_OF_SUBSCHEMAS and isinstance(value, list):
+                inlined[keyword] = [child(item, keyword, index) for index, item in enumerate(value)]
+            elif keyword in MAP_OF_SUBSCHEMAS and isinstance(value, dict):
+                inlined[keyword] = {name: child(item, keyword, name) for name, item in value.items()}
+            elif keyword in ("$dynamicRef", "$recursiveRef"):
+                self._refuse(f"{path}/{keyword}", f"{keyword} is not supported; use $ref")
+            elif keyword != "$ref" and (keyword in ASSERTIONS or keyword in HINTS):
+                inlined[keyword] = int(value) if keyword in _COUNTS else value
+        for pattern in [*inlined.get("patternProperties", ()), *filter(None, [inlined.get("pattern")])]:
+            try:
+                regex.compile(pattern)
+            except (regex.error, RecursionError, OverflowError) as error:
+                keyword = "pattern" if pattern == inlined.get("pattern") else "patternProperties"
+                self._refuse(f"{path}/{keyword}", f"{pattern!r} is not a valid pattern ({error})")
+                inlined = without(inlined, keyword)
+        if "$ref" in schema:
+            inlined["allOf"] = [
+                self._follow(schema["$ref"], resolver, path, depth),
+                *inlined.get("allOf", ()),
+            ]
+        return inlined
+
+    def _follow(self, reference: Any, resolver: Any, path: str, depth: int) -> Schema:
+        try:
+            resolved = resolver.lookup(reference)
+        except (Unresolvable, ValueError, TypeError, AttributeError):
+            remedy = "define it" if str(reference).startswith("#") else "nothing is fetched, so copy it into $defs"
+            return self._refuse(f"{path}/$ref", f"{reference!r} is not in this document; {remedy}")
+        place = reference if reference == "#" or reference.startswith("#/") else f"{path}/$ref"
+        return self.visit(resolved.contents, resolved.resolver, place, depth)
+
+    def _refuse(self, path: str, message: str) -> Schema:
+        self.result.problems.append((path, message))
+        return {PATH: path}
+
+
+def _modernised(schema: Schema) -> Schema:
+    """Older spellings in today's, less the keywords that say nothing."""
+    schema = dict(schema)
+    if isinstance(schema.get("items"), list):
+        schema["prefixItems"] = schema.pop("items")
+        if "additionalItems" in schema:
+            schema["items"] = schema["additionalItems"]
+    for exclusive, inclusive in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and inclusive in schema:
+            schema[exclusive] = schema.pop(inclusive)
+    dependencies = schema.pop("dependencies", None)
+    for name, needs in dependencies.items() if isinstance(dependencies, dict) else ():
+        keyword = "dependentRequired" if isinstance(needs, list) else "dependentSchemas"
+        schema[keyword] = {**schema.get(keyword, {}), name: needs}
+    if "const" in schema:
+        constant = {"enum": [schema.pop("const")]}
+        schema |= {"allOf": [*schema.get("allOf", ()), constant]} if "enum" in schema else constant
+    if "if" not in schema or not {"then", "else"} & set(schema):
+        schema = without(schema, "if", "then", "else")
+    if "contains" not in schema:
+        schema = without(schema, "minContains", "maxContains")
+    if schema.get("not") is False:
+        del schema["not"]
+    if isinstance(schema.get("if"), bool):
+        taken = schema.get("then" if schema["if"] else "else", True)
+        schema = without(schema, "if", "then", "else") | {"allOf": [*schema.get("allOf", ()), taken]}
+    return without(schema, "uniqueItems") if schema.get("uniqueItems") is False else schema

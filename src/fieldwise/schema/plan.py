@@ -1,0 +1,120 @@
+"""A schema, checked and compiled: its fields, their questions and waves, and the way back to a typed value."""
+
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+import pydantic
+
+from fieldwise.core.errors import InvalidValueError, SchemaError
+from fieldwise.core.values import to_json, to_pointer
+from fieldwise.schema.compiler import FieldCompiler
+from fieldwise.schema.fields import Coupling, Field, ObjectField, Question, SetField
+from fieldwise.schema.inline import inline
+from fieldwise.schema.keywords import Schema
+from fieldwise.schema.rules import couple
+from fieldwise.schema.sources import is_pydantic_class, to_document
+from fieldwise.schema.validation import check_document, first_violation, validator_for
+from fieldwise.schema.writable import Narrower
+
+
+@dataclass(frozen=True, slots=True)
+class Checked:
+    """The caller's own schema, which has the last word on every value."""
+
+    document: Schema | bool
+    validator: Any
+    python_type: type[pydantic.BaseModel] | None
+
+    def typed(self, value: Any) -> Any:
+        """The value as the caller's type, or `InvalidValueError`."""
+        if violation := first_violation(self.validator, value):
+            raise InvalidValueError(f"the value that was read breaks the schema at {violation}", value)
+        if self.python_type is None:
+            return value
+        try:
+            return self.python_type.model_validate_json(to_json(value))
+        except pydantic.ValidationError as error:
+            causes = "; ".join(f"{to_pointer(e['loc']) or 'the record'}: {e['msg']}" for e in error.errors())
+            message = f"{self.python_type.__name__} rejected the value that was read ({causes}); see raw_value"
+            raise InvalidValueError(message, value) from error
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    schema: Checked
+    root: Field
+    fields: tuple[Field, ...]  # the root and all below it, in declared order
+    questions: tuple[Question, ...]  # only those with more than one outcome
+    couplings: tuple[Coupling, ...]
+
+    @property
+    def waves(self) -> range:
+        return range(max(field.wave for field in self.fields) + 1)
+
+
+def compile_plan(source: Any) -> Plan:
+    """Takes a Pydantic class, a JSON Schema or a preset."""
+    checked, inlined = _read(source)
+    compiler = FieldCompiler(inlined)
+    root = compiler.field(inlined.root, (), optional=False)
+    if root is not None:
+        _order_waves(root, inlined.problems)
+    if root is None or inlined.problems:
+        raise SchemaError(inlined.problems)
+    fields = tuple(root.walk())
+    questions = []
+    for field in fields:
+        if len(field.options) > 1:
+            questions.append(Question(field.key, field))
+        if isinstance(field, SetField):
+            members = enumerate(field.members)
+            questions += [Question(f"{field.key}#{to_json(member)}", field, index) for index, member in members]
+    return Plan(checked, root, fields, tuple(questions), tuple(couple(compiler.rules)))
+
+
+def compile_whole(source: Any) -> tuple[Checked, Schema]:
+    """For writing a value from start to end: the schema, and the part of it that a grammar enforces."""
+    checked, inlined = _read(source)
+    narrowed = Narrower(inlined.definitions, inlined.problems).standalone(inlined.root)
+    if inlined.problems or isinstance(narrowed, bool):
+        raise SchemaError(inlined.problems or [("#", "no value is valid here; allow at least one")])
+    return checked, narrowed
+
+
+def _read(source: Any) -> tuple[Checked, Any]:
+    document = to_document(source)
+    draft = check_document(document)
+    python_type = source if is_pydantic_class(source) else None
+    return Checked(document, validator_for(document, draft), python_type), inline(document, draft)
+
+
+def _order_waves(root: Field, problems: list[tuple[str, str]]) -> None:
+    """Resolves `x-depends-on`, and puts each field in the wave after the last one that it needs."""
+    fields = list(root.walk())
+    by_pointer: dict[str, list[Field]] = {}
+    for field in fields:
+        by_pointer.setdefault(field.pointer, []).append(field)
+    for field in fields:
+        needs = list(field.parent.needs) if field.parent else []
+        for name in field.depends_on:
+            pointer = name if name.startswith("/") else to_pointer([*field.path[:-1], name])
+            if pointer not in by_pointer:
+                problems.append((f"{field.source}/x-depends-on", f"there is no field {name!r}; check the name"))
+            needs += by_pointer.get(pointer, [])
+        field.needs = tuple(dict.fromkeys(needs))
+
+    def seen_by(field: Field) -> list[Field]:
+        return [inner for needed in field.needs for inner in needed.walk()]
+
+    def decided_with(field: Field) -> list[Field]:
+        outer: ObjectField | None = field.parent
+        return [*([outer] if outer else []), *([field.variant[0]] if field.variant else [])]
+
+    try:
+        for field in TopologicalSorter({f: [*seen_by(f), *decided_with(f)] for f in fields}).static_order():
+            field.wave = max([0, *(f.wave + 1 for f in seen_by(field)), *(f.wave for f in decided_with(field))])
+    except CycleError as error:
+        cycle = error.args[1]
+        names = " -> ".join(field.pointer for field in cycle)
+        problems.append((f"{cycle[0].source}/x-depends-on", f"{names} is a cycle; remove one dependency"))

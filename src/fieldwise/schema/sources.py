@@ -1,0 +1,175 @@
+"""Turns what a caller gives as a schema (a Pydantic class, a dict, a preset, a file) into JSON Schema."""
+
+import importlib.util
+import json
+import re
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pydantic
+import yaml
+from pydantic.json_schema import GenerateJsonSchema
+
+from fieldwise.core.errors import InputError, SchemaError
+from fieldwise.core.text import read_text
+from fieldwise.schema.keywords import Schema
+
+_MAX_VALUES = 2_000_000  # YAML aliases can make a small file stand for a huge document
+
+
+class _ExactDecimals(GenerateJsonSchema):
+    """Pydantic describes a Decimal as a number or any string, and leaves its digit limits out."""
+
+    def decimal_schema(self, schema: Any) -> Schema:
+        names = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
+        number: Schema = {"type": "number"}
+        number |= {keyword: float(schema[name]) for name, keyword in names.items() if name in schema}
+        places = schema.get("decimal_places")
+        if "multiple_of" in schema or places is not None:
+            number["multipleOf"] = float(schema.get("multiple_of") or f"1e-{places}")
+        if "max_digits" in schema:
+            bound = 10 ** (schema["max_digits"] - (places or 0))
+            number["allOf"] = [{"exclusiveMinimum": -bound, "exclusiveMaximum": bound}]
+        return number
+
+
+def is_pydantic_class(source: object) -> bool:
+    return isinstance(source, type) and issubclass(source, pydantic.BaseModel)
+
+
+def to_document(source: Any) -> Schema | bool:
+    """A JSON Schema of plain JSON values that shares nothing with `source`."""
+    if is_pydantic_class(source):
+        try:
+            source = source.model_json_schema(schema_generator=_ExactDecimals)
+        except pydantic.PydanticUserError as error:
+            raise SchemaError(f"{source.__name__} has no JSON Schema: {error.message}") from error
+    if not isinstance(source, Mapping | bool):
+        raise SchemaError(
+            f"a schema is a Pydantic class or a JSON Schema dict, not {type(source).__name__}; "
+            "read a schema file with json.load first"
+        )
+    try:
+        document: Schema | bool = _plain(source, "#", [_MAX_VALUES])
+    except RecursionError:
+        raise SchemaError("the schema is nested too deeply or contains itself; use $ref for that") from None
+    return _from_preset(document) if isinstance(document, dict) and _is_preset(document) else document
+
+
+def _plain(value: Any, path: str, budget: list[int]) -> Any:
+    budget[0] -= 1
+    if budget[0] < 0:
+        raise SchemaError(f"the schema holds more than {_MAX_VALUES:,} values; split it")
+    if isinstance(value, Mapping):
+        keys = [key if isinstance(key, str) else json.dumps(key, default=str) for key in value]
+        return {
+            _plain(key, path, budget): _plain(item, f"{path}/{key}", budget)
+            for key, item in zip(keys, value.values(), strict=True)
+        }
+    if isinstance(value, list | tuple):
+        return [_plain(item, f"{path}/{index}", budget) for index, item in enumerate(value)]
+    try:
+        text = json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
+    except (TypeError, ValueError):
+        place = path.encode(errors="replace").decode()
+        raise SchemaError([(place, f"{value!r} is not a JSON value; write it as one")]) from None
+    return value if type(value) in (str, int, float, bool) else json.loads(text)
+
+
+def _is_preset(document: Schema) -> bool:
+    """A preset of the Parallel Constrained Decoding demo, or just its map of fields."""
+    fields = document.get("schema", document)
+    return (
+        isinstance(fields, dict)
+        and "properties" not in document
+        and all(isinstance(field, dict) and "type" in field for field in fields.values())
+        and ("schema" in document or any(field["type"] == "enum" for field in fields.values()))
+    )
+
+
+def _from_preset(preset: Schema) -> Schema:
+    fields = preset.get("schema", preset)
+    properties = {}
+    for name, field in fields.items():
+        properties[name] = {key: value for key, value in field.items() if key != "choices"}
+        if field["type"] == "enum":
+            del properties[name]["type"]
+            properties[name]["enum"] = field.get("choices", [])
+    schema = {"type": "object", "properties": properties, "required": list(properties)}
+    return schema | ({"description": preset["description"]} if "schema" in preset and "description" in preset else {})
+
+
+class _JsonLikeYaml(yaml.SafeLoader):
+    """YAML 1.1 reads the options `no`, `010` and `2024-05-01` as false, 8 and a date. Here they stay text."""
+
+
+_JsonLikeYaml.yaml_implicit_resolvers = {}
+for _tag, _pattern in {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"-?(0|[1-9][0-9]*)",
+    "float": r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?",
+    "merge": r"<<",
+}.items():
+    _JsonLikeYaml.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)
+
+
+def parse_schema(text: str, *, is_json: bool = False) -> Any:
+    """JSON, or YAML where it is not JSON."""
+    try:
+        try:
+            return json.loads(text)
+        except ValueError as error:
+            if is_json or text.lstrip().startswith('{"'):
+                raise SchemaError(f"not valid JSON: {error}") from error
+        return yaml.load(text, _JsonLikeYaml)
+    except yaml.YAMLError as error:
+        raise SchemaError("not valid YAML: " + " ".join(str(error).split())) from error
+    except RecursionError:
+        raise SchemaError("the schema is nested too deeply") from None
+
+
+def read_schema(place: str) -> Any:
+    """The content of a JSON or YAML file, or the class that `file.py:Class` names."""
+    file_name, _, class_name = place.rpartition(":")
+    if file_name.endswith(".py"):
+        return _import_class(Path(file_name), class_name)
+    if place.endswith(".py"):
+        raise SchemaError(f"name the Pydantic class too, as {place}:ClassName")
+    try:
+        content = parse_schema(read_text(Path(place)), is_json=place.lower().endswith(".json"))
+    except SchemaError as error:
+        raise SchemaError(f"{place}: {error}") from error
+    if not isinstance(content, dict | bool):
+        raise SchemaError(f"{place} does not hold a schema; it should be a JSON or YAML object")
+    return content
+
+
+def preset_text(place: str) -> str | None:
+    """The sample text that a preset carries; None for any other kind of schema."""
+    try:
+        content = json.loads(read_text(Path(place)))
+    except (InputError, ValueError, RecursionError):
+        return None
+    text = content.get("context") if isinstance(content, dict) and _is_preset(content) else None
+    return text if isinstance(text, str) else None
+
+
+def _import_class(path: Path, class_name: str) -> Any:
+    spec = importlib.util.spec_from_file_location(f"_fieldwise_schema_{path.stem}", path)
+    if spec is None or spec.loader is None or not path.is_file():
+        raise SchemaError(f"there is no file {path}; check the path")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, str(path.parent))
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise SchemaError(f"importing {path} failed with {type(error).__name__}: {error}") from error
+    finally:
+        sys.path.remove(str(path.parent))
+    found = getattr(module, class_name, None)
+    if not is_pydantic_class(found):
+        raise SchemaError(f"{path} has no Pydantic class {class_name}; check the name")
+    return found

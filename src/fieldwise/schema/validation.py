@@ -1,0 +1,93 @@
+"""Checks schemas against their draft, and values against schemas. Nothing here touches the network."""
+
+from collections.abc import Iterator
+from fractions import Fraction
+from functools import cache
+from typing import Any
+
+import jsonschema
+import regex
+from jsonschema import validators
+from referencing import Registry
+
+from fieldwise.core.errors import SchemaError
+from fieldwise.core.values import to_pointer
+from fieldwise.schema.keywords import MAX_DEPTH, MAX_FIELDS, MAX_OPTIONS, Schema
+
+_DRAFTS = (
+    jsonschema.Draft202012Validator,
+    jsonschema.Draft7Validator,
+    jsonschema.Draft4Validator,
+)
+_PATTERN_SECONDS = 1.0
+_FORMATS = jsonschema.FormatChecker(["date", "date-time", "email", "ipv4", "ipv6", "time", "uuid"])
+
+
+def check_document(document: Schema | bool) -> Any:
+    """The validator class of the document's draft: the one that it names, or else the newest that it fits."""
+    _check_size(document, "#", 0)
+    named = None
+    if isinstance(document, dict) and isinstance(uri := document.get("$schema"), str):
+        spellings = (uri, uri.replace("https:", "http:"), uri.replace("http:", "https:"))
+        found = (validators.validator_for({"$schema": spelling}, default=None) for spelling in spellings)  # type: ignore[arg-type]
+        named = next((draft for draft in found if draft is not None), None)
+    if named is jsonschema.Draft3Validator:
+        raise SchemaError([("#/$schema", "draft 3 is not supported; use draft 4 or later")])
+    reports = []
+    for draft in [named] if named else _DRAFTS:
+        reports.append(list(draft(draft.META_SCHEMA).iter_errors(document)))
+        if not reports[-1]:
+            return draft
+    causes = (jsonschema.exceptions.best_match([error]) for error in reports[0])
+    raise SchemaError(("#" + to_pointer(cause.absolute_path), _short(cause.message)) for cause in causes)
+
+
+def _check_size(value: Any, path: str, depth: int) -> None:
+    """Refuses an oversized document before the slower checks see it."""
+    if depth > 4 * MAX_DEPTH:  # a level of fields takes up to four levels of JSON
+        raise SchemaError([(path, f"the schema is nested more than {MAX_DEPTH} deep; flatten it")])
+    if isinstance(value, list) and len(value) > MAX_OPTIONS + 1:  # one may be null
+        raise SchemaError([(path, f"{len(value):,} options are more than the limit of {MAX_OPTIONS:,}")])
+    if isinstance(value, dict) and path.endswith("/properties") and len(value) > MAX_FIELDS:
+        raise SchemaError([(path, f"{len(value):,} fields are more than the limit of {MAX_FIELDS:,}")])
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
+        if isinstance(item, dict | list):
+            _check_size(item, path + to_pointer([key]), depth + 1)
+
+
+def matches(pattern: str, text: str) -> bool:
+    try:
+        return regex.search(pattern, text, timeout=_PATTERN_SECONDS) is not None
+    except TimeoutError:
+        raise SchemaError(f"the pattern {pattern!r} takes too long to check; simplify it") from None
+
+
+def _pattern(validator: Any, pattern: str, value: Any, schema: Schema) -> Iterator[Exception]:
+    if isinstance(value, str) and not matches(pattern, value):
+        yield jsonschema.ValidationError(f"{value!r} does not match {pattern!r}")
+
+
+def _multiple_of(validator: Any, step: float, value: Any, schema: Schema) -> Iterator[Exception]:
+    # In decimal, as written: in binary floating point, 19.99 is no multiple of 0.01.
+    if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+        yield jsonschema.ValidationError(f"{value!r} is not a multiple of {step}")
+
+
+@cache
+def _exact(draft: Any) -> Any:
+    return validators.extend(draft, {"pattern": _pattern, "multipleOf": _multiple_of})  # type: ignore[no-untyped-call]
+
+
+def validator_for(schema: Schema | bool, draft: Any = jsonschema.Draft202012Validator) -> Any:
+    if isinstance(schema, dict):  # a `$schema` reached again through `$ref` would undo the exact keywords
+        schema = {keyword: value for keyword, value in schema.items() if keyword != "$schema"}
+    return _exact(draft)(schema, registry=Registry(), format_checker=_FORMATS)
+
+
+def first_violation(validator: Any, value: Any) -> str | None:
+    error = jsonschema.exceptions.best_match(validator.iter_errors(value))
+    return None if error is None else f"{to_pointer(error.absolute_path) or 'the value'}: {_short(error.message)}"
+
+
+def _short(message: str) -> str:
+    return message if len(message) <= 200 else f"{message[:120]} ... {message[-70:]}"

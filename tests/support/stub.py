@@ -1,0 +1,88 @@
+"""A runtime whose preferences a test dictates, behind the real tokenizer, prompts and engine."""
+
+import json
+
+import numpy as np
+
+from fieldwise import Model
+from fieldwise.core.runtime import RuntimeInfo
+from fieldwise.engine.loaded import Engine
+from fieldwise.runtimes.tokenizer import PlainTextTokenizer
+from support.tiny import CHATML, byte_level_tokenizer
+
+
+class StubRuntime:
+    """`logits(runtime, written)` gives the next token's logits, where `written` is the whole path as text."""
+
+    def __init__(self, logits, *, tokenizer=None, template=CHATML, spare_rows=0, context_length=8192):
+        self.tokenizer = PlainTextTokenizer(
+            json.loads((tokenizer or byte_level_tokenizer()).to_str()),
+            chat_template=template,
+            template_tokens={"bos_token": "<|endoftext|>", "eos_token": "<|im_end|>"},
+        )
+        pieces = self.tokenizer.token_bytes()
+        self.size = len(pieces) + spare_rows
+        self.pieces = (pieces + [b""] * max(spare_rows, 0))[: self.size]
+        self.info = RuntimeInfo(
+            runtime="stub",
+            model="stub",
+            revision="0",
+            recipe="exact",
+            context_length=context_length,
+            vocabulary_size=self.size,
+            pass_tokens=512,
+            feature_layers=0,
+        )
+        self.paths = []  # the tokens of every path that was read
+        self.held = set()
+        self.computed = 0
+        self._logits = logits
+        self._names = {token: name.encode() for name, token in self.tokenizer.control_tokens.items()}
+
+    def extend(self, groups):
+        for segment in (segment for group in groups for segment in group):
+            assert segment.parent is None or segment.parent in self.held
+            assert segment.end <= self.info.context_length
+            self.held.add(segment)
+            self.computed += len(segment.tokens)
+            if segment.read is not None:
+                self.paths.append([token for step in segment.path() for token in step.tokens])
+                logits = np.asarray(self._logits(self, self.spell(self.paths[-1])), np.float32)
+                segment.logprobs = (logits - np.logaddexp.reduce(logits))[segment.read]
+
+    def release(self, segments):
+        self.held.difference_update(segments)
+
+    def held_bytes(self, trunk):
+        return len(trunk.tokens)
+
+    def spell(self, tokens):
+        return b"".join(self._names.get(token) or self.pieces[token] for token in tokens)
+
+
+def stub_model(logits=lambda runtime, written: np.zeros(runtime.size), *, cache_bytes=1 << 30, **options):
+    model = Model.__new__(Model)
+    model._threads = None
+    model._engine = Engine(StubRuntime(logits, **options), cache_bytes)
+    return model
+
+
+def wants(*answers):
+    """Logits for a model that means to write any of `answers` as its turn, each as far as it is let."""
+    encoded = [answer.encode() for answer in answers]
+
+    def logits(runtime, written):
+        so_far = written.rpartition(b"assistant\n")[2]
+        rests = [answer[len(so_far) :] for answer in encoded if answer.startswith(so_far)]
+        scores = np.array([20.0 + len(p) if p and any(r.startswith(p) for r in rests) else 0.0 for p in runtime.pieces])
+        scores[runtime.tokenizer.stop_tokens] = 20.0 * (b"" in rests)
+        return scores
+
+    return logits
+
+
+def favours(pattern):
+    """Logits for a model that always prefers the tokens that match the bytes regex `pattern`."""
+    import re
+
+    return lambda runtime, written: [20.0 * bool(re.fullmatch(pattern, piece)) for piece in runtime.pieces]
