@@ -56,6 +56,11 @@ def compose(
     return Wording("\n\n".join(parts), tuple(turns), shortlisted=keys)
 
 
+def one_field_wording() -> Wording:
+    """For fields that are described after the text, with no schema around them."""
+    return Wording(_ONE_FIELD_TASK, _ONE_FIELD_EXAMPLES, "Text: ")
+
+
 def empty_option(options: Sequence[Any]) -> int | None:
     """The index of the option that says "no" or "not stated", if there is one."""
     if (

@@ -32,6 +32,7 @@ class RequestTree:
         self._segments: list[Segment] = []
         self._text_apart = text_apart
         self._unsent = self._chain(trunk, text)
+        self._text_segments = len(self._unsent)
         self._base = self._unsent[-1] if self._unsent else trunk
         # For each lane, a computed segment's children by their first token.
         self._children: dict[tuple[int, Segment, int], list[Segment]] = {}
@@ -75,6 +76,12 @@ class RequestTree:
                 else:
                     answers[index], start = logprobs[start : start + len(tokens)], start + len(tokens)
         return [answers[index] for index in range(len(reads))]
+
+    def drop_branches(self) -> None:
+        """Frees everything after the text."""
+        self._runtime.release(self._segments[self._text_segments :][::-1])
+        del self._segments[self._text_segments :]
+        self._children.clear()
 
     def close(self) -> None:
         self._runtime.release(self._segments[::-1])

@@ -1,7 +1,7 @@
 """A schema as one model sees it: the prompt's tokens, and each question's branch."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from fieldwise.core.errors import SchemaError
@@ -10,7 +10,7 @@ from fieldwise.decode.chat import Frame
 from fieldwise.decode.prompt import Wording
 from fieldwise.decode.trie import Fork, Tokens, build_trie
 from fieldwise.engine.loaded import Engine
-from fieldwise.engine.shortlist import choose_shortlisted
+from fieldwise.engine.shortlist import choose_shortlisted, narrowed_to
 from fieldwise.schema.fields import ChoiceField, Field, OpenField, Question
 from fieldwise.schema.plan import Plan
 
@@ -74,11 +74,7 @@ class Script:
     def shortlist_trie(self, question: Question, shortlist: Sequence[int], seen: Seen) -> Fork:
         field = question.field
         assert isinstance(field, ChoiceField)
-        shown = replace(
-            field,
-            options=tuple(field.options[index] for index in shortlist),
-            option_descriptions=tuple(field.option_descriptions[index] for index in shortlist),
-        )
+        shown = narrowed_to(field, shortlist)
         return self._build(question, shown, seen, prompt.shortlist_note(shown))
 
     def opening(self, field: OpenField, seen: Seen) -> tuple[Tokens, Tokens]:

@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +35,14 @@ def option_texts(field: ChoiceField) -> list[str]:
         f"{name}: {meaning}" if meaning else name
         for name, meaning in zip(words, field.option_descriptions, strict=False)
     ]
+
+
+def narrowed_to(field: ChoiceField, shortlist: Sequence[int]) -> ChoiceField:
+    return replace(
+        field,
+        options=tuple(field.options[index] for index in shortlist),
+        option_descriptions=tuple(field.option_descriptions[index] for index in shortlist),
+    )
 
 
 def differs_by_code(texts: Sequence[str]) -> bool:
