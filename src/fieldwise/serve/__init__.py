@@ -1,0 +1,1 @@
+"""The HTTP server: extraction, chat completions and System One questions."""
