@@ -1,0 +1,1 @@
+"""Reading and writing tables of texts, labels and results."""

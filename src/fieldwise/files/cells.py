@@ -1,0 +1,196 @@
+"""Reads what a person typed in a cell as a value of one field."""
+
+import datetime
+import json
+import math
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from fieldwise.core.errors import InputError
+from fieldwise.core.values import identity
+from fieldwise.files.table import cell_text, listed, loose
+from fieldwise.schema.fields import Field, Marker, OpenField, SetField
+from fieldwise.schema.merge import intended_types
+from fieldwise.schema.validation import first_violation, validator_for
+
+_TRUE = {"true", "yes", "y", "t", "1", "1.0", "x", "on", "✓", "✔", "wahr", "ja", "vrai", "oui", "verdadero", "sí"}
+_FALSE = {"false", "no", "n", "f", "0", "0.0", "off", "falsch", "nein", "faux", "non", "falso"}
+_NULL = {"null", "none", "n/a", "#n/a", "\\n"}
+_GROUPED = r"[+-]?[1-9]\d{{0,2}}(?:[{0}]\d{{3}})+(?:[{1}]\d+)?"
+
+
+def as_truth(cell: Any) -> bool | None:
+    word = cell_text(cell).strip().casefold()
+    return True if word in _TRUE else False if word in _FALSE else None
+
+
+def means_null(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and cell.strip().casefold() in _NULL)
+
+
+def parsed_json(cell: Any) -> Any:
+    """The array or object that a text cell spells, or else the cell itself."""
+    if isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(cell)
+    return cell
+
+
+def spelt_alike(options: Sequence[Any]) -> bool:
+    """Whether two options, such as 1 and "1", would be the same text. Such a field's cells hold JSON."""
+    values = [option for option in options if not isinstance(option, Marker)]
+    return len({cell_text(value) for value in values}) < len(values)
+
+
+class _Options:
+    """Looks a cell up among a list of values, by ever looser spellings."""
+
+    def __init__(self, options: Sequence[Any], *, is_grid: bool) -> None:
+        self.values = [option for option in options if not isinstance(option, Marker)]
+        self._exact = {identity(value): value for value in self.values}
+        self._holds_json = is_grid and spelt_alike(options)
+        self._spellings: list[tuple[Any, dict[str, list[Any]]]] = [(_folded, {}), (loose, {})]
+        for spell, index in self._spellings:
+            for value in (value for value in self.values if isinstance(value, str)):
+                index.setdefault(spell(value), []).append(value)
+
+    def read(self, cell: Any) -> Any:
+        if self._holds_json:
+            with suppress(ValueError, KeyError):
+                return self._exact[identity(json.loads(cell))]
+        text = cell_text(cell)
+        for value in (cell, text.strip()):
+            with suppress(KeyError, TypeError):
+                return self._exact[identity(value)]
+        for spell, index in self._spellings:
+            found = index.get(spell(text), [])
+            if len(found) > 1:
+                raise InputError(f"{listed([text])} could be {listed(found)}; spell it exactly")
+            # A minus sign is no mere joining mark.
+            if found and text.strip().startswith("-") == found[0].startswith("-"):
+                return found[0]
+        for value in self._other_readings(cell, text):
+            with suppress(KeyError, TypeError):
+                return self._exact[identity(value)]
+        raise InputError(f"{listed([text[:80] if cell is not None else None])} is not one of {listed(self.values)}")
+
+    def _other_readings(self, cell: Any, text: str) -> Iterator[Any]:
+        with suppress(InputError):
+            number = _number(text, decimal_commas=False)
+            yield number
+            # A spreadsheet turns the option "007" into 7.
+            codes = [v for v in self.values if isinstance(v, str) and v.isdecimal() and int(v) == number]
+            yield from codes if len(codes) == 1 else ()
+        if (truth := as_truth(cell)) is not None:
+            yield truth
+        if means_null(cell):
+            yield None
+        yield parsed_json(cell)
+
+
+class CellReader:
+    """For one field that is not an object. `read` raises `InputError` with the cause alone."""
+
+    def __init__(self, field: Field, *, is_grid: bool, decimal_commas: bool) -> None:
+        self._field = field
+        self._is_grid = is_grid
+        self._decimal_commas = decimal_commas
+        self._options = _Options(field.members if isinstance(field, SetField) else field.options, is_grid=is_grid)
+        self._validator = validator_for(field.schema) if isinstance(field, OpenField) else None
+
+    def read(self, cell: Any) -> Any:
+        field = self._field
+        if not isinstance(field, SetField | OpenField):
+            return self._options.read(cell)
+        # Outside a grid null has a spelling of its own, so the word is a word.
+        if None in field.options and (cell is None or (self._is_grid and cell.strip().casefold() == "null")):
+            return None
+        try:
+            return self._set(field, cell) if isinstance(field, SetField) else self._open(field, cell)
+        except InputError:
+            if None in field.options and means_null(cell):
+                return None
+            raise
+
+    def _set(self, field: SetField, cell: Any) -> list[Any]:
+        items = parsed_json(cell)
+        if not isinstance(items, list):
+            try:
+                items = [self._options.read(cell)]
+            except InputError:
+                items = [] if cell_text(cell).strip().casefold() == "none" else _items(cell)
+        held = {identity(self._options.read(item)) for item in items}
+        if not field.fewest <= len(held) <= field.most:
+            raise InputError(
+                f"it has {len(held)} members; give {field.fewest} to {min(field.most, len(field.members))}"
+            )
+        return [member for member in field.members if identity(member) in held]
+
+    def _open(self, field: OpenField, cell: Any) -> Any:
+        causes = []
+        for value in self._readings(field, cell):
+            if (violation := first_violation(self._validator, value)) is None:
+                return value
+            causes.append(violation.removeprefix("the value: "))
+        raise InputError(causes[0])
+
+    def _readings(self, field: OpenField, cell: Any) -> Iterator[Any]:
+        types, text = intended_types(field.schema), cell_text(cell).strip()
+        if cell is None or isinstance(cell, bool | int | float | list | dict):
+            yield cell
+        if cell is None or isinstance(cell, list | dict):
+            return
+        if types <= {"integer", "number"}:
+            yield _number(text, decimal_commas=self._decimal_commas and "number" in types)
+        elif self._is_grid and types != {"string"}:
+            with suppress(ValueError, RecursionError):
+                yield json.loads(text)
+        yield text
+        if types == {"array"}:
+            yield parsed_json(text)
+            yield _items(text)
+        if "date" in (field.schema.get("format"), field.schema.get("description")):
+            yield _date(text)
+
+
+def _folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def _items(cell: Any) -> list[Any]:
+    if cell is None:
+        return [None]
+    text = cell_text(cell).strip().removeprefix("[").removesuffix("]")
+    parts = re.split(r"[;|\n]" if re.search(r"[;|\n]", text) else ",", text)
+    return [part.strip().strip("'\"") for part in parts if part.strip()]
+
+
+def _number(text: str, *, decimal_commas: bool) -> int | float:
+    spelt = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3})", "", text.strip().replace("\u2212", "-"))
+    if re.fullmatch(rf"[+-]?[1-9]\d{{0,2}}[,{'.' * decimal_commas}]\d{{3}}", spelt):
+        raise InputError(f"{text!r} could be thousands or a decimal; drop the separator, or add a fourth decimal")
+    if re.fullmatch(_GROUPED.format(",", "."), spelt):
+        spelt = spelt.replace(",", "")
+    elif re.fullmatch(_GROUPED.format(".", ","), spelt) and ("," in spelt or spelt.count(".") > 1):
+        spelt = spelt.replace(".", "")
+    with suppress(ValueError):
+        return int(spelt)
+    with suppress(ValueError):
+        if math.isfinite(number := float(spelt.replace(",", "."))):
+            return int(number) if number.is_integer() else number
+    raise InputError(f"{text[:80]!r} is not a number; write digits only, as in 1234.5")
+
+
+def _date(text: str) -> str:
+    """A date as a spreadsheet wrote it back, where only one day can be meant."""
+    text = re.sub(r"[ T]0?0:00(:00(\.0+)?)?Z?$", "", text)
+    days = set()
+    for layout in ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y"):
+        with suppress(ValueError):
+            days.add(datetime.datetime.strptime(text, layout).date().isoformat())
+    if len(days) > 1:
+        raise InputError(f"{text!r} could be {' or '.join(sorted(days))}; write it in that form")
+    return days.pop() if days else text

@@ -1,0 +1,111 @@
+"""Finds the table in a grid of text cells, as a CSV file or a worksheet holds it."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+from fieldwise.core.errors import InputError
+from fieldwise.files.table import TEXT_NAMES, Row, Table, loose
+
+_SAMPLE_ROWS = 60
+_MOST_TITLE_ROWS = 20
+
+
+class Line(NamedTuple):
+    number: int
+    cells: list[str]
+    error: str | None = None
+
+    @property
+    def filled(self) -> int:
+        return sum(bool(cell.strip()) for cell in self.cells)
+
+
+@dataclass(frozen=True, slots=True)
+class Header:
+    """`is_known` is true where it has a name that was asked for, or a usual name of the text."""
+
+    line: Line
+    is_known: bool
+    below: list[Line]  # the first rows under it
+
+    @property
+    def regularity(self) -> float:
+        """The share of the first rows that are as wide as the header."""
+        same = sum(len(line.cells) == len(self.line.cells) and not line.error for line in self.below)
+        return same / len(self.below) if self.below else 1.0
+
+
+def find_header(lines: Iterator[Line], wanted: Collection[str]) -> Header | None:
+    """The first row that is about as full as the rows below it, which passes over titles and notes."""
+    sample = list(islice((line for line in lines if line.filled), _SAMPLE_ROWS))
+    if not sample:
+        return None
+    asked = {loose(name) for name in wanted} | {"text"}
+    known = asked | TEXT_NAMES
+
+    def has(line: Line, names: Collection[str]) -> bool:
+        return any(loose(cell) in names for cell in line.cells)
+
+    counts = Counter(line.filled for line in sample)
+    usual = max(counts, key=lambda filled: (counts[filled], filled))
+    enough = max(min(usual, 2), usual * 2 // 3)
+    index = next(i for i, line in enumerate(sample) if line.filled >= enough)
+    if not has(sample[index], known):
+        # A name decides only in a row that cannot be data: "text" may as well be a ticket's channel.
+        for i, line in enumerate(sample[:_MOST_TITLE_ROWS]):
+            after_gap = i > 0 and line.number > sample[i - 1].number + 1
+            is_fuller = i > 0 and line.filled > max(above.filled for above in sample[:i])
+            is_once = sum(has(other, known) for other in sample) == 1
+            if (has(line, asked) and is_once) or (has(line, known) and (after_gap or is_fuller)):
+                index = i
+                break
+    return Header(sample[index], has(sample[index], known), sample[index + 1 :])
+
+
+def grid_table(name: str, lines: Callable[[], Iterator[Line]], header: Header | None, delimiter: str = "") -> Table:
+    if header is None:
+        raise InputError(f"{name} is empty; give a file with a header and rows")
+    names = [" ".join(cell.replace("\ufeff", "").split()) for cell in header.line.cells]
+    # An unnamed column counts only where something is in it.
+    used = {i for i, cell in enumerate(names) if cell}
+    if len(used) < len(names):
+        for line in (line for line in lines() if line.number > header.line.number):
+            used.update(i for i, cell in enumerate(line.cells[: len(names)]) if cell.strip())
+    columns: dict[str, int] = {}
+    repeated = set()
+    for i in sorted(used):
+        column = names[i] or f"column {i + 1}"
+        while column in columns:
+            repeated.add(column)
+            column = f"{column} ({i + 1})"
+        columns[column] = i
+
+    def rows() -> Iterator[Row]:
+        for number, cells, error in lines():
+            if number <= header.line.number or (len(names) > 1 and [c.strip("\ufeff ") for c in cells] == names):
+                continue  # files joined end to end repeat their header
+            if (
+                not any(cell.strip() for cell in cells)
+                and not error
+                and not (delimiter and cells == [""] * len(names) == [""])
+            ):
+                continue
+            if len(names) == 1 and delimiter and any(cells[1:]):  # with one column, nobody quotes commas
+                cells = [delimiter.join(cells)]
+            if not error and delimiter and any(cell.strip() for cell in cells[len(names) :]):
+                error = (
+                    f"it has {len(cells)} cells and the header has {len(names)}; quote cells that hold {delimiter!r}"
+                )
+            yield Row(f"row {number}", {c: cells[i] if i < len(cells) else "" for c, i in columns.items()}, error)
+
+    return Table(
+        name=name,
+        columns=list(columns),
+        rows=rows,
+        is_grid=True,
+        decimal_commas=delimiter == ";",
+        repeated=frozenset(repeated),
+    )

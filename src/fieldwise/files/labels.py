@@ -1,0 +1,228 @@
+"""Reads labelled rows for `fit` and `eval`: a file of labels, bare texts, or the corrected output of a run."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fieldwise.core.errors import InputError
+from fieldwise.core.values import identity
+from fieldwise.files.cells import CellReader, as_truth, means_null, parsed_json
+from fieldwise.files.layout import Added, FieldPath, column_name, find_added_columns, leaves, unguard_formula
+from fieldwise.files.sources import open_table
+from fieldwise.files.table import Row, Table, is_blank, listed, loose
+from fieldwise.files.texts import RowText, column_names, text_columns_of, text_of
+from fieldwise.schema.fields import ABSENT, Field, ObjectField, OpenField, SetField
+from fieldwise.schema.plan import Plan
+
+_UNKNOWN = object()
+_EMPTY = object()  # an empty cell in a reviewed row, where it is the answer "none"
+
+
+@dataclass(frozen=True, slots=True)
+class LabelledRows:
+    """A label has the shape of the schema's value. A missing key is unknown, which differs from null.
+
+    `representative` is None for an ordinary file. For a run's output it marks the rows of the audit sample.
+    """
+
+    texts: list[RowText]
+    labels: list[Any]
+    places: list[str]
+    representative: list[bool] | None
+
+
+@dataclass(frozen=True, slots=True)
+class _Shape:
+    """Where a file keeps its labels. `whole` is a column with all of a row's labels."""
+
+    fields: dict[FieldPath, str]
+    whole: str | None = None
+    reviewed: str | None = None
+    audit: str | None = None
+    others: tuple[str, ...] = ()
+
+
+def read_labels(
+    path: str | os.PathLike[str], plan: Plan, *, text_columns: str | Sequence[str] | None = None
+) -> LabelledRows:
+    with open_table(path, [*column_names(text_columns), "labels", *map(column_name, leaves(plan))]) as table:
+        shape = _run_shape(table, plan) or _plain_shape(table, plan, column_names(text_columns))
+        if shape.reviewed and shape.whole:
+            text_columns = None  # a run's JSON Lines have the text that was read, already joined
+        label_columns = {*shape.fields.values(), *filter(None, [shape.whole])}
+        columns = text_columns_of(table, text_columns, {*label_columns, *shape.others})
+        reader = _LabelReader(table, plan, shape)
+        rows = LabelledRows([], [], [], [] if shape.reviewed else None)
+        for row in table.rows():
+            if shape.reviewed and not row.error and not _is_marked(row.cells.get(shape.reviewed)):
+                continue
+            if shape.reviewed and table.is_grid:
+                row = replace(row, cells={column: unguard_formula(cell) for column, cell in row.cells.items()})
+            if not row.error and all(is_blank(row.cells.get(column)) for column in (*columns, *label_columns)):
+                continue
+            try:
+                rows.texts.append(text_of(row, columns))
+                rows.labels.append(reader.read(row))
+            except InputError as error:
+                raise InputError(f"{table.name}, {error}") from None
+            rows.places.append(row.place)
+            if rows.representative is not None:
+                rows.representative.append(as_truth(row.cells.get(shape.audit or "")) is True)
+    if not rows.texts and shape.reviewed:
+        raise InputError(
+            f"no row of {table.name} is marked in its column {shape.reviewed!r}, so its answers are only the "
+            "model's own; put yes there in each row that you have checked"
+        )
+    if not rows.texts:
+        raise InputError(f"{table.name} has no rows; add some texts")
+    return rows
+
+
+def _is_marked(cell: Any) -> bool:
+    """Initials or a date mark a row as well as a yes does."""
+    return not is_blank(cell) and not means_null(cell) and as_truth(cell) is not False
+
+
+def _run_shape(table: Table, plan: Plan) -> _Shape | None:
+    """None unless `run` wrote the file."""
+    whole = None
+    if not table.is_grid and all(table.find(name) for name in ("value", "fields", "needs_review")):
+        whole = table.find("value")
+        added = {Added(role): column for role in ("reviewed", "audit") if (column := table.find(role))}
+    else:
+        added = find_added_columns(plan, table)
+        own_names = {loose(column_name(path)) for path in leaves(plan)}
+        signs = {key.role for key, column in added.items() if loose(column) not in own_names} - {"value", "error"}
+        if len(signs) < 2 or signs.isdisjoint(("reviewed", "needs_review")):
+            return None
+    if Added("reviewed") not in added:
+        raise InputError(
+            f"{table.name} holds the model's own answers and has no column 'reviewed'; "
+            "add it, with yes in each row that you have checked"
+        )
+    fields = {key.path: column for key, column in added.items() if key.role == "value"}
+    return _Shape(fields, whole, added[Added("reviewed")], added.get(Added("audit")), tuple(added.values()))
+
+
+def _plain_shape(table: Table, plan: Plan, text_names: list[str]) -> _Shape:
+    paths = list(dict.fromkeys(field.path for field in plan.fields))
+    own_names = {loose(column_name(path)) for path in paths}
+    texts = {loose(name) for name in text_names or ["text"]}
+    free = [column for column in table.columns if loose(column) not in texts]
+    whole = table.find("labels", free)
+    if whole and "labels" in own_names:  # the schema's own field, unless the cells are objects
+        whole = whole if any(isinstance(row.cells.get(whole), dict) for row in table.rows()) else None
+    if whole:
+        return _Shape({}, whole)
+    fields = {}
+    for path in paths:
+        if not path and isinstance(plan.root, ObjectField):
+            continue
+        name = column_name(path)
+        spellings = (name, f"labels.{name}", "/" + "/".join(path), *(["_".join(path)] if len(path) > 1 else []))
+        if column := next(filter(None, (table.find(spelling, free) for spelling in spellings)), None):
+            fields[path] = column
+    return _Shape(fields, None if fields else table.find("label", free))
+
+
+class _LabelReader:
+    def __init__(self, table: Table, plan: Plan, shape: _Shape) -> None:
+        self._root = plan.root
+        self._shape = shape
+        self._is_grid = table.is_grid
+        self._only_path = next(iter(leaves(plan))) if len(leaves(plan)) == 1 else None
+        # Parquet fills in null for every key that a row lacks.
+        self._null_may_be_unknown = not shape.whole or shape.whole in table.arrow_types
+        self._cells = {
+            field: CellReader(field, is_grid=table.is_grid and not shape.whole, decimal_commas=table.decimal_commas)
+            for fields in leaves(plan).values()
+            for field in fields
+        }
+
+    def read(self, row: Row) -> Any:
+        try:
+            label = self._value(self._root, self._given(row))
+        except InputError as error:
+            raise InputError(f"{row.place}, {error}") from None
+        return {} if label is _UNKNOWN else label
+
+    def _given(self, row: Row) -> Any:
+        """The row's label cells, nested as the schema's value is."""
+        cells = {path: row.cells[column] for path, column in self._shape.fields.items() if column in row.cells}
+        if self._shape.whole:
+            whole = parsed_json(row.cells.get(self._shape.whole))
+            if is_blank(whole) or whole == {}:
+                return _UNKNOWN
+            if isinstance(whole, dict) or self._only_path is None:
+                return whole
+            cells = {self._only_path: whole}
+        elif self._shape.reviewed:
+            cells = {path: _EMPTY if is_blank(cell) else cell for path, cell in cells.items()}
+        else:
+            cells = {path: cell for path, cell in cells.items() if cell is None or not is_blank(cell)}
+        top: dict[str, Any] = {}
+        for path, cell in sorted(cells.items(), key=lambda item: -len(item[0])):
+            owner = top
+            for name in ("", *path)[:-1]:
+                owner = owner.setdefault(name, {})
+            owner.setdefault(path[-1] if path else "", cell)
+        return top.get("", _UNKNOWN)
+
+    def _value(self, field: Field, given: Any) -> Any:
+        if given is _UNKNOWN:
+            return _UNKNOWN
+        if _is_empty(given) and (given is _EMPTY or len(field.options) > 1):
+            return self._nothing(field)
+        if given is None and None not in field.options and (self._null_may_be_unknown or ABSENT in field.options):
+            return _UNKNOWN
+        if isinstance(field, ObjectField):
+            return self._object(field, parsed_json(given))
+        try:
+            return self._cells[field].read(given)
+        except InputError as error:
+            # An empty string is a label only where the schema allows one.
+            if given is not None and is_blank(given):
+                return _UNKNOWN
+            raise InputError(f"field {column_name(field.path)}: {error}") from None
+
+    @staticmethod
+    def _nothing(field: Field) -> Any:
+        if None in field.options:
+            return None
+        if ABSENT in field.options:
+            return _UNKNOWN
+        if isinstance(field, SetField) and field.fewest == 0:
+            return []
+        return "" if "" in field.options and not isinstance(field, OpenField) else _UNKNOWN
+
+    def _object(self, field: ObjectField, given: Any) -> Any:
+        name = f"field {column_name(field.path)}" if field.path else "labels"
+        if None in field.options and means_null(given):
+            return None
+        if not isinstance(given, dict):
+            raise InputError(f"{name}: {str(given)[:80]!r} is not an object; give a JSON object with the fields' names")
+        names = dict.fromkeys(child.path[-1] for child in field.children)
+        by_spelling = {loose(own): own for own in names}
+        cells = {key if key in names else by_spelling.get(loose(key), key): cell for key, cell in given.items()}
+        if stray := [key for key in cells if key not in names]:
+            path = column_name((*field.path, stray[0]))
+            raise InputError(f"field {path}: the schema has no such field; it has {listed(names)}")
+        label: dict[str, Any] = {}
+        for child in field.children:  # a union's tag comes first
+            key = child.path[-1]
+            if key in cells and key not in label and _may_apply(child, label):
+                value = self._value(child, cells[key])
+                label |= {} if value is _UNKNOWN else {key: value}
+        return label if label or not field.path else _UNKNOWN
+
+
+def _is_empty(given: Any) -> bool:
+    return given is _EMPTY or (isinstance(given, dict) and bool(given) and all(map(_is_empty, given.values())))
+
+
+def _may_apply(field: Field, siblings: dict[str, Any]) -> bool:
+    if field.variant is None or field.variant[0].path[-1] not in siblings:
+        return True
+    tag, picks = field.variant
+    return identity(siblings[tag.path[-1]]) in {identity(tag.options[pick]) for pick in picks}

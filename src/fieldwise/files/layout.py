@@ -1,0 +1,81 @@
+"""The columns that a run adds to its input's. Writing a result and reading it back corrected share them."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from fieldwise.files.table import Table, loose
+from fieldwise.schema.fields import Field, ObjectField
+from fieldwise.schema.plan import Plan
+
+RECORD_COLUMNS = ("confidence", "needs_review", "review_reasons", "error", "audit", "reviewed")
+
+_PREFIX = "fieldwise_"  # put before a name that is taken, as often as needed
+# The apostrophes make the guard reversible for a text that already begins with one.
+_FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])")
+_NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?([eE][+-]?\d+)?")
+
+FieldPath = tuple[str, ...]
+
+
+class Added(NamedTuple):
+    """`role` is "value" or "probability" for a field's column, and else one of `RECORD_COLUMNS`."""
+
+    role: str
+    path: FieldPath = ()
+
+    @property
+    def name(self) -> str:
+        if self.role in RECORD_COLUMNS:
+            return self.role
+        return column_name(self.path) + ("_probability" if self.role == "probability" else "")
+
+
+def column_name(path: FieldPath) -> str:
+    return ".".join(path) if path else "value"
+
+
+def leaves(plan: Plan) -> dict[FieldPath, list[Field]]:
+    """The fields that get a column. Variants of a union may have several at one path."""
+    found: dict[FieldPath, list[Field]] = {}
+    for field in plan.fields:
+        if not isinstance(field, ObjectField):
+            found.setdefault(field.path, []).append(field)
+    return found
+
+
+def _added(plan: Plan) -> list[Added]:
+    per_field = [Added(role, path) for path in leaves(plan) for role in ("value", "probability")]
+    return per_field + [Added(role) for role in RECORD_COLUMNS]
+
+
+def name_added_columns(plan: Plan, input_columns: Iterable[str]) -> dict[Added, str]:
+    taken = {loose(column) for column in input_columns}
+    names = {}
+    for added in _added(plan):
+        name = added.name
+        while loose(name) in taken:
+            name = _PREFIX + name
+        taken.add(loose(name))
+        names[added] = name
+    return names
+
+
+def find_added_columns(plan: Plan, table: Table) -> dict[Added, str]:
+    """Undoes `name_added_columns`: of the columns that could be one of ours, the last to be named is."""
+    left = {loose(column): column for column in table.columns}
+    found = {}
+    for added in reversed(_added(plan)):
+        pattern = re.compile(f"(?:{loose(_PREFIX)})*{re.escape(loose(added.name))}")
+        if matching := [name for name in left if pattern.fullmatch(name)]:
+            found[added] = table.require(left.pop(max(matching, key=len)))
+    return found
+
+
+def guard_formula(text: str) -> str:
+    """Keeps a spreadsheet from running the cell."""
+    return "'" + text if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else text
+
+
+def unguard_formula(text: str) -> str:
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text

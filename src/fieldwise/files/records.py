@@ -1,0 +1,121 @@
+"""JSON Lines, JSON arrays and Parquet: files whose rows name their own cells."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import IO, Any
+
+from fieldwise.core.errors import InputError
+from fieldwise.files.delimited import TextLines
+from fieldwise.files.table import Row, Table, loose
+
+_DECODER = json.JSONDecoder(parse_constant=lambda name: None, strict=False)  # pandas writes NaN for no value
+_BETWEEN_VALUES = re.compile(r"[\s,]*")
+_ARROW_TYPES = {
+    frozenset({bool}): "bool",
+    frozenset({int}): "int64",
+    frozenset({float}): "float64",
+    frozenset({int, float}): "float64",
+}
+
+
+def json_table(name: str, text: TextLines) -> Table:
+    """The content tells JSON Lines from a document, whatever the file is called."""
+    start = [_parse_line(line) for line in islice((line for line in text() if line.strip()), 20)]
+    whole_lines = sum(isinstance(value, dict) for value in start)
+    first = next((line.strip() for line in text() if line.strip()), "")
+    is_document = first.startswith("[") or first == "{" or (first.startswith("{") and whole_lines == 0 < len(start) - 1)
+    if len(start) == 1 and isinstance(start[0], dict):
+        is_document = True
+    if not is_document:
+        lines = lambda: ((n, _parse_line(line)) for n, line in enumerate(text(), 1) if line.strip())  # noqa: E731
+        return _table_of(name, lines)
+    values = _parse_document(name, "".join(text()))
+    return _table_of(name, lambda: enumerate(values, 1))
+
+
+def _parse_line(line: str) -> Any:
+    try:
+        return _DECODER.decode(line.strip().removeprefix("\ufeff").removesuffix(","))
+    except json.JSONDecodeError as error:
+        return InputError(f"it is not valid JSON ({error.msg.removesuffix(' at')} at character {error.pos + 1})")
+    except (RecursionError, ValueError) as error:
+        return InputError(f"its JSON cannot be read ({error})")
+
+
+def _parse_document(name: str, content: str) -> list[Any]:
+    """An array, an object that wraps one array of objects, or objects one after another."""
+    values, position = [], 0
+    try:
+        while (position := _BETWEEN_VALUES.match(content, position).end()) < len(content):  # type: ignore[union-attr]
+            value, position = _DECODER.raw_decode(content, position)
+            values.append(value)
+    except (RecursionError, ValueError) as error:
+        raise InputError(f"{name} is not valid JSON ({error}); mend it there") from None
+    if len(values) == 1 and isinstance(values[0], dict) and "text" not in map(loose, values[0]):
+        arrays = [v for v in values[0].values() if isinstance(v, list) and v and all(isinstance(i, dict) for i in v)]
+        values = arrays if len(arrays) == 1 else values
+    return values[0] if len(values) == 1 and isinstance(values[0], list) else values
+
+
+def _table_of(name: str, values: Callable[[], Iterator[tuple[int, Any]]]) -> Table:
+    """The columns are all the keys of all the rows. A key spelt two ways is one column, unless a row has both."""
+    column_of: dict[str, str] = {}
+    first_spelling: dict[str, str] = {}
+    kinds: dict[str, set[type]] = {}
+
+    def rows() -> Iterator[Row]:
+        for number, value in values():
+            cells = {"text": value} if isinstance(value, str) else value
+            if not isinstance(cells, dict):
+                cause = str(value) if isinstance(value, InputError) else "it is neither a JSON object nor a string"
+                yield Row(f"row {number}", {}, cause)
+                continue
+            for key in [key for key in cells if key not in column_of]:
+                known = first_spelling.setdefault(loose(key), key.strip())
+                column_of[key] = key if any(column_of.get(other) == known for other in cells) else known
+            yield Row(f"row {number}", {column_of[key]: cell for key, cell in cells.items()})
+
+    for row in rows():
+        for column, cell in row.cells.items():
+            too_large = type(cell) is int and abs(cell) > 2**53
+            kinds.setdefault(column, set()).update([] if cell is None else [str if too_large else type(cell)])
+    types = {column: _ARROW_TYPES[key] for column, seen in kinds.items() if (key := frozenset(seen)) in _ARROW_TYPES}
+    return Table(name=name, columns=list(kinds) or ["text"], rows=rows, arrow_types=types)
+
+
+def parquet_table(name: str, stream: IO[bytes]) -> Table:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    def damaged(error: Exception) -> InputError:
+        return InputError(f"{name} is not a readable Parquet file ({error}); export it again")
+
+    try:
+        # With a buffer, a row group is read page by page instead of whole.
+        file = pq.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
+    except (pa.ArrowException, OSError) as error:
+        raise damaged(error) from error
+    # Python's times stop at microseconds.
+    schema = pa.schema(
+        column.with_type(pa.timestamp("us", column.type.tz)) if pa.types.is_timestamp(column.type) else column
+        for column in file.schema_arrow
+    )
+
+    def rows() -> Iterator[Row]:
+        try:
+            batches = file.iter_batches(batch_size=256, use_threads=False)
+            records = (cells for batch in batches for cells in batch.cast(schema, safe=False).to_pylist())
+            for number, cells in enumerate(records, 1):
+                yield Row(f"row {number}", cells)
+        except (pa.ArrowException, OSError) as error:
+            raise damaged(error) from error
+
+    return Table(
+        name=name,
+        columns=list(dict.fromkeys(schema.names)),
+        rows=rows,
+        arrow_types={column.name: column.type for column in schema},
+        repeated=frozenset(column for column in schema.names if schema.names.count(column) > 1),
+    )

@@ -1,0 +1,81 @@
+"""What every kind of input file comes down to: named columns, and rows that can be read more than once."""
+
+import datetime
+import json
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from fieldwise.core.errors import InputError
+
+# Names that say "this is the text" in exports.
+TEXT_NAMES = frozenset({"text", "body", "message", "content", "comment", "description", "review", "feedback"})
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """`place` says where it is, as the person's own editor counts. A row with an `error` may lack cells."""
+
+    place: str
+    cells: dict[str, Any]
+    error: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Table:
+    """Each call of `rows` starts from the top, and ends any reading that is under way."""
+
+    name: str
+    columns: list[str]
+    rows: Callable[[], Iterator[Row]]
+    digest: Callable[[], str] = str
+    is_grid: bool = False  # every cell is text, and an empty one stands for no value
+    decimal_commas: bool = False  # likely saved where 1.234 is a thousand and more
+    arrow_types: dict[str, Any] = field(default_factory=dict)  # of the columns that are not text
+    repeated: frozenset[str] = frozenset()  # columns whose name the header has twice
+
+    def find(self, name: str, among: Collection[str] | None = None) -> str | None:
+        """The column of that name, whatever its case and spacing."""
+        columns = self.columns if among is None else among
+        found = [name] if name in columns else [column for column in columns if loose(column) == loose(name)]
+        if len(found) > 1 or (found and found[0] in self.repeated):
+            raise InputError(f"{self.name} has more than one column named {name!r}; rename all but one")
+        return found[0] if found else None
+
+    def require(self, name: str) -> str:
+        if (column := self.find(name)) is None:
+            raise InputError(f"{self.name} has no column {name!r}; its columns are {listed(self.columns)}")
+        return column
+
+
+def loose(name: str) -> str:
+    """Equal for names that differ only in case, spacing, and the marks that join words."""
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r"[\s_\-\u200b\ufeff]+", "", folded) or folded.strip()
+
+
+def listed(names: Collection[Any], most: int = 12) -> str:
+    shown = ", ".join(json.dumps(name, ensure_ascii=False) for name in list(names)[:most])
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def is_blank(cell: Any) -> bool:
+    if isinstance(cell, str):
+        return not cell.strip()
+    return cell is None or (isinstance(cell, float) and math.isnan(cell))
+
+
+def cell_text(cell: Any) -> str:
+    """A cell as a CSV file would hold it."""
+    if isinstance(cell, str):
+        return cell
+    if is_blank(cell):
+        return ""
+    if isinstance(cell, bool | int | float | list | dict):
+        return json.dumps(cell, ensure_ascii=False, default=cell_text)
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    return cell.isoformat() if isinstance(cell, datetime.date | datetime.time) else str(cell)
