@@ -58,14 +58,13 @@ class ChatFormat:
             self._has_system_role = f"{self._slot}0x" in self._layout(["system", "user"])
         except InputError:
             self._has_system_role = False
-
-    def render(self, messages: Sequence[Message]) -> list[Piece]:
-        """The conversation, up to where the assistant's answer begins."""
-        before, after = self.render_around(messages)
-        return before + after
+        try:
+            self.render_around([{"role": "user", "content": ""}])
+        except InputError as error:
+            raise ModelError(f"the model's chat template cannot be used: {error}") from error
 
     def render_around(self, messages: Sequence[Message]) -> tuple[list[Piece], list[Piece]]:
-        """The same, cut at the end of the last message's content, so that more can be put there."""
+        """The conversation up to the assistant's answer, cut where the last message's content ends."""
         turns = [(message["role"], message["content"]) for message in messages]
         if not self._has_system_role:
             turns = _system_into_user(turns)

@@ -85,9 +85,8 @@ def answer(
         scores = votes.get(ask) or Scores(np.zeros(1), np.ones(1, np.bool_))
         if own.index:
             scores = own.index.combine(nearness[ask], shortlists[ask], scores)
-        answers[ask] = np.exp(lean.normalised(scores.logprobs + (0 if own.bias is None else own.bias)))[
-            np.argsort(own.order)
-        ]
+        logprobs = lean.normalised(scores.logprobs + (0 if own.bias is None else own.bias))
+        answers[ask] = np.exp(logprobs)[np.argsort(own.order)]
     return [answers[ask] for ask in asks]
 
 
@@ -96,14 +95,16 @@ def _score(
 ) -> Steps[dict[Ask, Scores]]:
     scores: dict[Ask, Scores] = {}
     lanes = list(enumerate(tries))
-    with engine.trunks.use(frame.trunk, usage) as trunk:
-        with closing(RequestTree(engine.runtime, trunk, text, text_apart=True)) as tree:
-            for start in range(0, len(lanes), _AT_ONCE):
-                routines = {
-                    ask: score_options(tries[ask], lane, prune=False) for lane, ask in lanes[start : start + _AT_ONCE]
-                }
-                scores |= yield from together(tree, routines)
-                tree.drop_branches()
+    with (
+        engine.trunks.use(frame.trunk, usage) as trunk,
+        closing(RequestTree(engine.runtime, trunk, text, text_apart=True)) as tree,
+    ):
+        for start in range(0, len(lanes), _AT_ONCE):
+            routines = {
+                ask: score_options(tries[ask], lane, prune=False) for lane, ask in lanes[start : start + _AT_ONCE]
+            }
+            scores |= yield from together(tree, routines)
+            tree.drop_branches()
     return scores
 
 

@@ -1,0 +1,116 @@
+"""The ONNX runtime against transformers."""
+
+import random
+
+import numpy as np
+import pytest
+
+from fieldwise import Model, ModelError
+from fieldwise.core.tree import WHOLE_VOCABULARY, Segment
+from support.reference import all_logprobs
+from support.tiny import write_checkpoint
+
+
+def runtime_of(folder, precision="float32"):
+    return Model(folder, runtime="onnx", precision=precision, threads=1)._engine.runtime
+
+
+def every_position(runtime, tokens):
+    segments = [Segment(None, tokens[:1], WHOLE_VOCABULARY)]
+    for token in tokens[1:]:
+        segments.append(Segment(segments[-1], [token], WHOLE_VOCABULARY))
+    runtime.extend([segments[:1]])
+    runtime.extend([segments[1:]])
+    return np.array([segment.logprobs for segment in segments])
+
+
+def rope(kind, **settings):
+    return {"rope_parameters": {"rope_type": kind, "rope_theta": 5000.0, **settings}}
+
+
+CHECKPOINTS = {
+    "qwen2, tied, sharded": ("qwen2", {"tie_word_embeddings": True, "shard_size": "100KB"}),
+    "qwen3, wide heads, bfloat16": ("qwen3", {"head_dim": 32, "dtype": "bfloat16"}),
+    "llama with biases": ("llama", {"attention_bias": True, "mlp_bias": True, "num_key_value_heads": 4}),
+    "odd widths": ("llama", {"hidden_size": 72, "intermediate_size": 100, "head_dim": 24, "dtype": "float16"}),
+    "linear rope": ("llama", rope("linear", factor=4.0)),
+    "dynamic rope": ("llama", rope("dynamic", factor=4.0)),
+    "llama3 rope": (
+        "llama",
+        rope("llama3", factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0, original_max_position_embeddings=64),
+    ),
+    "yarn rope": ("qwen2", rope("yarn", factor=4.0, original_max_position_embeddings=1024)),
+}
+
+
+@pytest.mark.parametrize("name", CHECKPOINTS)
+def test_float32_equals_transformers(name, tmp_path):
+    family, settings = CHECKPOINTS[name]
+    folder = write_checkpoint(tmp_path, family, **settings)
+    tokens = random.Random(0).choices(range(400), k=150)
+    np.testing.assert_allclose(every_position(runtime_of(folder), tokens), all_logprobs(folder, tokens), atol=3e-4)
+
+
+@pytest.mark.parametrize("name", ["qwen2, tied, sharded", "qwen3, wide heads, bfloat16", "llama with biases"])
+def test_int8_stays_close(name, tmp_path):
+    family, settings = CHECKPOINTS[name]
+    folder = write_checkpoint(tmp_path, family, **settings)
+    tokens = random.Random(0).choices(range(400), k=100)
+    exact, rounded = all_logprobs(folder, tokens), every_position(runtime_of(folder, "int8"), tokens)
+    assert 0 < (np.exp(exact) * (exact - rounded)).sum(axis=1).mean() < 0.02
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_trees_grown_in_turns_equal_plain_sequences(seed, tiny_folder, tiny_model):
+    """Requests under two trunks interleave, so each keeps being moved out of its trunk's buffer and back."""
+    chance, runtime = random.Random(seed), tiny_model._engine.runtime
+
+    def tokens(most):
+        return chance.choices(range(400), k=chance.randint(1, most))
+
+    trunks = [Segment(None, tokens(length), WHOLE_VOCABULARY) for length in (700, 20)]
+    for trunk in trunks:
+        runtime.extend([[trunk]])
+    requests = [[chance.choice(trunks)] for _ in range(4)]
+    for _ in range(4):
+        groups = []
+        for request in chance.sample(requests, 3):
+            groups.append([])
+            for _ in range(chance.randint(1, 4)):
+                request.append(Segment(chance.choice(request), tokens(chance.choice([3, 250])), WHOLE_VOCABULARY))
+                groups[-1].append(request[-1])
+        runtime.extend(groups)
+    grown = [segment for request in requests for segment in request[1:]]
+    for segment in [*trunks, *chance.sample(grown, 8)]:
+        path = [token for step in segment.path() for token in step.tokens]
+        np.testing.assert_allclose(segment.logprobs, all_logprobs(tiny_folder, path)[-1], atol=5e-4)
+    runtime.release([*grown, *trunks])
+
+
+def test_int8_is_bit_identical_whatever_shares_the_pass(tiny_folder):
+    runtime, chance = runtime_of(tiny_folder, "int8"), random.Random(1)
+    trunk = Segment(None, chance.choices(range(400), k=40))
+    runtime.extend([[trunk]])
+    texts = [chance.choices(range(400), k=length) for length in (1, 7, 130, 33)]
+
+    def read(batch):
+        segments = [Segment(trunk, text, WHOLE_VOCABULARY) for text in batch]
+        runtime.extend([[segment] for segment in segments])
+        runtime.release(segments)
+        return [segment.logprobs for segment in segments]
+
+    np.testing.assert_array_equal(read(texts), [read([text])[0] for text in texts])
+    longer = [[5, *text] for text in texts]
+    np.testing.assert_array_equal(runtime.features(longer, 2), [runtime.features([text], 2)[0] for text in longer])
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "named"),
+    [
+        ("mistral", {}, "mistral"),
+        ("qwen2", {"use_sliding_window": True, "sliding_window": 16, "max_window_layers": 0}, "sliding-window"),
+    ],
+)
+def test_other_architectures_are_refused_by_name(family, settings, named, tmp_path):
+    with pytest.raises(ModelError, match=rf"{named}.*runtime='torch'"):
+        runtime_of(write_checkpoint(tmp_path, family, **settings))

@@ -1,0 +1,69 @@
+"""The cache of converted models."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from fieldwise import Extractor, Model, ModelError
+from support import SMALL_MODEL
+from support.tiny import write_checkpoint
+
+SCHEMA = {"type": "boolean"}
+PREDICT = f"""
+import sys, fieldwise
+print(fieldwise.Extractor({SCHEMA}, model=fieldwise.Model(sys.argv[1], runtime="onnx")).predict("hello").confidence)
+"""
+DIE_AFTER_TWO_STAGES = """
+import os, signal
+from fieldwise.runtimes.onnx.stages import StageWriter
+write = StageWriter.write_stage
+StageWriter.write_stage = lambda self, index: write(self, index) if index < 2 else os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+def start(program, model, **environment):
+    command = [sys.executable, "-c", program, str(model)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | environment)
+
+
+def confidence(folder):
+    return Extractor(SCHEMA, model=Model(folder, runtime="onnx")).predict("hello").confidence
+
+
+def test_a_killed_conversion_and_then_two_at_once_leave_one_sound_copy(tiny_folder, tmp_path):
+    killed = start(DIE_AFTER_TWO_STAGES + PREDICT, tiny_folder, FIELDWISE_CACHE=str(tmp_path))
+    assert killed.communicate()[0] == ""
+    assert [path.suffix for path in (tmp_path / "onnx").iterdir() if path.is_dir()] == [".unfinished"]
+
+    racers = [start(PREDICT, tiny_folder, FIELDWISE_CACHE=str(tmp_path)) for _ in range(2)]
+    assert [float(racer.communicate()[0]) for racer in racers] == [confidence(tiny_folder)] * 2
+    assert [path.suffix for path in (tmp_path / "onnx").iterdir() if path.is_dir()] == [""]
+
+
+def test_the_key_follows_the_weights_and_not_the_folder(tmp_path):
+    folder = write_checkpoint(tmp_path / "model", seed=1)
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    assert Model(copy)._engine.info.revision == Model(folder)._engine.info.revision
+    before = confidence(folder)
+    assert confidence(write_checkpoint(folder, seed=2)) != before
+
+
+def test_a_damaged_conversion_names_the_folder_to_delete(tiny_folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("FIELDWISE_CACHE", str(tmp_path))
+    Model(tiny_folder, runtime="onnx")
+    next(tmp_path.glob("onnx/*/stage1.onnx")).write_bytes(b"\xff" * 10)
+    with pytest.raises(ModelError, match=f"delete {tmp_path}"):
+        confidence(tiny_folder)
+
+
+def test_a_model_that_was_pulled_opens_no_connection(small_model):
+    no_network = """
+import socket
+def refuse(*arguments): raise SystemExit("the network was used")
+socket.socket.connect = socket.getaddrinfo = refuse
+"""
+    output = start(no_network + PREDICT, SMALL_MODEL).communicate()[0]
+    assert float(output) == Extractor(SCHEMA, model=small_model).predict("hello").confidence
