@@ -1,0 +1,73 @@
+"""One example schema as every contestant gets it: the same fields, prompt and texts."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from fieldwise import Extractor
+from fieldwise.decode import prompt
+from fieldwise.decode.chat import Frame
+from fieldwise.decode.trie import Fork
+from fieldwise.engine.script import Script
+from fieldwise.schema.fields import ChoiceField
+from fieldwise.schema.sources import read_schema
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+_FULL_TICKET_CHARACTERS = 900
+
+# Reads one text. Its record holds the `value` that it found, and the `tokens` and `passes` that it computed.
+Contestant = Callable[[str], dict[str, Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    name: str
+    description: str
+    options: tuple[Any, ...]
+    trie: Fork  # the options' tokens, from the end of the text
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    frame: Frame
+    choices: tuple[Choice, ...]
+
+    def first(self, count: int) -> "Case":
+        """The same prompt, with only the first fields to answer."""
+        return replace(self, choices=self.choices[:count])
+
+    def check(self, value: dict[str, Any]) -> None:
+        is_whole = list(value) == [choice.name for choice in self.choices]
+        if not is_whole or any(value[choice.name] not in choice.options for choice in self.choices):
+            raise RuntimeError(f"an answer breaks the schema, which voids the race: {value}")
+
+
+def schema_path(example: str) -> Path:
+    return EXAMPLES / example / "schema.json"
+
+
+def example_schema(example: str) -> Any:
+    return read_schema(str(schema_path(example)))
+
+
+def example_texts(example: str) -> list[str]:
+    """For triage, only the full-length tickets, of about 280 tokens."""
+    lines = (EXAMPLES / example / "texts.jsonl").read_text(encoding="utf-8").splitlines()
+    texts = dict.fromkeys(json.loads(line)["text"] for line in lines if line.strip())
+    return [text for text in texts if example != "support_triage" or len(text) >= _FULL_TICKET_CHARACTERS]
+
+
+def case_for(extractor: Extractor[Any]) -> Case:
+    """The extractor's own prompt, except that a list which it would shortlist is written out in full."""
+    reader = extractor._reader()
+    plan, script = reader.plan, reader.script
+    fields = plan.fields[1:]
+    if not all(isinstance(field, ChoiceField) and field.parent is plan.root for field in fields):
+        raise SystemExit("the peers take only flat schemas of enums and booleans; choose another example")
+    if script.wording.shortlisted:
+        wording = prompt.compose(plan.root, instructions=None, examples=(), shortlisted=(), independent=False)
+        script = Script(reader.engine, plan, extractor._settings, wording)
+    choices = [Choice(q.field.path[-1], q.field.description, q.options, script.trie(q, {})) for q in plan.questions]
+    return Case(script.frame, tuple(choices))
