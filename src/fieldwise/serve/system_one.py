@@ -1,0 +1,129 @@
+"""`POST /v1/systemone`: yes-or-no, choice and score questions about one state, in TypeSafe's wire format."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, PlainValidator, WithJsonSchema, field_validator
+
+from fieldwise.core.results import Usage
+from fieldwise.core.values import to_json
+from fieldwise.engine.questions import Ask, answer
+from fieldwise.engine.scheduler import Job
+from fieldwise.serve.errors import Refusal
+from fieldwise.serve.service import Service
+from fieldwise.serve.work import Call
+
+_MAX_QUESTIONS, _MAX_OPTIONS, _MAX_LEVELS = 1_000, 255, 10
+
+
+def _content(value: Any) -> Any:
+    if not isinstance(value, str | dict | list):
+        raise ValueError("this must be a string, an object or an array")
+    return value
+
+
+Content = Annotated[Any, PlainValidator(_content), WithJsonSchema({"type": ["string", "object", "array"]})]
+
+
+class NoulCriteria(BaseModel):
+    true: Content | None = None
+    false: Content | None = None
+
+
+class NoulQuestion(BaseModel):
+    type: Literal["noul"]
+    instructions: Content | None = None
+    criteria: NoulCriteria | None = None
+
+
+class ChoiceQuestion(BaseModel):
+    type: Literal["choice"]
+    instructions: Content | None = None
+    criteria: dict[str, Content | None] = Field(
+        min_length=1, max_length=_MAX_OPTIONS, description="Each option's name, and what it means."
+    )
+
+
+class ScoreQuestion(BaseModel):
+    type: Literal["score"]
+    instructions: Content | None = None
+    criteria: list[Content] = Field(min_length=1, max_length=_MAX_LEVELS, description="The levels, lowest first.")
+
+
+Question = Annotated[NoulQuestion | ChoiceQuestion | ScoreQuestion, Field(discriminator="type")]
+
+
+class SystemOneRequest(BaseModel):
+    model: str = Field(description="The served model's name, or any that begins with jev-.", examples=["jev-latest"])
+    state: Content = Field(description="What the questions are about.", examples=["The oven will not heat."])
+    questions: dict[Annotated[str, Field(min_length=1)], Question] = Field(
+        min_length=1,
+        max_length=_MAX_QUESTIONS,
+        description="By id. The model sees neither the ids nor the other questions.",
+        examples=[{"faulty": {"type": "noul", "instructions": "Is an appliance faulty?"}}],
+    )
+    assets: None = Field(None, description="Images are not supported.")
+
+    @field_validator("assets", mode="before")
+    @classmethod
+    def _no_images(cls, assets: Any) -> None:
+        if assets is not None:
+            raise ValueError("this server reads text only; leave the images out")
+
+
+def system_one(service: Service, request: SystemOneRequest, call: Call) -> dict[str, Any]:
+    if request.model != service.model_name and not request.model.startswith("jev-"):
+        message = f"there is no model {request.model[:100]!r} here; use {service.model_name} or jev-latest"
+        raise Refusal(400, "api_usage_error", message)
+    state, asks = _text(request.state), [_ask(question) for question in request.questions.values()]
+    service.check_length("the state", len(state))
+    written = (len(ask.instructions) + sum(len(name) + len(text) for name, text in ask.options) for ask in asks)
+    service.check_length("the questions", sum(written))
+    engine, usage = service.model._engine, Usage()
+    found = engine.scheduler.run(Job(answer(engine, state, asks, usage, service.embedder), usage, call.cancelled))
+    service.metrics.count_tokens(usage)
+    answers = {
+        name: wire_answer(question, probabilities.tolist())
+        for (name, question), probabilities in zip(request.questions.items(), found, strict=True)
+    }
+    counts = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
+    return {"model": service.model_name, "usage": counts, "answers": answers}
+
+
+def _text(content: Any) -> str:
+    return "" if content is None else content if isinstance(content, str) else to_json(content)
+
+
+def _ask(question: Question) -> Ask:
+    instructions = _text(question.instructions)
+    if isinstance(question, NoulQuestion):
+        sides = question.criteria or NoulCriteria()
+        return Ask("yes_no", instructions, (("true", _text(sides.true)), ("false", _text(sides.false))))
+    if isinstance(question, ChoiceQuestion):
+        return Ask("choice", instructions, tuple((name, _text(text)) for name, text in question.criteria.items()))
+    return Ask("scale", instructions, tuple((str(level), _text(text)) for level, text in enumerate(question.criteria)))
+
+
+def wire_answer(question: Question, probabilities: Sequence[float]) -> dict[str, Any]:
+    """Every figure comes from the probabilities that are returned with it, by TypeSafe's formulas."""
+    if isinstance(question, NoulQuestion):
+        return {"type": "noul", "noul": probabilities[0]}
+    count = len(probabilities)
+    likeliest = max(range(count), key=probabilities.__getitem__)
+    if isinstance(question, ChoiceQuestion):
+        confidence = (count * probabilities[likeliest] - 1) / (count - 1) if count > 1 else 1.0
+        return {
+            "type": "choice",
+            "choice": list(question.criteria)[likeliest],
+            "confidence": min(max(confidence, 0.0), 1.0),  # rounding can carry it just outside
+            "probabilities": dict(zip(question.criteria, probabilities, strict=True)),
+        }
+    spread = sum(probability * abs(level - likeliest) for level, probability in enumerate(probabilities))
+    uniform_spread = sum(abs(level - (count - 1) / 2) for level in range(count)) / count
+    return {
+        "type": "score",
+        "score": min(sum(level * probability for level, probability in enumerate(probabilities)), count - 1.0),
+        "confidence": max(0.0, 1 - spread / uniform_spread) if count > 1 else 1.0,
+        "legend": {str(level): text for level, text in enumerate(question.criteria)},
+        "probabilities": {str(level): probability for level, probability in enumerate(probabilities)},
+    }

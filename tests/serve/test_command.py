@@ -1,0 +1,60 @@
+import json
+import re
+import socket
+import subprocess
+import sys
+
+import httpx
+import pytest
+from typer.testing import CliRunner
+
+from fieldwise import InputError
+from fieldwise.cli.main import app
+
+
+def test_it_serves_its_tasks_and_finishes_the_work_in_hand_on_sigterm(tiny_folder, tmp_path, monkeypatch):
+    schema = {"type": "object", "properties": {"late": {"type": "boolean"}}, "required": ["late"]}
+    (tmp_path / "parcels.json").write_text(json.dumps(schema))
+    monkeypatch.setenv("FIELDWISE_API_KEY", "secret")
+    command = [sys.executable, "-m", "fieldwise", "serve", tmp_path / "parcels.json", "--port", "0", "--threads", "1"]
+    process = subprocess.Popen(
+        [*command, "--model", tiny_folder, "--embedder", "none"], stderr=subprocess.PIPE, text=True
+    )
+    try:
+        said = ""
+        while not said.endswith(" ready\n"):
+            said += (line := process.stderr.readline())
+            assert line, said
+        url = re.search(r"http://127\.0\.0\.1:\d+", said)[0]
+        assert httpx.get(f"{url}/v1/models", trust_env=False).status_code == 401
+        with httpx.Client(
+            base_url=url, headers={"authorization": "Bearer secret"}, trust_env=False, timeout=120
+        ) as http:
+            result = http.post("/v1/extract", json={"text": "A private matter.", "task": "parcels"}).json()
+            assert list(result["value"]) == ["late"]
+            assert result["usage"]["cached_tokens"] > 0
+            long = {"type": "array", "items": {"type": "boolean"}, "minItems": 100, "maxItems": 100}
+            body = {"model": "any", "messages": [{"role": "user", "content": "Go"}], "stream": True}
+            body["response_format"] = {"type": "json_schema", "json_schema": {"schema": long}}
+            with http.stream("POST", "/v1/chat/completions", json=body) as response:
+                process.terminate()
+                *_, last, done = filter(None, response.iter_lines())
+        assert (json.loads(last[6:])["choices"][0]["finish_reason"], done) == ("stop", "data: [DONE]")
+        said += process.communicate(timeout=120)[1]
+    finally:
+        process.kill()
+    assert process.returncode == 0
+    assert "/v1/extract 200" in said
+    assert not re.search("private|secret|warning", said)
+
+
+@pytest.mark.parametrize("arguments", [["--api-key", ""], ["--api-key", "two words"], ["a/t.json", "b/t.task"]])
+def test_bad_arguments_are_usage_errors(arguments):
+    assert CliRunner().invoke(app, ["serve", *arguments]).exit_code == 2
+
+
+def test_a_taken_port_is_reported_before_a_model_is_loaded(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        arguments = ["serve", "--port", str(taken.getsockname()[1]), "--model", str(tmp_path)]
+        with pytest.raises(InputError, match="--port"):
+            CliRunner().invoke(app, arguments, catch_exceptions=False)

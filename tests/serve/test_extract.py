@@ -1,0 +1,123 @@
+import pytest
+from support.stub import stub_model
+
+from fieldwise import Extractor
+from fieldwise.serve import extract
+
+SCHEMA = {
+    "type": "object",
+    "properties": {"queue": {"enum": ["billing", "tech"]}, "urgent": {"type": "boolean"}},
+    "required": ["queue", "urgent"],
+}
+
+
+def post(server, **body):
+    return server.post("/v1/extract", json=body)
+
+
+def timeless(result):
+    return result | {"usage": result["usage"]["input_tokens"]}
+
+
+def sample(server, name, **labels):
+    return server.service.metrics.registry.get_sample_value(f"fieldwise_{name}", labels) or 0
+
+
+@pytest.mark.parametrize("text", ["I was charged twice.", {"subject": "Køge"}])
+def test_the_answer_is_the_librarys(tiny_server, tiny_model, text):
+    settings = {"instructions": "Be strict.", "threshold": 0.999}
+    expected = Extractor(SCHEMA, model=tiny_model, embedder=None, **settings).predict(text).to_dict()
+    assert expected["needs_review"]
+    assert timeless(post(tiny_server, text=text, schema=SCHEMA, **settings).json()) == timeless(expected)
+
+
+def test_a_bad_text_among_many_has_its_error_in_its_place(tiny_server):
+    texts = ["First.", " ", "9 " * 5_000, "x" * 200_000, "Last."]
+    results = post(tiny_server, texts=texts, schema=SCHEMA).json()["results"]
+    kinds = [result["error"]["error_type"] for result in results[1:4]]
+    assert kinds == ["invalid_request", "max_tokens_exceeded", "max_tokens_exceeded"]
+    for index in (0, 4):
+        assert timeless(results[index]) == timeless(post(tiny_server, text=texts[index], schema=SCHEMA).json())
+    assert post(tiny_server, texts=[], schema=SCHEMA).json() == {"results": []}
+
+
+def test_a_long_text_is_refused_unless_it_may_be_cut(stub_server):
+    for text in ("9 " * 9_000, "word " * 100_000):
+        refused = post(stub_server, text=text, schema=SCHEMA)
+        assert (refused.status_code, refused.json()["detail"]["error_type"]) == (400, "max_tokens_exceeded")
+        assert "8,192" in refused.json()["detail"]["message"]
+        cut = post(stub_server, text=text, schema=SCHEMA, truncate=True).json()
+        assert {"code": "text_truncated", "field": None} in cut["review_reasons"]
+
+
+def test_tasks_are_warmed_listed_and_counted(serve):
+    model = stub_model()
+    server = serve(model, tasks={"triage": Extractor(SCHEMA, model=model, embedder=None, threshold=0.99)})
+    assert server.get("/readyz").status_code == 503
+    server.service.warm()
+    assert server.get("/readyz").status_code == 200
+    assert server.get("/v1/models").json()["x_tasks"] == ["triage"]
+    usage = post(server, text="Hello", task="triage").json()["usage"]
+    assert usage["cached_tokens"] > 0
+    assert sample(server, "cached_tokens_total") == usage["cached_tokens"]
+    assert 'fieldwise_results_total{needs_review="true",task="triage"} 1.0' in server.get("/metrics").text
+    unknown = post(server, text="Hello", task="other")
+    assert unknown.status_code == 404
+    assert "triage" in unknown.json()["detail"]["message"]
+
+
+def test_nothing_in_a_request_names_a_file(stub_server, tmp_path):
+    (tmp_path / "schema.json").write_text('{"type": "boolean"}')
+    (tmp_path / "code.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    for place in (str(tmp_path / "schema.json"), f"{tmp_path / 'code.py'}:Ticket"):
+        assert post(stub_server, text="Hello", schema=place).status_code == 422
+        assert post(stub_server, text="Hello", task=place).status_code == 404
+    assert post(stub_server, text="Hello", schema={"$ref": (tmp_path / "schema.json").as_uri()}).status_code == 422
+    for name in ("model", "embedder"):
+        assert post(stub_server, text="Hello", schema=SCHEMA, **{name: str(tmp_path)}).status_code == 422
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("schema", "named"),
+    [
+        ({"type": "string", "pattern": "(ab"}, "#/pattern"),
+        ({"enum": []}, "#"),
+        ({"$ref": "#/$defs/gone"}, "#/$ref"),
+        ("", "dictionary"),
+        ({"description": "x" * 1_100_000}, "1,048,576"),
+    ],
+)
+def test_a_bad_schema_is_located_and_harms_no_other_request(stub_server, schema, named):
+    response = post(stub_server, text="Hello", schema=schema)
+    (problem,) = response.json()["detail"]
+    assert (response.status_code, problem["loc"]) == (422, ["body", "schema"])
+    assert named in problem["msg"]
+    assert post(stub_server, text="Hello", schema=SCHEMA).status_code == 200
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"schema": SCHEMA},
+        {"text": "a"},
+        {"text": "", "schema": SCHEMA},
+        {"text": "a", "texts": ["a"], "schema": SCHEMA},
+        {"text": "a", "schema": SCHEMA, "task": "t"},
+        {"text": "a", "task": "t", "threshold": 0.5},
+        {"text": "a", "schema": SCHEMA, "treshold": 0.5},
+    ],
+)
+def test_a_muddled_request_is_refused(stub_server, body):
+    assert post(stub_server, **body).status_code == 422
+
+
+def test_compiled_schemas_are_kept_within_a_bound_and_by_their_order(serve, monkeypatch):
+    monkeypatch.setattr(extract, "_CACHED_SCHEMAS", 2)
+    server = serve(stub_model())
+    hits = []
+    for names in ("ab", "ba", "ab", "cd", "ab", "ba"):
+        schema = {"type": "object", "properties": {n: {"type": "boolean"} for n in names}, "required": sorted(names)}
+        assert "".join(post(server, text="Hello", schema=schema).json()["value"]) == names
+        hits.append(sample(server, "schema_cache_lookups_total", outcome="hit"))
+    assert hits == [0, 0, 1, 1, 2, 2]
