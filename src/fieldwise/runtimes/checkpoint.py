@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +23,9 @@ _METADATA = (
     "model.safetensors.index.json",
     "1_Pooling/config.json",
 )
+_ESSENTIAL = ("config.json", "tokenizer.json", "tokenizer_config.json")
 _WEIGHT_SUFFIXES = (".safetensors", ".onnx")
+_GGUF_PART = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,8 +61,58 @@ class Checkpoint:
 
     def weight_files(self) -> list[Path]:
         """The safetensors files, sharded or not."""
-        shards = self.read_json("model.safetensors.index.json").get("weight_map", {})
-        return self.fetch(sorted(set(shards.values())) or ["model.safetensors"])
+        shards = sorted(set(self.read_json("model.safetensors.index.json").get("weight_map", {}).values()))
+        # transformers would unpickle any other file that the index or the config names.
+        for name in [*shards, self.read_json("config.json").get("transformers_weights") or "model.safetensors"]:
+            if Path(name).name != name or not name.endswith((".safetensors", ".safetensors.index.json")):
+                raise ModelError(f"{self.name} keeps weights in {name!r}; only safetensors in its own folder are read")
+        return self.fetch(shards or ["model.safetensors"])
+
+
+@dataclass(frozen=True, slots=True)
+class GgufFile:
+    """`path` is the first part of a file that was split."""
+
+    name: str
+    revision: str
+    path: Path
+
+
+def names_gguf(name: str) -> bool:
+    """A file need not have the suffix: Ollama's do not."""
+    path = Path(name).expanduser()
+    if not os.path.isfile(path):
+        return name.lower().endswith(".gguf") and not os.path.isdir(path)
+    try:
+        with path.open("rb") as file:
+            return file.read(4) == b"GGUF" or name.lower().endswith(".gguf")
+    except OSError as error:
+        raise ModelError(f"{name} cannot be read ({error.strerror}); check its permissions") from error
+
+
+def find_gguf(name: str, revision: str | None = None, *, refresh: bool = False) -> GgufFile:
+    """`name` is a path or `repo:file`."""
+    path = Path(name).expanduser()
+    repository, _, file_name = name.partition(":")
+    is_local = path.is_file() or not file_name or path.is_absolute() or name.startswith((".", "~"))
+    if is_local:
+        folder, parts = path.parent, _gguf_parts(path.name)
+    else:
+        parts = _gguf_parts(file_name)
+        folder = (None if refresh else _downloaded(repository, revision, parts)) or _download(
+            repository, revision, parts
+        )
+    files = [folder / part for part in parts]
+    if missing := [part for part, file in zip(parts, files, strict=True) if not file.is_file()]:
+        place = folder if is_local else repository
+        raise ModelError(f"{place} has no {missing[0]}; name a GGUF file by its path, or as owner/repository:file.gguf")
+    return GgufFile(name, content_digest(files) if is_local else folder.name, files[0])
+
+
+def _gguf_parts(file_name: str) -> list[str]:
+    if not (split := _GGUF_PART.search(file_name)):
+        return [file_name]
+    return [f"{file_name[: split.start()]}-{part + 1:05}-of-{split[1]}.gguf" for part in range(max(int(split[1]), 1))]
 
 
 def find_checkpoint(name: str, revision: str | None = None, *, refresh: bool = False) -> Checkpoint:
@@ -76,7 +129,7 @@ def find_checkpoint(name: str, revision: str | None = None, *, refresh: bool = F
         return Checkpoint(name, content_digest(files), folder, is_local=True)
     if folder.is_absolute() or name.startswith((".", "~")) or folder.exists():
         raise ModelError(f"{name} is not a folder; name a checkpoint's folder or a Hugging Face model")
-    snapshot = None if refresh else _downloaded(name, revision)
+    snapshot = None if refresh else _downloaded(name, revision, _ESSENTIAL)
     if snapshot is None:
         snapshot = _download(name, revision, _METADATA)
     return Checkpoint(name, snapshot.name, snapshot, is_local=False)
@@ -101,17 +154,16 @@ def content_digest(files: Sequence[Path]) -> str:
     return revision
 
 
-def _downloaded(name: str, revision: str | None) -> Path | None:
+def _downloaded(name: str, revision: str | None, file_names: Sequence[str]) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
     try:
-        found = [
-            try_to_load_from_cache(name, file_name, revision=revision)
-            for file_name in ("config.json", "tokenizer.json", "tokenizer_config.json")
-        ]
+        found = [try_to_load_from_cache(name, file_name, revision=revision) for file_name in file_names]
     except ValueError:
         return None
-    return Path(str(found[0])).parent if all(isinstance(path, str) for path in found) else None
+    if not all(isinstance(path, str) for path in found):
+        return None
+    return Path(str(found[0])).parents[file_names[0].count("/")]
 
 
 def _download(name: str, revision: str | None, file_names: Sequence[str]) -> Path:

@@ -1,12 +1,33 @@
 """Chooses a runtime for a model and opens it."""
 
+import os
+import platform
+import sys
 from functools import lru_cache
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, NamedTuple
 
 from fieldwise.core.errors import ModelError
 from fieldwise.core.runtime import Embedder, Runtime
-from fieldwise.runtimes.checkpoint import find_checkpoint
+from fieldwise.runtimes.checkpoint import find_checkpoint, find_gguf, names_gguf
+from fieldwise.runtimes.checks import first_line
+from fieldwise.runtimes.onnx.architecture import unsupported_feature
 
-RUNTIMES = ("auto", "onnx")
+
+class _Implementation(NamedTuple):
+    class_name: str  # in runtimes/<name>/runtime.py
+    libraries: tuple[str, ...]  # what the extra of the same name installs
+
+
+_IMPLEMENTATIONS = {
+    "onnx": _Implementation("OnnxRuntime", ()),
+    "mlx": _Implementation("MlxRuntime", ("mlx", "mlx_lm")),
+    "torch": _Implementation("TorchRuntime", ("torch", "transformers")),
+    "llamacpp": _Implementation("LlamaCppRuntime", ("llama_cpp",)),
+}
+RUNTIMES = ("auto", *_IMPLEMENTATIONS)
+_LINUX_GPU_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # NVIDIA, AMD, WSL
 
 
 def open_runtime(
@@ -22,10 +43,67 @@ def open_runtime(
     """`refresh` looks for a newer revision even where one is on disk."""
     if runtime not in RUNTIMES:
         raise ModelError(f"there is no runtime {runtime!r}; use one of {', '.join(RUNTIMES)}")
-    from fieldwise.runtimes.onnx.runtime import OnnxRuntime
-
+    if not isinstance(precision, str) or not isinstance(device, str | None):
+        raise ModelError("precision and device are strings, such as 'float32' and 'cpu'")
+    options = {"precision": precision, "device": device, "threads": threads}
+    if names_gguf(name):
+        if runtime not in ("auto", "llamacpp"):
+            raise ModelError(f"the {runtime} runtime cannot read {name}, a GGUF file; use runtime='llamacpp' or 'auto'")
+        opened: Runtime = _implementation("llamacpp", name)(find_gguf(name, revision, refresh=refresh), **options)
+        return opened
+    if runtime == "llamacpp":
+        raise ModelError(f"{name} is no GGUF file; name one by its path, or as owner/repository:file.gguf")
+    if runtime != "auto":
+        _implementation(runtime, name)  # a missing extra is reported before anything is downloaded
     checkpoint = find_checkpoint(name, revision, refresh=refresh)
-    return OnnxRuntime(checkpoint, precision=precision, device=device, threads=threads)
+    if runtime == "auto":
+        runtime = choose_runtime(checkpoint.read_json("config.json"), precision=precision, device=device)
+    opened = _implementation(runtime, name)(checkpoint, **options)
+    return opened
+
+
+def choose_runtime(config: dict[str, Any], *, precision: str = "auto", device: str | None = None) -> str:
+    """What `auto` takes for a safetensors checkpoint. It may name a runtime that is not installed."""
+    if "quantization" in config:  # mlx-lm's own format
+        return "mlx"
+    onnx_can = not unsupported_feature(config) and precision not in ("bfloat16", "float16")
+    if precision == "int8" or (device == "cpu" and onnx_can):
+        return "onnx"
+    if device in (None, "auto", "gpu") and _is_apple_silicon() and _is_installed("mlx"):
+        from fieldwise.runtimes.mlx import weights
+
+        if not weights.unsupported_feature(config):
+            return "mlx"
+    return "onnx" if onnx_can and device in (None, "auto") and not _torch_has_gpu() else "torch"
+
+
+def _implementation(runtime: str, model: str) -> Any:
+    remedy = f'run `pip install ".[{runtime}]"` in a clone of fieldwise'
+    if not _is_installed(runtime):
+        raise ModelError(f"the {runtime} runtime is needed for {model} and is not installed; {remedy}")
+    try:
+        return getattr(import_module(f"fieldwise.runtimes.{runtime}.runtime"), _IMPLEMENTATIONS[runtime].class_name)
+    except (ImportError, OSError, RuntimeError) as error:  # the last two from a shared library that does not load
+        raise ModelError(f"the {runtime} runtime cannot be imported ({first_line(error)}); {remedy}") from error
+
+
+def _is_installed(runtime: str) -> bool:
+    return all(find_spec(library) for library in _IMPLEMENTATIONS[runtime].libraries)
+
+
+def _is_apple_silicon() -> bool:
+    return platform.system() == "Darwin" and platform.machine() == "arm64"
+
+
+def _torch_has_gpu() -> bool:
+    """Importing torch takes seconds, so it is asked only where there may be a GPU."""
+    if not _is_installed("torch") or (sys.platform == "linux" and not any(map(os.path.exists, _LINUX_GPU_FILES))):
+        return False
+    try:
+        from fieldwise.runtimes.torch.weights import has_gpu
+    except (ImportError, OSError):  # a broken torch should not stop the runtime that needs none
+        return False
+    return has_gpu()
 
 
 @lru_cache(maxsize=4)

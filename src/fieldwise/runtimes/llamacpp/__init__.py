@@ -1,0 +1,1 @@
+"""GGUF files, through the low-level interface of llama.cpp."""

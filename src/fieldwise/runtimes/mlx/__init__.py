@@ -1,0 +1,1 @@
+"""The models of mlx-lm, quantised or not, on Apple Silicon and wherever else MLX runs."""

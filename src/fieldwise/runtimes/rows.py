@@ -1,0 +1,101 @@
+"""Token trees over one buffer of keys and values for each trunk, for models that obey a mask and positions."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fieldwise.core.tree import Segment, earlier_ancestors, token_count
+from fieldwise.runtimes.masks import tree_visibility
+
+Indexes = NDArray[np.int64]
+_SPARE_ROWS = 256
+
+
+@dataclass(slots=True)
+class Buffer:
+    """A trunk's rows come first. Branches take the lowest free rows after them, in no order."""
+
+    positions: Indexes  # [capacity]: the position of the token in each row, or -1 where the row is free
+    layers: dict[int, list[Any]] = field(default_factory=dict)  # keys and values, [1, heads, capacity, width]
+
+
+@dataclass(frozen=True, slots=True)
+class Pass:
+    """One call of the model: it writes the new keys and values to `rows`, then attends to the first `width`."""
+
+    buffer: Buffer
+    tokens: Sequence[int]
+    rows: Indexes
+    visible: NDArray[np.bool_]  # [tokens, width]
+    readers: Sequence[Segment]
+    read_at: Sequence[int]  # the index in `tokens` of each reader's last token
+
+    @property
+    def positions(self) -> Indexes:
+        return self.buffer.positions[self.rows]
+
+    @property
+    def width(self) -> int:
+        return int(self.visible.shape[1])
+
+    def mask(self, window: int | None) -> NDArray[np.bool_]:
+        """A sliding window is measured in positions, so it follows each path and not the order of the rows."""
+        if window is None:
+            return self.visible
+        return self.visible & (self.buffer.positions[: self.width] > self.positions[:, None] - window)
+
+
+class SharedRows:
+    """`run` computes a pass and sets its readers' `logprobs`. No branch copies anything from its ancestors."""
+
+    def __init__(self, run: Callable[[Pass], None], pass_tokens: int) -> None:
+        self._run = run
+        self._pass_tokens = pass_tokens
+
+    def extend(self, segments: Sequence[Segment]) -> None:
+        if segments[0].parent is None:
+            self._extend_trunk(segments[0])
+            return
+        for trunk in dict.fromkeys(segment.trunk for segment in segments):
+            self._extend_branches(trunk, [segment for segment in segments if segment.trunk is trunk])
+
+    def release(self, segments: Iterable[Segment]) -> None:
+        for segment in segments:
+            if segment.parent is not None and segment.state is not None and segment.trunk.state is not None:
+                segment.trunk.state.positions[segment.state] = -1
+            segment.state = None
+
+    def held_bytes(self, trunk: Segment) -> int:
+        return sum(int(array.nbytes) for pair in trunk.state.layers.values() for array in pair)
+
+    def _extend_trunk(self, trunk: Segment) -> None:
+        trunk.state = buffer = Buffer(np.concatenate([np.arange(trunk.end), np.full(_SPARE_ROWS, -1)]))
+        for start in range(0, trunk.end, self._pass_tokens):
+            end = min(start + self._pass_tokens, trunk.end)
+            readers = [trunk] if end == trunk.end and trunk.read is not None else []
+            visible = np.tri(end - start, end, start, dtype=np.bool_)
+            read_at = [end - start - 1] * len(readers)
+            self._run(Pass(buffer, trunk.tokens[start:end], np.arange(start, end), visible, readers, read_at))
+
+    def _extend_branches(self, trunk: Segment, segments: list[Segment]) -> None:
+        buffer, count = trunk.state, token_count(segments)
+        if (lacking := count - np.count_nonzero(buffer.positions < 0)) > 0:
+            added = lacking + max(_SPARE_ROWS, len(buffer.positions) // 4)
+            buffer.positions = np.concatenate([buffer.positions, np.full(added, -1)])
+        rows = np.flatnonzero(buffer.positions < 0)[:count]
+        ends = np.cumsum([len(segment.tokens) for segment in segments]).tolist()
+        for segment, end in zip(segments, ends, strict=True):
+            segment.state = rows[end - len(segment.tokens) : end]
+            buffer.positions[segment.state] = np.arange(segment.start, segment.end)
+
+        earlier = earlier_ancestors(segments)
+        columns = np.concatenate([*(segment.state for segment in earlier), rows])
+        by_row = np.zeros((columns.max() + 1, count), np.bool_)  # filled transposed, where whole rows move at once
+        by_row[: trunk.end] = True
+        by_row[columns] = tree_visibility(earlier, segments).T
+        read = {segment: end - 1 for segment, end in zip(segments, ends, strict=True) if segment.read is not None}
+        tokens = [token for segment in segments for token in segment.tokens]
+        self._run(Pass(buffer, tokens, rows, np.ascontiguousarray(by_row.T), list(read), list(read.values())))

@@ -1,0 +1,74 @@
+"""Which runtime `auto` takes, and what a caller is told when one cannot serve."""
+
+import re
+from pathlib import Path
+
+import pytest
+from runtimes.harness import open_model, require
+
+import fieldwise
+from fieldwise import Model, ModelError
+from fieldwise.runtimes import loading
+
+LLAMA = {"model_type": "llama", "hidden_size": 64, "num_attention_heads": 4}
+
+
+@pytest.mark.parametrize(
+    ("machine", "config", "options", "expected"),
+    [
+        ("cpu", LLAMA, {}, "onnx"),
+        ("cpu", LLAMA, {"precision": "bfloat16"}, "torch"),
+        ("cpu", LLAMA, {"device": "cuda:1"}, "torch"),
+        ("cpu", {"model_type": "lfm2"}, {}, "torch"),
+        ("cpu", LLAMA | {"quantization": {"bits": 4}}, {}, "mlx"),
+        ("gpu", LLAMA, {}, "torch"),
+        ("gpu", LLAMA, {"device": "cpu"}, "onnx"),
+        ("gpu", LLAMA, {"precision": "int8"}, "onnx"),
+        ("apple", LLAMA, {}, "mlx"),
+        ("apple", LLAMA, {"device": "mps"}, "torch"),
+        ("apple", {"model_type": "bloom"}, {}, "torch"),
+        ("apple without extras", LLAMA, {}, "onnx"),
+    ],
+)
+def test_auto(machine, config, options, expected, monkeypatch):
+    monkeypatch.setattr(loading, "_is_apple_silicon", lambda: machine.startswith("apple"))
+    monkeypatch.setattr(loading, "_torch_has_gpu", lambda: machine in ("gpu", "apple"))
+    if machine == "apple":
+        require("mlx")
+    else:
+        monkeypatch.setattr(loading, "find_spec", lambda library: None)
+    assert loading.choose_runtime(config, **options) == expected
+
+
+def test_auto_opens_what_the_architecture_needs(folder_of):
+    assert Model(folder_of("hybrid"), device="cpu", threads=1)._engine.info.runtime == "torch"
+
+
+@pytest.mark.parametrize(("name", "runtime"), [("a/b", "mlx"), ("a/b", "torch"), ("a/b:c.gguf", "llamacpp")])
+def test_a_missing_extra_gets_its_install_command_before_any_download(name, runtime, monkeypatch):
+    monkeypatch.setattr(loading, "find_spec", lambda library: None)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(ModelError, match=re.escape(f'pip install ".[{runtime}]"')):
+        Model(name, runtime=runtime)
+
+
+def test_a_format_that_the_runtime_cannot_read(folder_of):
+    with pytest.raises(ModelError, match="a GGUF file; use runtime='llamacpp'"):
+        Model("model.gguf", runtime="torch")
+    with pytest.raises(ModelError, match="is no GGUF file"):
+        Model(folder_of("attention"), runtime="llamacpp")
+
+
+@pytest.mark.parametrize("runtime", ["torch", "mlx", "llamacpp"])
+@pytest.mark.parametrize("option", [{"precision": "int3"}, {"device": "abacus"}])
+def test_an_unknown_precision_or_device_is_named(runtime, option, folder_of):
+    with pytest.raises(ModelError, match=repr(*option.values())):
+        open_model(runtime, folder_of("attention"), **option)
+
+
+def test_no_vendor_is_imported_outside_the_runtimes():
+    package = Path(fieldwise.__file__).parent
+    vendor = re.compile(r"^\s*(from|import) (fieldwise\.runtimes\.)?(onnx|mlx|torch|transformers|llama_?cpp)", re.M)
+    outside = [path for path in package.rglob("*.py") if not path.is_relative_to(package / "runtimes")]
+    assert outside
+    assert [path.name for path in outside if vendor.search(path.read_text(encoding="utf-8"))] == []
