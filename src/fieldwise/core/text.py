@@ -7,13 +7,16 @@ from typing import IO
 from fieldwise.core.errors import InputError
 
 _BLOCK_BYTES = 1 << 16
+_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 def _encoding_of(content: bytes, name: str) -> str:
     from charset_normalizer import from_bytes
 
     # Left to guess among all code pages, the library often takes Western text for another language's.
-    encodings = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+    # Any even number of bytes is some text in UTF-16, so that needs a sign of its own.
+    is_wide = b"\0" in content or content.startswith(_WIDE_MARKS)
+    encodings = ["utf_8", "cp1252", *(["utf_16", "utf_16_le", "utf_16_be", "utf_32"] if is_wide else [])]
     best = from_bytes(content, cp_isolation=encodings, threshold=1.0).best()
     if best is None:
         raise InputError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
@@ -39,10 +42,11 @@ def read_text(path: Path) -> str:
 def stream_encoding(stream: IO[bytes], name: str) -> str:
     """The encoding of a file too large to hold. UTF-8 with a few damaged bytes is still UTF-8."""
     stream.seek(0)
-    start = stream.read(_BLOCK_BYTES)
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in start[:4]:
-        # The cut may fall between the two halves of a character, which the library takes for another encoding.
-        return _encoding_of(start[:4] if start[0] >= 0xFE else start[:64], name)
+    start = stream.read(64)
+    if start.startswith(_WIDE_MARKS):
+        return "utf-32" if start.startswith(codecs.BOM_UTF32_LE) else "utf-16"
+    if b"\0" in start[:4]:
+        return _encoding_of(start, name)
     stream.seek(0)
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
     beyond_ascii = damaged = 0

@@ -11,14 +11,19 @@ from typing import Any
 
 from fieldwise.core.errors import InputError
 from fieldwise.core.values import identity
-from fieldwise.files.table import cell_text, listed, loose
+from fieldwise.files.table import StoredNumber, cell_text, listed, loose
 from fieldwise.schema.fields import Field, Marker, OpenField, SetField
 from fieldwise.schema.merge import intended_types
 from fieldwise.schema.validation import first_violation, validator_for
+from fieldwise.schema.writable import FORMAT_PATTERNS
 
 _TRUE = {"true", "yes", "y", "t", "1", "1.0", "x", "on", "✓", "✔", "wahr", "ja", "vrai", "oui", "verdadero", "sí"}
 _FALSE = {"false", "no", "n", "f", "0", "0.0", "off", "falsch", "nein", "faux", "non", "falso"}
-_NULL = {"null", "none", "n/a", "#n/a", "\\n"}
+_NULL = {"null", "none", "n/a", "#n/a", "nan", "\\n"}
+_DATE_LAYOUTS = (
+    *("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y"),
+    *("%d-%b-%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"),
+)
 _GROUPED = r"[+-]?[1-9]\d{{0,2}}(?:[{0}]\d{{3}})+(?:[{1}]\d+)?"
 
 
@@ -48,10 +53,10 @@ def spelt_alike(options: Sequence[Any]) -> bool:
 class _Options:
     """Looks a cell up among a list of values, by ever looser spellings."""
 
-    def __init__(self, options: Sequence[Any], *, is_grid: bool) -> None:
+    def __init__(self, options: Sequence[Any], *, is_text: bool) -> None:
         self.values = [option for option in options if not isinstance(option, Marker)]
         self._exact = {identity(value): value for value in self.values}
-        self._holds_json = is_grid and spelt_alike(options)
+        self._holds_json = is_text and spelt_alike(options)
         self._spellings: list[tuple[Any, dict[str, list[Any]]]] = [(_folded, {}), (loose, {})]
         for spell, index in self._spellings:
             for value in (value for value in self.values if isinstance(value, str)):
@@ -59,7 +64,7 @@ class _Options:
 
     def read(self, cell: Any) -> Any:
         if self._holds_json:
-            with suppress(ValueError, KeyError):
+            with suppress(ValueError, KeyError, TypeError):
                 return self._exact[identity(json.loads(cell))]
         text = cell_text(cell)
         for value in (cell, text.strip()):
@@ -92,21 +97,24 @@ class _Options:
 
 
 class CellReader:
-    """For one field that is not an object. `read` raises `InputError` with the cause alone."""
+    """For one field that is not an object. `read` raises `InputError` with the cause alone.
 
-    def __init__(self, field: Field, *, is_grid: bool, decimal_commas: bool) -> None:
+    With `is_text`, a string may spell a value of any type, as in a CSV file.
+    """
+
+    def __init__(self, field: Field, *, is_text: bool, decimal_commas: bool) -> None:
         self._field = field
-        self._is_grid = is_grid
+        self._is_text = is_text
         self._decimal_commas = decimal_commas
-        self._options = _Options(field.members if isinstance(field, SetField) else field.options, is_grid=is_grid)
+        self._options = _Options(field.members if isinstance(field, SetField) else field.options, is_text=is_text)
         self._validator = validator_for(field.schema) if isinstance(field, OpenField) else None
 
     def read(self, cell: Any) -> Any:
         field = self._field
         if not isinstance(field, SetField | OpenField):
             return self._options.read(cell)
-        # Outside a grid null has a spelling of its own, so the word is a word.
-        if None in field.options and (cell is None or (self._is_grid and cell.strip().casefold() == "null")):
+        # In JSON null has a spelling of its own, so the word is a word.
+        if None in field.options and (cell is None or (self._is_text and cell_text(cell).strip().casefold() == "null")):
             return None
         try:
             return self._set(field, cell) if isinstance(field, SetField) else self._open(field, cell)
@@ -144,15 +152,15 @@ class CellReader:
         if cell is None or isinstance(cell, list | dict):
             return
         if types <= {"integer", "number"}:
-            yield _number(text, decimal_commas=self._decimal_commas and "number" in types)
-        elif self._is_grid and types != {"string"}:
+            yield _number(text, decimal_commas=self._decimal_commas and not isinstance(cell, StoredNumber))
+        elif self._is_text and types != {"string"}:
             with suppress(ValueError, RecursionError):
                 yield json.loads(text)
         yield text
         if types == {"array"}:
             yield parsed_json(text)
             yield _items(text)
-        if "date" in (field.schema.get("format"), field.schema.get("description")):
+        if {"pattern": FORMAT_PATTERNS["date"]} in field.schema.get("allOf", ()):
             yield _date(text)
 
 
@@ -169,7 +177,7 @@ def _items(cell: Any) -> list[Any]:
 
 
 def _number(text: str, *, decimal_commas: bool) -> int | float:
-    spelt = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3})", "", text.strip().replace("\u2212", "-"))
+    spelt = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3})", "", _folded(text).replace("\u2212", "-"))
     if re.fullmatch(rf"[+-]?[1-9]\d{{0,2}}[,{'.' * decimal_commas}]\d{{3}}", spelt):
         raise InputError(f"{text!r} could be thousands or a decimal; drop the separator, or add a fourth decimal")
     if re.fullmatch(_GROUPED.format(",", "."), spelt):
@@ -188,9 +196,11 @@ def _date(text: str) -> str:
     """A date as a spreadsheet wrote it back, where only one day can be meant."""
     text = re.sub(r"[ T]0?0:00(:00(\.0+)?)?Z?$", "", text)
     days = set()
-    for layout in ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y"):
+    for layout in _DATE_LAYOUTS:
         with suppress(ValueError):
             days.add(datetime.datetime.strptime(text, layout).date().isoformat())
     if len(days) > 1:
         raise InputError(f"{text!r} could be {' or '.join(sorted(days))}; write it in that form")
-    return days.pop() if days else text
+    if not days:
+        raise InputError(f"{text[:80]!r} is not a date; write it as YYYY-MM-DD")
+    return days.pop()

@@ -12,6 +12,7 @@ from fieldwise.files.table import Row, Table
 TextLines = Callable[[], Iterator[str]]
 
 _DELIMITERS = ",;\t|"
+_NO_DELIMITER = "\uffff"
 _LONGEST_CELL = 1 << 24  # also bounds how much a quote that is never closed can swallow
 
 
@@ -23,6 +24,8 @@ def delimited_table(name: str, text: TextLines, wanted: Collection[str], *, may_
     header = headers[delimiter]
     if may_be_lines and header and not _is_table(header, delimiter):
         return Table(name=name, columns=["text"], rows=partial(_plain_lines, text))
+    if header and len(header.line.cells) == 1:  # with one column, nobody quotes commas
+        delimiter = _NO_DELIMITER
     return grid_table(name, partial(_records, text, delimiter), header, delimiter)
 
 
@@ -63,7 +66,8 @@ def _records(text: TextLines, delimiter: str) -> Iterator[Line]:
     for number in count(1):
         taken.clear()
         try:
-            yield Line(number, next(reader))
+            cells = next(reader)
+            yield Line(number, cells if taken[0].strip() else [])
         except StopIteration:
             return
         except csv.Error:

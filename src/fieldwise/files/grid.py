@@ -58,14 +58,19 @@ def find_header(lines: Iterator[Line], wanted: Collection[str]) -> Header | None
         for i, line in enumerate(sample[:_MOST_TITLE_ROWS]):
             after_gap = i > 0 and line.number > sample[i - 1].number + 1
             is_fuller = i > 0 and line.filled > max(above.filled for above in sample[:i])
-            is_once = sum(has(other, known) for other in sample) == 1
-            if (has(line, asked) and is_once) or (has(line, known) and (after_gap or is_fuller)):
+            is_set_apart = has(line, asked) or (has(line, known) and (after_gap or is_fuller))
+            if is_set_apart and all(_is_name(cell) or loose(cell) in asked for cell in line.cells):
                 index = i
                 break
     return Header(sample[index], has(sample[index], known), sample[index + 1 :])
 
 
+def _is_name(cell: str) -> bool:
+    return len(cell.split()) <= 3 and not cell.strip()[:1].isdigit()
+
+
 def grid_table(name: str, lines: Callable[[], Iterator[Line]], header: Header | None, delimiter: str = "") -> Table:
+    """A worksheet has no `delimiter`."""
     if header is None:
         raise InputError(f"{name} is empty; give a file with a header and rows")
     names = [" ".join(cell.replace("\ufeff", "").split()) for cell in header.line.cells]
@@ -93,8 +98,6 @@ def grid_table(name: str, lines: Callable[[], Iterator[Line]], header: Header | 
                 and not (delimiter and cells == [""] * len(names) == [""])
             ):
                 continue
-            if len(names) == 1 and delimiter and any(cells[1:]):  # with one column, nobody quotes commas
-                cells = [delimiter.join(cells)]
             if not error and delimiter and any(cell.strip() for cell in cells[len(names) :]):
                 error = (
                     f"it has {len(cells)} cells and the header has {len(names)}; quote cells that hold {delimiter!r}"
@@ -106,6 +109,6 @@ def grid_table(name: str, lines: Callable[[], Iterator[Line]], header: Header | 
         columns=list(columns),
         rows=rows,
         is_grid=True,
-        decimal_commas=delimiter == ";",
+        decimal_commas=delimiter in (";", ""),
         repeated=frozenset(repeated),
     )

@@ -12,7 +12,7 @@ from fieldwise.files.layout import Added, FieldPath, column_name, find_added_col
 from fieldwise.files.sources import open_table
 from fieldwise.files.table import Row, Table, is_blank, listed, loose
 from fieldwise.files.texts import RowText, column_names, text_columns_of, text_of
-from fieldwise.schema.fields import ABSENT, Field, ObjectField, OpenField, SetField
+from fieldwise.schema.fields import ABSENT, Field, ObjectField, SetField
 from fieldwise.schema.plan import Plan
 
 _UNKNOWN = object()
@@ -130,12 +130,12 @@ class _LabelReader:
     def __init__(self, table: Table, plan: Plan, shape: _Shape) -> None:
         self._root = plan.root
         self._shape = shape
-        self._is_grid = table.is_grid
+        is_text = not shape.whole and (table.is_grid or shape.reviewed is not None)
         self._only_path = next(iter(leaves(plan))) if len(leaves(plan)) == 1 else None
         # Parquet fills in null for every key that a row lacks.
         self._null_may_be_unknown = not shape.whole or shape.whole in table.arrow_types
         self._cells = {
-            field: CellReader(field, is_grid=table.is_grid and not shape.whole, decimal_commas=table.decimal_commas)
+            field: CellReader(field, is_text=is_text, decimal_commas=table.decimal_commas)
             for fields in leaves(plan).values()
             for field in fields
         }
@@ -190,11 +190,9 @@ class _LabelReader:
     def _nothing(field: Field) -> Any:
         if None in field.options:
             return None
-        if ABSENT in field.options:
-            return _UNKNOWN
         if isinstance(field, SetField) and field.fewest == 0:
             return []
-        return "" if "" in field.options and not isinstance(field, OpenField) else _UNKNOWN
+        return "" if "" in field.options else _UNKNOWN
 
     def _object(self, field: ObjectField, given: Any) -> Any:
         name = f"field {column_name(field.path)}" if field.path else "labels"

@@ -25,13 +25,19 @@ def json_table(name: str, text: TextLines) -> Table:
     start = [_parse_line(line) for line in islice((line for line in text() if line.strip()), 20)]
     whole_lines = sum(isinstance(value, dict) for value in start)
     first = next((line.strip() for line in text() if line.strip()), "")
-    is_document = first.startswith("[") or first == "{" or (first.startswith("{") and whole_lines == 0 < len(start) - 1)
-    if len(start) == 1 and isinstance(start[0], dict):
-        is_document = True
-    if not is_document:
-        lines = lambda: ((n, _parse_line(line)) for n, line in enumerate(text(), 1) if line.strip())  # noqa: E731
+
+    def lines() -> Iterator[tuple[int, Any]]:
+        return ((number, _parse_line(line)) for number, line in enumerate(text(), 1) if line.strip())
+
+    is_one_object = len(start) == whole_lines == 1
+    if not (first.startswith("[") or first == "{" or is_one_object or (first.startswith("{") and not whole_lines)):
         return _table_of(name, lines)
-    values = _parse_document(name, "".join(text()))
+    try:
+        values = _parse_document(name, "".join(text()))
+    except InputError:
+        if re.match(r"\[\s*(\{|$)", first) or 2 * whole_lines < len(start):
+            raise
+        return _table_of(name, lines)  # it is the first of the lines that is broken
     return _table_of(name, lambda: enumerate(values, 1))
 
 

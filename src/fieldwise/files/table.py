@@ -15,6 +15,10 @@ from fieldwise.core.errors import InputError
 TEXT_NAMES = frozenset({"text", "body", "message", "content", "comment", "description", "review", "feedback"})
 
 
+class StoredNumber(str):
+    """The text of a number that the file stores as one, so that its point is surely a decimal point."""
+
+
 @dataclass(frozen=True, slots=True)
 class Row:
     """`place` says where it is, as the person's own editor counts. A row with an `error` may lack cells."""
@@ -33,7 +37,7 @@ class Table:
     rows: Callable[[], Iterator[Row]]
     digest: Callable[[], str] = str
     is_grid: bool = False  # every cell is text, and an empty one stands for no value
-    decimal_commas: bool = False  # likely saved where 1.234 is a thousand and more
+    decimal_commas: bool = False  # may have been typed where 1.234 is a thousand and more
     arrow_types: dict[str, Any] = field(default_factory=dict)  # of the columns that are not text
     repeated: frozenset[str] = frozenset()  # columns whose name the header has twice
 

@@ -30,9 +30,12 @@ def text_columns_of(table: Table, given: str | Sequence[str] | None, others: Col
     if column := table.find("text", candidates):
         return [column]
     sample = list(islice(table.rows(), _SAMPLE_ROWS))
+    if not sample:
+        raise InputError(f"{table.name} has no rows below its header; add some texts")
     prose = [column for column in candidates if _is_prose([row.cells.get(column) for row in sample])]
     named = [column for column in candidates if loose(column) in TEXT_NAMES]
-    found = prose or named or [column for column in candidates if not _is_id(column)]
+    worded = [c for c in candidates if any(re.search(r"[^\W\d]{2}", cell_text(row.cells.get(c))) for row in sample)]
+    found = prose or named or [column for column in worded if not _is_id(column)]
     if len(found) != 1:
         choices = listed(found or table.columns)
         raise InputError(
@@ -58,10 +61,11 @@ def _is_id(column: str) -> bool:
 
 
 def id_column_of(table: Table, given: str | None) -> str | None:
-    """The column named in `given`, or `id`, or a first column such as `ticket_id`."""
+    """The column named in `given`, or `id`, or one such as `ticket_id` that is the first column or the only id."""
     if given:
         return table.require(given)
-    return table.find("id") or (table.columns[0] if _is_id(table.columns[0]) else None)
+    ids = [column for column in table.columns if _is_id(column)]
+    return table.find("id") or (ids[0] if len(ids) == 1 or table.columns[0] in ids else None)
 
 
 def text_of(row: Row, columns: Sequence[str]) -> RowText:

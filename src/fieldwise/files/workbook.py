@@ -12,7 +12,7 @@ from openpyxl.utils.escape import unescape
 
 from fieldwise.core.errors import InputError
 from fieldwise.files.grid import Line, find_header, grid_table
-from fieldwise.files.table import Table, cell_text, listed
+from fieldwise.files.table import StoredNumber, Table, cell_text, listed
 
 
 def workbook_table(name: str, stream: IO[bytes], wanted: Collection[str]) -> Table:
@@ -59,4 +59,4 @@ def _shown(cell: Any) -> str:
         value = int(value)
     if type(value) is int and re.fullmatch("0+", cell.number_format or ""):  # an id shown with leading zeros
         return str(value).zfill(len(cell.number_format))
-    return cell_text(value)
+    return StoredNumber(value) if isinstance(value, float) else cell_text(value)

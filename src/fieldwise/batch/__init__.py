@@ -1,0 +1,1 @@
+"""Resumable runs over a whole file, on this machine or on Ray."""

@@ -1,0 +1,111 @@
+"""Answers batches on Ray Data. Only the driver touches the input, the journal and the output."""
+
+import json
+import logging
+import pickle
+from collections.abc import Callable, Generator, Iterator
+from typing import Any
+
+from fieldwise.api.extractor import Extractor
+from fieldwise.batch.ray_session import ray_session
+from fieldwise.batch.worker import Answers, Item, Worker
+from fieldwise.core.errors import FieldwiseError, InputError, ModelError
+
+_THREADS = 4  # for each actor: more actors would each hold another copy of the model
+_MOST_RESTARTS = 5  # a batch that kills every actor must end the run, not hold it for ever
+
+
+class _Actor:
+    """Takes and returns blocks of one row, which holds a whole batch."""
+
+    def __init__(self, open_extractor: Callable[..., Extractor[Any]], threads: int) -> None:
+        self._open = lambda: Worker(open_extractor(threads=threads))
+        self._worker: Worker | None = None
+
+    def __call__(self, block: Any) -> dict[str, list[bytes]]:
+        batch = [Item(*item) for item in json.loads(block["batch"][0].as_py())]
+        reply: Answers | FieldwiseError
+        try:
+            self._worker = self._worker or self._open()
+            reply = Answers(self._worker.facts, list(self._worker.outcomes(batch)))
+        except FieldwiseError as error:  # as data, so that it arrives as itself and not in Ray's traceback
+            reply = error
+        return {"reply": [pickle.dumps(reply)]}
+
+
+def answer_on_ray(
+    open_extractor: Callable[..., Extractor[Any]],
+    batches: Iterator[list[Item]],
+    *,
+    address: str,
+    workers: int | None = None,
+    threads: int | None = None,
+    use_gpus: bool = False,
+) -> Generator[Answers, None, None]:
+    """`open_extractor(threads=...)` runs once in each actor. Batches come back in any order."""
+    with ray_session(address) as ray:
+        import pyarrow as pa
+        import ray.data
+
+        def stored(batch: list[Item]) -> Any:
+            return ray.put(pa.table({"batch": [json.dumps(batch, default=str)]}))
+
+        context = ray.data.DataContext.get_current()
+        context.enable_progress_bars = context.print_on_execution_start = False
+        context.execution_no_progress_timeout_s = -1  # one batch of long texts may take an hour
+        logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+        # The blocks wait in the object store, which spills to disk. No reader competes with the actors for CPUs.
+        blocks = [stored(batch) for batch in batches] or [stored([])]
+        size, threads, gpus = pool_shape(
+            [n["Resources"] for n in ray.nodes() if n["Alive"]], workers, threads, use_gpus
+        )
+        replies = ray.data.from_arrow_refs(blocks).map_batches(
+            _Actor,
+            fn_constructor_args=(open_extractor, threads),
+            # A cluster that is busy or still growing starts with whatever is free.
+            compute=ray.data.ActorPoolStrategy(
+                min_size=1,
+                max_size=min(size, len(blocks)),
+                initial_size=min(size, len(blocks)),
+                max_tasks_in_flight_per_actor=2,
+            ),
+            batch_size=None,
+            batch_format="pyarrow",
+            num_cpus=threads,
+            num_gpus=gpus,
+            max_restarts=_MOST_RESTARTS,
+            max_task_retries=_MOST_RESTARTS,
+        )
+        try:
+            for block in replies.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+                for reply in map(pickle.loads, block["reply"].to_pylist()):
+                    if isinstance(reply, FieldwiseError):
+                        raise reply
+                    yield reply
+        except ray.exceptions.RayError as error:
+            cause = str(error).strip().splitlines()[-1]
+            raise ModelError(
+                f"a Ray worker failed ({cause}); check that each node has fieldwise and memory for the model, "
+                "then run this again to go on"
+            ) from error
+
+
+def pool_shape(
+    nodes: list[dict[str, float]], workers: int | None, threads: int | None, use_gpus: bool
+) -> tuple[int, int, int]:
+    """How many actors the nodes hold, and the CPUs and GPUs of each."""
+    gpus = int(use_gpus and any(node.get("GPU") for node in nodes))
+    nodes = [node for node in nodes if node.get("CPU", 0) >= 1 and node.get("GPU", 0) >= gpus]
+    if not nodes:  # only a head node so far: the autoscaler adds what is asked for
+        return workers or 1, threads or _THREADS, gpus
+
+    def room(each: int) -> int:
+        return int(sum(min(node["CPU"] // each, node["GPU"] if gpus else node["CPU"]) for node in nodes))
+
+    if threads is None:
+        enough = workers or (room(1) if gpus else 1)
+        most = int(max(node["CPU"] for node in nodes)) if workers else _THREADS
+        threads = next((each for each in range(most, 0, -1) if room(each) >= enough), 1)
+    if not room(threads):
+        raise InputError(f"no node of the Ray cluster has {threads} CPUs; lower --threads")
+    return min(workers or room(threads), room(threads)), threads, gpus

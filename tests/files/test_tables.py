@@ -1,0 +1,206 @@
+import csv
+import gzip
+import io
+import json
+import random
+
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from fieldwise import InputError
+from fieldwise.files.sources import open_table
+from fieldwise.files.texts import column_names, id_column_of, text_columns_of, text_of
+
+ROWS = [
+    ("007", 'Charged twice, at the café on "Main" street; why?'),
+    ("012", "The app crashes\nwhen I open it."),
+    ("103", "Où est ma facture – it is 20 € too much"),
+]
+OBJECTS = [{"id": row_id, "text": text} for row_id, text in ROWS]
+
+
+def read(path, text=None):
+    """Each row's id, and its text or its error."""
+    with open_table(path, column_names(text)) as table:
+        id_column, columns = id_column_of(table, None), text_columns_of(table, text)
+        found = []
+        for row in table.rows():
+            try:
+                found.append((row.cells.get(id_column), text_of(row, columns)))
+            except InputError as error:
+                found.append((row.cells.get(id_column), f"error: {error}"))
+        return found
+
+
+def as_csv(rows=ROWS, header=("id", "text"), **dialect):
+    buffer = io.StringIO()
+    csv.writer(buffer, **{"lineterminator": "\n"} | dialect).writerows([header, *rows])
+    return buffer.getvalue()
+
+
+def saved(tmp_path, name, content):
+    path = tmp_path / name
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+LINES = "".join(json.dumps(row) + "\n" for row in OBJECTS)
+SAME_ROWS = {
+    "clean.csv": as_csv(),
+    "semicolons.csv": as_csv(delimiter=";"),
+    "tabs.csv": as_csv(delimiter="\t"),
+    "pipes.txt": as_csv(delimiter="|"),
+    "all-quoted.csv": as_csv(quoting=csv.QUOTE_ALL),
+    "bom.csv": as_csv().encode("utf-8-sig"),
+    "unicode-text.txt": as_csv(delimiter="\t").encode("utf-16"),
+    "no-bom.csv": as_csv().encode("utf-16-be"),
+    "windows.csv": as_csv().replace("\n", "\r\n").encode("cp1252"),
+    "mac.csv": as_csv().replace("\n", "\r"),
+    "blank-rows.csv": "\n" + as_csv([ROWS[0], (), ("", ""), *ROWS[1:], (" ",)]),
+    "title.csv": "Tickets, March\n\n" + as_csv(),
+    "padded-title.csv": "Tickets;\nExported;2024-03-01\n;\n" + as_csv(delimiter=";"),
+    "sep.csv": "sep=;\n" + as_csv(delimiter=";"),
+    "names.csv": as_csv(header=(" ID", "Text ")),
+    "other-names.csv": as_csv(header=("Ticket ID", "Verbatim")),
+    "empty-columns.csv": as_csv([("", *row, "") for row in ROWS], header=("", "id", "text", "")),
+    "joined.csv": as_csv(ROWS[:1]) + as_csv(ROWS[1:]),
+    "packed.csv.gz": gzip.compress(as_csv().encode()),
+    "lines.jsonl": LINES,
+    "lines.json": LINES,
+    "no-suffix": LINES.encode("utf-16"),
+    "keys.jsonl": LINES.replace('"text"', '"Text "', 1),
+    "array.json": json.dumps(OBJECTS),
+    "array.jsonl": json.dumps(OBJECTS, indent=2),
+    "wrapped.json": json.dumps({"count": 3, "tickets": OBJECTS}, indent=2),
+    "pretty.jsonl": "\n".join(json.dumps(row, indent=2) for row in OBJECTS),
+}
+
+
+@pytest.mark.parametrize("name", SAME_ROWS)
+def test_files_as_people_save_them_give_the_same_rows(tmp_path, name):
+    assert read(saved(tmp_path, name, SAME_ROWS[name])) == ROWS
+
+
+def test_parquet(tmp_path):
+    pq.write_table(pa.Table.from_pylist(OBJECTS), tmp_path / "rows.parquet")
+    assert read(tmp_path / "rows.parquet") == ROWS
+
+
+def test_workbook_with_a_title_a_cover_sheet_and_formatted_ids(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me first"])
+    sheet = book.create_sheet("Tickets")
+    for cells in [["March"], [], ["Id", "Text"], *([int(row_id), text] for row_id, text in ROWS)]:
+        sheet.append(cells)
+        sheet.cell(sheet.max_row, 1).number_format = "000"
+    book.save(tmp_path / "rows.xlsx")
+    assert read(tmp_path / "rows.xlsx") == ROWS
+    book.copy_worksheet(sheet)
+    book.save(tmp_path / "rows.xlsx")
+    with pytest.raises(InputError, match='"Tickets", "Tickets Copy"'):
+        read(tmp_path / "rows.xlsx")
+
+
+def test_folder(tmp_path):
+    (tmp_path / "b").mkdir()
+    for name, content in {
+        "b/2.txt": "café".encode("cp1252"),
+        "a.md": "one\r\ntwo",
+        ".hidden": "x",
+        "c.png": "x",
+    }.items():
+        saved(tmp_path, name, content)
+    assert read(tmp_path) == [("a.md", "one\ntwo"), ("b/2.txt", "café")]
+
+
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        (as_csv(), ROWS),
+        (LINES, ROWS),
+        ("Late, again\nNo sound at all\n", [(None, "Late, again"), (None, "No sound at all")]),
+    ],
+)
+def test_standard_input(monkeypatch, content, rows):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(content.encode())))
+    assert read("-") == rows
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_what_the_csv_module_writes_comes_back(tmp_path, seed):
+    rng = random.Random(seed)
+    pieces = ["word", "é", "札幌", " ", ",", ";", "\t", "|", '"', "\n", "'", "\\", "text", "=", "#"]
+    rows = [(f"{i:03}", "a" + "".join(rng.choices(pieces, k=rng.randrange(12)))) for i in range(rng.randrange(1, 90))]
+    content = as_csv(rows, delimiter=rng.choice(",;\t"), lineterminator=rng.choice(["\n", "\r\n"]))
+    assert read(saved(tmp_path, "rows.csv", content.encode(rng.choice(["utf-8", "utf-16"])))) == rows
+
+
+def test_the_encoding_is_judged_by_the_whole_file(tmp_path):
+    filler = [(str(i), "plain words only") for i in range(6000)]
+    assert read(saved(tmp_path, "late.csv", as_csv(filler + ROWS).encode("cp1252")))[-3:] == ROWS
+    damaged = as_csv().encode() + b"9,cut \xc3\n"
+    assert read(saved(tmp_path, "damaged.csv", damaged)) == [*ROWS, ("9", "cut \ufffd")]
+
+
+def test_a_bad_csv_row_costs_only_itself(tmp_path):
+    content = 'id,text\n1,"never closed\n2,fine\n3,"a, b"\n4,one, too many\n5,\n6\n7,"Great" product\n'
+    rows = read(saved(tmp_path, "rows.csv", content))
+    assert [row_id for row_id, _ in rows] == list("1234567")
+    assert [text for _, text in rows if not text.startswith("error")] == ["fine", "a, b", '"Great" product']
+    assert "row 2: a quote is never closed" in rows[0][1]
+    assert "row 5: it has 3 cells" in rows[3][1]
+
+
+@pytest.mark.parametrize("broken", ['{"id": "1", "te', "{", "[1,", "17", "nonsense"])
+@pytest.mark.parametrize("place", [0, 1, 3])
+def test_a_bad_json_line_costs_only_itself(tmp_path, broken, place):
+    lines = LINES.splitlines()
+    lines.insert(place, broken)
+    rows = read(saved(tmp_path, "rows.jsonl", "\n".join(lines)))
+    assert rows.pop(place)[1].startswith(f"error: row {place + 1}: ")
+    assert rows == ROWS
+
+
+def test_one_column_needs_no_quotes(tmp_path):
+    rows = read(saved(tmp_path, "rows.csv", "text\nLate, again\n\n  \nNo sound, no picture; nothing\n"))
+    assert [text for _, text in rows] == ["Late, again", "No sound, no picture; nothing"]
+
+
+def test_a_cell_that_says_text_is_not_the_header(tmp_path):
+    content = "id,channel,verbatim\n1,mail,The lid will not close\n2,text,It came a week late\n"
+    assert read(saved(tmp_path, "rows.csv", content)) == [("1", "The lid will not close"), ("2", "It came a week late")]
+
+
+def test_several_text_columns_are_one_record(tmp_path):
+    path = saved(
+        tmp_path, "rows.csv", "id,Subject,BODY\n1,Where is it now,It was due on Monday\n2,,Just the body here\n"
+    )
+    assert read(path, "subject, body") == [
+        ("1", {"subject": "Where is it now", "body": "It was due on Monday"}),
+        ("2", {"body": "Just the body here"}),
+    ]
+    with pytest.raises(InputError, match='"Subject", "BODY" with --text'):
+        read(path)
+    with pytest.raises(InputError, match=r"no column 'title'.*Subject"):
+        read(path, "title")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("empty.csv", "", "is empty"),
+        ("twice.csv", "text,text\na,b\n", "more than one column"),
+        ("headless.csv", "1,The lid will not close\n2,It came a week late\n", "no header"),
+        ("no-text.csv", "id,created\n1,2024-03-01\n", "cannot tell which column"),
+        ("cut.json", '[\n{"text": "a"},\n{"te', "not valid JSON.*line 3"),
+        ("cut.parquet", b"PAR1abc", "not a readable Parquet"),
+        ("cut.xlsx", b"PK\x03\x04abc", "not a readable xlsx"),
+        ("old.xls", b"\xd0\xcf\x11\xe0abc", "save its rows as xlsx"),
+        ("cut.csv.gz", gzip.compress(b"text\na\n")[:-9], "cannot read"),
+    ],
+)
+def test_an_unusable_file_names_the_cause(tmp_path, name, content, message):
+    with pytest.raises(InputError, match=message):
+        read(saved(tmp_path, name, content))
