@@ -17,7 +17,7 @@ from fieldwise.core.errors import (
 if TYPE_CHECKING:
     from fieldwise.api.extractor import Extractor
     from fieldwise.api.model import Model
-    from fieldwise.core.results import FieldResult, Generation, Result
+    from fieldwise.core.results import FieldResult, Generation, Report, Result
     from fieldwise.schema.span import Span
 
 # Both libraries report usage by default, and read these switches when they are first imported.
@@ -34,6 +34,7 @@ __all__ = [
     "InvalidValueError",
     "Model",
     "ModelError",
+    "Report",
     "Result",
     "SchemaError",
     "Span",
@@ -46,6 +47,7 @@ _HOMES = {
     "FieldResult": "core.results",
     "Generation": "core.results",
     "Model": "api.model",
+    "Report": "core.results",
     "Result": "core.results",
     "Span": "schema.span",
 }

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -49,6 +51,14 @@ ThresholdOption = Annotated[
 TruncateOption = Annotated[
     bool, typer.Option("--truncate", help="Read the beginning of a text that is too long, and flag it.")
 ]
+LabelsArgument = Annotated[
+    str,
+    typer.Argument(metavar="LABELS", help="A table of texts with a column for each field, or one called labels."),
+]
+TextColumnsOption = Annotated[
+    str | None,
+    typer.Option("--text", metavar="COLS", help="The columns that hold the text, separated by commas."),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Write JSON even on a terminal.")]
 
 
@@ -74,20 +84,70 @@ def open_extractor(
     threshold: float | None = None,
     truncate: bool = False,
 ) -> Extractor[Any]:
-    """The schema is checked before the model is loaded."""
+    """The schema is checked before the model is loaded. A task file brings its own model, unless one is given."""
+    extractor = read_extractor(
+        schema, embedder=embedder, instructions=instructions, threshold=threshold, truncate=truncate
+    )
+    attach_model(extractor, model, runtime, precision, threads)
+    return extractor
+
+
+def read_extractor(
+    schema: str,
+    *,
+    embedder: str | None = None,
+    instructions: str | None = None,
+    threshold: float | None = None,
+    truncate: bool = False,
+) -> Extractor[Any]:
+    """Loads no model."""
     from fieldwise.api.extractor import Extractor
+    from fieldwise.api.task_file import is_task_file
+    from fieldwise.core.errors import InputError
     from fieldwise.schema.sources import read_schema
 
-    extractor = Extractor(
-        read_schema(schema),
-        instructions=instructions,
-        threshold=threshold,
-        truncate=truncate,
-        embedder=embedder_name(embedder),
-    )
-    is_name = model is None or isinstance(model, str)
-    extractor._model_source = open_model(model, runtime, precision, threads) if is_name else model  # type: ignore[arg-type, assignment]
-    return extractor
+    if not is_task_file(schema):
+        return Extractor(
+            read_schema(schema),
+            instructions=instructions,
+            threshold=threshold,
+            truncate=truncate,
+            embedder=embedder_name(embedder),
+        )
+    task = Extractor.load(schema)
+    if instructions not in (None, task._settings.instructions):
+        raise InputError(f"{schema} holds its own prompt; leave --instructions out, or fit its schema again with them")
+    if embedder is not None and embedder_name(embedder) != task._embedder_name:
+        raise InputError(f"{schema} names its own embedder; leave --embedder out, or fit its schema again with it")
+    if threshold is not None:
+        task._threshold = task._own_threshold = threshold
+    task._truncate |= truncate
+    return task
+
+
+def attach_model(
+    extractor: Extractor[Any], model: Model | str | None, runtime: str, precision: str, threads: int | None
+) -> None:
+    """A task's own model, with nothing said about it, is left to load when it is needed."""
+    from fieldwise.api.reopening import open_stamped
+
+    extractor._threads = threads
+    if not (model is None or isinstance(model, str)):
+        extractor._use(model)
+    elif extractor._stamp is None:
+        extractor._use(open_model(model, runtime, precision, threads))
+    elif (model, runtime, precision) != (None, "auto", "auto"):
+        extractor._use(open_stamped(extractor._stamp, model, runtime=runtime, precision=precision, threads=threads))
+
+
+def check_writable(path: Path, *inputs: str | Path) -> None:
+    """Fails before long work rather than after it."""
+    from fieldwise.core.errors import InputError
+
+    if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+        raise InputError(f"cannot write {path}; name a file in a folder that exists and is writable")
+    if path.exists() and any(os.path.exists(given) and path.samefile(given) for given in inputs):
+        raise InputError(f"{path} is also an input; choose another name for the output")
 
 
 def argument_or_input(text: str | None, name: str) -> str:

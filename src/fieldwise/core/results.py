@@ -100,3 +100,30 @@ class Generation:
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Report:
+    """How an extractor did on labelled rows. `to_dict` is the stable form, which docs/fitting.md describes.
+
+    `kind` is "evaluation", "fit" (the figures are cross-validated) or "distillation" (they are agreement with
+    the full readout). `fields` is keyed by JSON Pointer. `record` is None where no row has every gated label.
+    """
+
+    kind: Literal["evaluation", "fit", "distillation"]
+    rows: int
+    fields: dict[str, dict[str, Any]]
+    record: dict[str, Any] | None
+    gate: list[str]
+    bound: dict[str, Any] | None = None
+    failures: list[dict[str, Any]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"version": 1, **asdict(self)}
+
+    def __str__(self) -> str:
+        measure = "agreement" if self.kind == "distillation" else "accuracy"
+        parts = {**self.fields, **({"whole record": self.record} if self.record else {})}
+        lines = [f"{name}: {measure} {part[measure]:.3f} on {part['rows']:,} rows" for name, part in parts.items()]
+        return "\n".join([*lines, *self.notes])

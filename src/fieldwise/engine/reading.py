@@ -1,8 +1,8 @@
 """What is known about one text, and the `Result` that it comes to."""
 
 import math
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -147,14 +147,40 @@ def default_gate(plan: Plan) -> frozenset[Field]:
     return frozenset(f for f in plan.fields if not (isinstance(f, OpenField) and f.is_prose))
 
 
+@dataclass(frozen=True, slots=True)
+class Calibration:
+    """What labels vouch for."""
+
+    fields: Collection[Field] = ()
+    unchecked_values: Collection[Field] = ()  # open fields, of which they vouch at most for being null
+    confidence: Callable[[float], float] | None = None
+    stale: bool = False
+
+    def covers(self, target: Field, reading: Reading) -> bool:
+        return target in self.fields and not (target in self.unchecked_values and target in reading.written)
+
+
+UNFITTED = Calibration()
+
+
 def to_result(
-    reading: Reading, usage: Usage, *, gated: Collection[Field], threshold: float | None, with_spans: bool
+    reading: Reading,
+    usage: Usage,
+    *,
+    gated: Collection[Field],
+    threshold: float | None,
+    with_spans: bool,
+    calibration: Calibration = UNFITTED,
 ) -> Result[Any]:
     value = reading.value_of(reading.plan.root)
     typed = reading.plan.schema.typed(value)
     results = reading.field_results(with_spans=with_spans)
     confidence = reading.confidence(results, gated)
+    if calibration.confidence:
+        confidence = calibration.confidence(confidence)
+    results |= {f: replace(own, calibrated=True) for f, own in results.items() if calibration.covers(f, reading)}
     reasons = [ReviewReason("below_threshold")] if threshold is not None and confidence < threshold else []
+    reasons += [ReviewReason("stale_calibration")] * calibration.stale
     return Result(
         value=typed,
         fields={target.pointer: result for target, result in results.items()},

@@ -1,0 +1,1 @@
+"""Heads, calibration, error bounds and metrics, over plain arrays."""

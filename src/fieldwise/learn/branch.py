@@ -1,0 +1,59 @@
+"""What labels do to a question's scores from the model, and to options that they never show."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fieldwise.learn.softmax import FLOOR, Blend, Floats, Indexes, Prior, cross_validated, fit_blend, losses
+from fieldwise.learn.training import is_clear_gain
+
+_FALSE_PICKS = 0.05  # an unseen option that wrongly wins more labelled rows than this must win by a margin
+
+
+@dataclass(frozen=True, slots=True)
+class Corrected:
+    blend: Blend  # over the model's scores, then the head's where it helps
+    logprobs: Floats  # [rows, options], cross-validated
+
+    @property
+    def uses_head(self) -> bool:
+        return len(self.blend.weights) == 2
+
+
+def branch_tables(model: Floats, head: Floats | None) -> Floats:
+    return np.maximum([model] if head is None else [model, head], FLOOR)
+
+
+def correct(model: Floats, head: Floats | None, labels: Indexes, weights: Floats) -> Corrected:
+    """A bias and a temperature, joined by the head where that is clearly better."""
+    spread = min(2.0, max(0.3, 8 / model.shape[1]))
+    tables, prior = branch_tables(model, None), Prior((1.0,), (0.7,), spread)
+    logprobs = cross_validated(tables, labels, prior, weights)
+    if head is not None:
+        both, joint = branch_tables(model, head), Prior((0.4, 0.8), (0.5, 0.3), spread / 2)
+        rival = cross_validated(both, labels, joint, weights)
+        if is_clear_gain(losses(logprobs, labels) - losses(rival, labels), weights):
+            tables, prior, logprobs = both, joint, rival
+    return Corrected(fit_blend(tables, labels, prior, weights), logprobs)
+
+
+def unseen_margins(unfitted: Floats, seen: Indexes) -> Floats | None:
+    """How far each option must lead the seen ones, without labels, to overrule the fitted answer.
+
+    Labels say nothing of an option that they never show, and anything fitted on them votes against it. Seen
+    options get infinity. `unfitted` holds log-probabilities for labelled rows.
+    """
+    if len(seen) == unfitted.shape[1]:
+        return None
+    floored = np.maximum(unfitted, FLOOR)
+    leads = floored - floored[:, seen].max(axis=1, keepdims=True)
+    margins: Floats = np.maximum(np.quantile(leads, 1 - _FALSE_PICKS, axis=0, method="lower"), 0.0)
+    margins[seen] = np.inf
+    return margins
+
+
+def is_overruled(unfitted: Floats, margins: Floats | None) -> bool:
+    if margins is None:
+        return False
+    floored, winner = np.maximum(unfitted, FLOOR), int(unfitted.argmax())
+    return bool(floored[winner] - floored[np.isinf(margins)].max() > margins[winner])
