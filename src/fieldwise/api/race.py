@@ -1,0 +1,186 @@
+"""Reads a text in parallel, then has the same model write the same JSON token by token, and times both.
+
+The token-by-token side gets every advantage that does not change its method: the same prompt from the same
+cache, the same shortlists, a grammar compiled beforehand, and no pass of their own for the tokens that it forces.
+"""
+
+import json
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from statistics import median, median_low
+from typing import Any
+
+from fieldwise.api.arguments import as_text
+from fieldwise.api.extractor import Extractor
+from fieldwise.api.model import generation_request
+from fieldwise.core.errors import InputError, SchemaError
+from fieldwise.core.results import Generation, Result, Usage
+from fieldwise.core.values import identity
+from fieldwise.decode.prompt import shortlist_note
+from fieldwise.engine.shortlist import narrowed_to
+from fieldwise.schema.fields import ABSENT, ChoiceField, ObjectField, SetField
+
+BASELINE = (
+    "Token by token is the same model and runtime with the same cached prompt, constrained to the schema. "
+    "It skips forced tokens: keys and punctuation take no pass of their own."
+)
+
+# A grammar for the whole object cannot enforce these, so spans are written as strings and sets as arrays.
+_PARALLEL_ONLY = ("x-span", "uniqueItems")
+_BUDGET, _BUDGET_PER_FIELD = 1024, 32  # tokens
+
+
+@dataclass(frozen=True, slots=True)
+class Lap:
+    """One side's JSON value for one text. `seconds` is wall-clock time around the whole call."""
+
+    value: Any
+    seconds: float
+    usage: Usage
+    cut_short: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """One field's value on each side; ABSENT where it is left out."""
+
+    pointer: str
+    parallel: Any
+    token_by_token: Any
+    agrees: bool
+
+
+class Race:
+    def __init__(self, extractor: Extractor[Any]) -> None:
+        """Raises `SchemaError` where only the parallel side can keep to the schema. Needs no model."""
+        if extractor._settings.independent:
+            raise InputError("independent fields share no prompt that could be raced; give the task's schema instead")
+        self._extractor = extractor
+        plan = extractor._plan
+        budget = _BUDGET + _BUDGET_PER_FIELD * (len(plan.fields) + len(plan.questions))
+        try:
+            self._request = generation_request("text", _for_grammar(plan.schema.document), max_tokens=budget)
+        except SchemaError as error:
+            prefix = "no race is possible, since token by token, "
+            raise SchemaError((path, prefix + problem) for path, problem in error.problems) from error
+
+    def cache_prompt(self) -> tuple[float, float]:
+        """Does what a schema needs once. Returns the seconds that the parallel side's set-up and the prompt took."""
+        engine = self._extractor._model()._engine
+        _ = engine.vocabulary  # built once for a model, so it belongs to loading
+        started = time.perf_counter()
+        trunk = self._extractor._reader().script.frame.trunk
+        set_up = time.perf_counter()
+        with engine.scheduler.runtime_alone(), engine.trunks.use(trunk, Usage()):
+            return set_up - started, time.perf_counter() - set_up
+
+    def parallel(self, text: str, cancelled: Callable[[], bool] | None = None) -> tuple[Lap, Result[Any]]:
+        started = time.perf_counter()
+        result = self._extractor._predict(text, cancelled)
+        seconds = time.perf_counter() - started
+        cut_short = any(reason.code == "cut_short" for reason in result.review_reasons)
+        return Lap(result.to_dict()["value"], seconds, result.usage, cut_short), result
+
+    def token_by_token(
+        self,
+        text: str,
+        cancelled: Callable[[], bool] | None = None,
+        on_text: Callable[[str], None] = lambda piece: None,
+    ) -> Lap:
+        started = time.perf_counter()
+        request = replace(self._request, messages=self._messages(as_text(text)))
+        for piece in self._extractor._model()._stream(request, cancelled):
+            if isinstance(piece, str):
+                on_text(piece)
+        assert isinstance(piece, Generation)
+        seconds = time.perf_counter() - started
+        return Lap(json.loads(piece.text), seconds, piece.usage, piece.finish_reason == "length")
+
+    def compare(self, parallel: Lap, token_by_token: Lap) -> list[Comparison]:
+        """Every field that holds a value of its own, in declared order. A set's order does not count."""
+        compared = {}
+        for field in self._extractor._plan.fields:
+            ours, theirs = _at(parallel.value, field.path), _at(token_by_token.value, field.path)
+            is_opened = isinstance(field, ObjectField) and isinstance(ours, dict) and isinstance(theirs, dict)
+            is_reached = all(isinstance(_at(lap.value, field.path[:-1]), dict) for lap in (parallel, token_by_token))
+            is_other_variant = field.variant is not None and ours is theirs is ABSENT
+            if not is_opened and not is_other_variant and (is_reached or not field.path):
+                same = _key(ours, isinstance(field, SetField)) == _key(theirs, isinstance(field, SetField))
+                compared[field.pointer] = Comparison(field.pointer, ours, theirs, same)
+        return list(compared.values())
+
+    def measure(self, first_text: str, warm_texts: Sequence[str], on_lap: Callable[[], None]) -> dict[str, Any]:
+        """Times a first call and the warm ones, the sides taking turns. The schema must be new to the model.
+
+        The prompt is computed once, and its time counts in the first call of both sides.
+        """
+        set_up_seconds, prompt_seconds = self.cache_prompt()
+        ours, theirs = [], []
+        for text in (first_text, *warm_texts):
+            ours.append(self.parallel(text)[0])
+            on_lap()
+            theirs.append(self.token_by_token(text))
+            on_lap()
+        compared = [field for laps in zip(ours, theirs, strict=True) for field in self.compare(*laps)]
+        parallel = _summary(ours, set_up_seconds + prompt_seconds)
+        token_by_token = _summary(theirs, prompt_seconds)
+        return {
+            "fields": sum(not isinstance(field, ObjectField) for field in self._extractor._plan.fields),
+            "parallel": parallel,
+            "token_by_token": token_by_token,
+            "speedup": token_by_token["warm_seconds"] / parallel["warm_seconds"],
+            "agreement": {
+                "agreed": sum(field.agrees for field in compared),
+                "compared": len(compared),
+                "differing_fields": list(dict.fromkeys(field.pointer for field in compared if not field.agrees)),
+            },
+        }
+
+    def _messages(self, text: str) -> list[dict[str, str]]:
+        reader, notes = self._extractor._reader(), ""
+        embedder = self._extractor._embedder() if reader.indexes else None
+        embedding = embedder.embed([text])[0] if embedder else None
+        for field, index in reader.indexes.items():
+            assert isinstance(field, ChoiceField)
+            notes += shortlist_note(narrowed_to(field, index.shortlist(index.nearness(text, embedding))))
+        *earlier, last = reader.script.wording.messages()
+        return [*earlier, last | {"content": last["content"] + text.strip() + notes}]
+
+
+def _for_grammar(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [_for_grammar(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        key: value if key in ("const", "enum") and not isinstance(value, dict) else _for_grammar(value)
+        for key, value in schema.items()
+        if not (key in _PARALLEL_ONLY and value is True)
+    }
+
+
+def _at(value: Any, path: Sequence[str]) -> Any:
+    for step in path:
+        value = value.get(step, ABSENT) if isinstance(value, dict) else ABSENT
+    return value
+
+
+def _key(value: Any, is_set: bool) -> object:
+    if is_set and isinstance(value, list):
+        return set(map(identity, value))
+    return value if value is ABSENT else identity(value)
+
+
+def _summary(laps: Sequence[Lap], once_seconds: float) -> dict[str, Any]:
+    """The first lap is the first call. Times and counts are medians over the others."""
+    first, *warm = laps
+    seconds = [lap.seconds for lap in warm]
+    counts = ("input_tokens", "cached_tokens", "output_tokens", "passes")
+    return {
+        "first_seconds": once_seconds + first.seconds,
+        "warm_seconds": median(seconds),
+        "warm_range_seconds": [min(seconds), max(seconds)],
+        **{name: median_low(asdict(lap.usage)[name] for lap in warm) for name in counts},
+        "cut_short": any(lap.cut_short for lap in laps),
+    }
