@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from fieldwise.engine.generation import GenerationRequest, generate
 from fieldwise.engine.loaded import Engine
 from fieldwise.engine.scheduler import Job
 from fieldwise.runtimes.loading import open_runtime
+from fieldwise.schema.narrowed import has_unique_items
 from fieldwise.schema.plan import compile_whole
 
 Prompt = str | Sequence[Mapping[str, str]]
@@ -153,12 +154,14 @@ def generation_request(
         if found := grammars.schema_problem(narrowed):
             raise SchemaError([(f"#{found[0]}", f"this cannot be enforced: {found[1]}")])
         written, fallback = grammars.from_schema(narrowed), grammars.from_schema(grammars.anchored(narrowed))
-        return GenerationRequest(messages, max_tokens, written, checked, fallback, sampler)
+        unique_in = narrowed if has_unique_items(narrowed) else None
+        return GenerationRequest(messages, max_tokens, written, checked, fallback, sampler, unique_in)
     compiled = None
     if choices is not None:
-        if isinstance(choices, str) or not choices or not all(isinstance(choice, str) for choice in choices):
+        listed = list(choices) if isinstance(choices, Iterable) and not isinstance(choices, str) else []
+        if not listed or not all(isinstance(choice, str) for choice in listed):
             raise InputError("choices must be a list of one or more strings")
-        compiled = grammars.from_choices([check_unicode(choice, "a choice") for choice in choices])
+        compiled = grammars.from_choices([check_unicode(choice, "a choice") for choice in listed])
     for name, source, compile_source in (
         ("regex", regex, grammars.from_regex),
         ("grammar", grammar, grammars.from_text),

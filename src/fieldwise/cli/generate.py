@@ -1,6 +1,7 @@
 """`fieldwise generate`."""
 
 import json
+import re
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +9,8 @@ from typing import Annotated
 import typer
 
 from fieldwise.cli import common
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # what a terminal would act on
 
 
 def generate(
@@ -52,12 +55,14 @@ def generate(
     )
     loaded = common.open_model(model, runtime, precision, threads)
     if sys.stdout.isatty() and not as_json:
-        for piece in loaded._stream(request):
-            if isinstance(piece, str):
-                print(piece, end="", flush=True)
-            else:
-                generation = piece
-        print()
+        try:
+            for piece in loaded._stream(request):
+                if isinstance(piece, str):
+                    print(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], piece), end="", flush=True)
+                else:
+                    generation = piece
+        finally:
+            print()
     else:  # a pipe gets the whole output or none of it
         generation = loaded._engine.scheduler.run(loaded._job(request))
         print(json.dumps(generation.to_dict(), ensure_ascii=False) if as_json else generation.text)

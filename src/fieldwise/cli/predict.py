@@ -32,7 +32,10 @@ def predict(
     own_text = preset_text(schema) if text is None else None
     if own_text is None or not sys.stdin.isatty():
         text = common.argument_or_input(text, "TEXT")
-    text = as_text(text or own_text or "")
+    if own_text is not None and not (text or "").strip():
+        print("note: no text was given, so the preset's own is read", file=sys.stderr)
+        text = own_text
+    text = as_text(text)
     extractor = common.open_extractor(
         schema,
         model=model,

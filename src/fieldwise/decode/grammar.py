@@ -14,12 +14,15 @@ from numpy.typing import NDArray
 from fieldwise.core.errors import GenerationError, SchemaError
 from fieldwise.decode.chat import ChatFormat
 from fieldwise.schema.keywords import Schema, without
+from fieldwise.schema.narrowed import with_subschemas
+from fieldwise.schema.patterns import PARTS
 
 # Fixed white space: nothing for a model to loop in, and more that is forced.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-_LIMITS = llguidance.LLParserLimits(verbose_errors=False)
-# Chinese, Japanese and Thai put no spaces between words, so a span may start at any of their characters.
-_WORDS = re.compile(r"[^\W\d_\u0e00-\u0eff\u2e80-\u9fff\uf900-\ufaff]+|\d+|.", re.DOTALL)
+# More fuel than by default: a span's pattern is checked against a whole text.
+_LIMITS = llguidance.LLParserLimits(verbose_errors=False, initial_lexer_fuel=10_000_000, step_lexer_fuel=2_000_000)
+# What may follow a member's value. Models close several levels with one token, such as `"}},`.
+DELIMITER = r"[,}\n][,}\]\n]{0,3}"
 
 
 class Vocabulary:
@@ -118,12 +121,12 @@ def checked(grammar: str, what: str) -> str:
 
 def from_regex(pattern: str) -> str:
     """The whole output matches. As in JSON Schema, `\\d` and `\\w` are ASCII."""
-    whole = _whole_regex(pattern, anchored=True)
+    whole = whole_regex(pattern, anchored=True)
     return checked(LLMatcher.grammar_from_lark(f"start: /{whole}/"), f"the regex {pattern!r}")
 
 
 def from_choices(choices: Sequence[str]) -> str:
-    literals = " | ".join(json.dumps(choice, ensure_ascii=False) for choice in choices)
+    literals = " | ".join(json.dumps(choice, ensure_ascii=False).replace("\x7f", "\\u007f") for choice in choices)
     return checked(LLMatcher.grammar_from_lark(f"start: CHOICE\nCHOICE: {literals}"), "the choices")
 
 
@@ -136,13 +139,20 @@ def from_text(grammar: str) -> str:
             raise
         except Exception as error:  # the converter raises bare exceptions
             raise SchemaError(f"the GBNF grammar cannot be used: {_first_line(str(error))}") from error
+    if grammar.lstrip().startswith("{"):
+        raise SchemaError("the grammar is JSON, not Lark or GBNF; give a JSON Schema as the schema")
     return checked(LLMatcher.grammar_from_lark(grammar), "the Lark grammar")
 
 
 def from_schema(schema: Schema, *, as_member: bool = False) -> str:
     """One JSON value; `as_member` puts a space before it and a delimiter after it, as inside an object."""
-    rule = '" " value /[,}\\n]/' if as_member else "value"
-    return LLMatcher.grammar_from_lark(f"start: {rule}\nvalue: %json {json.dumps(schema | {'x-guidance': _LAYOUT})}")
+    rule = f'" " value /{DELIMITER}/' if as_member else "value"
+    written = json.dumps(_allowing_repeats(schema) | {"x-guidance": _LAYOUT})
+    return LLMatcher.grammar_from_lark(f"start: {rule}\nvalue: %json {written}")
+
+
+def _allowing_repeats(schema: Any) -> Any:
+    return with_subschemas(without(schema, "uniqueItems"), _allowing_repeats) if isinstance(schema, dict) else schema
 
 
 def schema_problem(schema: Schema) -> tuple[str, str] | None:
@@ -163,52 +173,27 @@ def schema_problem(schema: Schema) -> tuple[str, str] | None:
     return next((f"/{key}" for key in blamed), ""), problem
 
 
-def from_span(schema: Schema, text: str) -> str:
-    """A non-empty piece of `text`, unescaped, in quotes and with a delimiter after it.
-
-    It is one lexeme, so a quote inside the text needs no escape to be told from the closing one.
-    """
-    parts = [schema, *schema.get("allOf", ())]
-    terms = [f"/{_whole_regex(part['pattern'])}/" for part in parts if "pattern" in part]
-    shortest, longest = max(schema.get("minLength", 0), 1), schema.get("maxLength", "")
-    if terms or shortest > 1 or longest != "":
-        pieces: Schema = {"substring_chars": text}
-    else:
-        pieces = {"substring_chunks": _WORDS.findall(text)}
-    terms += [f"/(?s:.{{{shortest},{longest}}})/", r"/(?s:\S(.*\S)?)/", "PIECE"]
-    return LLMatcher.grammar_from_lark(
-        f'start: SPAN\nSPAN: " \\"" ({" & ".join(terms)}) "\\"" /[,}}\\n]/\nPIECE: %regex {json.dumps(pieces)}'
-    )
-
-
-def _whole_regex(pattern: str, *, anchored: bool = False) -> str:
+def whole_regex(pattern: str, *, anchored: bool = False) -> str:
     """A JSON Schema pattern matches anywhere unless anchored; a Lark terminal always matches the whole."""
-    alternatives, depth, start = [], 0, 0
-    for found in re.finditer(r"\\.|\[(?:\\.|[^\]])*\]|[()|]", pattern):
-        depth += {"(": 1, ")": -1}.get(found[0], 0)
-        if found[0] == "|" and depth == 0:
-            alternatives.append(pattern[start : found.start()])
-            start = found.end()
+    alternatives: list[list[str]] = [[]]
+    depth = 0
+    for part in PARTS.findall(pattern):
+        depth += {"(": 1, ")": -1}.get(part, 0)
+        if part == "|" and depth == 0:
+            alternatives.append([])
+        else:
+            alternatives[-1].append({r"\A": "^", r"\Z": "$"}.get(part, part))
     wholes = []
-    for part in [*alternatives, pattern[start:]]:
-        ends = re.search(r"(?<!\\)(\\\\)*\$$", part) is not None
-        body = part.removeprefix("^")[: -1 if ends else None]
-        before, after = ("" if anchored or tied else "(?s:.*)" for tied in (part.startswith("^"), ends))
-        wholes.append(f"{before}(?:{body}){after}")
+    for parts in alternatives:
+        before, after = ("" if anchored or anchor in parts else "(?s:.*)" for anchor in "^$")
+        body = parts[parts[:1] == ["^"] : -1 if parts[-1:] == ["$"] else None]
+        wholes.append(f"{before}(?:{''.join(body)}){after}")
     return llguidance.regex_to_lark("|".join(wholes), "dw")
 
 
 def anchored(schema: Any) -> Any:
     """The schema with every pattern made to match whole strings, which leaves a writer fewer ways to wander."""
-    if isinstance(schema, list):
-        return [anchored(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
-    return {
-        key: f"^{value.removeprefix('^').removesuffix('$')}$"
-        if key == "pattern" and isinstance(value, str)
-        else value
-        if key == "enum"
-        else anchored(value)
-        for key, value in schema.items()
-    }
+    whole = {"pattern": f"^(?:{schema['pattern']})$"} if "pattern" in schema else {}
+    return with_subschemas(schema, anchored) | whole

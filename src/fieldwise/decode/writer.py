@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fieldwise.core.errors import GenerationError
-from fieldwise.decode.grammar import Constraint, Vocabulary
+from fieldwise.decode.grammar import DELIMITER, Constraint, Vocabulary
 
 # A float holds 15 digits exactly, so no rounding can carry a value past its bound; nor can it overflow.
 _ENOUGH_DIGITS = re.compile(rb"(?:(?=[\d.]*\.)[\d.]{16}|\d{40}|\d[eE][+-]?\d\d)$")
 _CLOSED_STRINGS = re.compile(rb'"(?:[^"\\]|\\.)*"', re.DOTALL)
+_QUOTED_SPAN = re.compile(rb' "(.+)"' + DELIMITER.encode(), re.DOTALL)
 _CLOSERS = (b'"', b"]", b"}", b",")
 _CLOSING_BYTES = 4_000
 _CLOSING_TRIES = 8
@@ -52,7 +53,11 @@ class Writer:
 
     def feed_forced(self, budget: int) -> None:
         """Takes the tokens that the grammar leaves no choice about, up to `budget` tokens in all."""
-        if self._constraint and not self.done and (forced := self._constraint.forced()[: budget - len(self.tokens)]):
+        if (
+            self._constraint
+            and not self.done
+            and (forced := self._constraint.forced()[: max(budget - len(self.tokens), 0)])
+        ):
             self.feed(forced)
         self.done = self.done or (self._constraint is not None and self._constraint.has_ended)
 
@@ -199,8 +204,8 @@ class SpanWriter(FieldWriter):
         return (self._finished(self.text) or b"").decode()
 
     def _finished(self, text: bytes) -> bytes | None:
-        ends = len(text) > 4 and text[-2:] in (b'",', b'"}', b'"\n')
-        if ends and text == self.text:  # the text itself may hold these characters; the grammar knows
-            assert self._constraint is not None
-            ends = self._constraint.may_end or self.done
-        return text[2:-2] if ends else None
+        quoted = _QUOTED_SPAN.fullmatch(text)
+        # The text itself may hold a quote and a comma; the grammar knows whether they close the span.
+        if quoted is None or (text == self.text and not (self.may_end or self.done)):
+            return None
+        return quoted[1]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from fieldwise.core.errors import GenerationError, TextTooLongError
 from fieldwise.core.results import Generation, Usage
+from fieldwise.core.values import to_json
 from fieldwise.decode.chat import Frame, Message
 from fieldwise.decode.grammar import Constraint
 from fieldwise.decode.writer import JsonWriter, Sampler, Writer
@@ -14,6 +15,8 @@ from fieldwise.engine.branches import RequestTree
 from fieldwise.engine.loaded import Engine
 from fieldwise.engine.rounds import together, write_step
 from fieldwise.engine.scheduler import Steps
+from fieldwise.schema.keywords import Schema
+from fieldwise.schema.narrowed import without_repeats
 from fieldwise.schema.plan import Checked
 
 
@@ -26,6 +29,8 @@ class GenerationRequest:
     schema: Checked | None = None
     fallback_grammar: str = ""
     sampler: Sampler | None = None
+    # The narrowed schema, where it has `uniqueItems`. Repeats are dropped at the end, so nothing is streamed sooner.
+    unique_in: Schema | None = None
 
 
 def generate(
@@ -44,7 +49,7 @@ def generate(
         )
     usage.input_tokens += len(text) + len(path)
     budget = min(request.max_tokens, limit - needed)
-    writer = _writer(engine, request, may_restart=on_text is None)
+    writer = _writer(engine, request, may_restart=on_text is None or request.unique_in is not None)
     decoder, sent = codecs.getincrementaldecoder("utf-8")("replace"), 0
 
     def flush() -> None:
@@ -59,7 +64,8 @@ def generate(
     ):
         writer.feed_forced(budget)
         while not writer.done and len(writer.tokens) < budget:
-            flush()
+            if request.unique_in is None:
+                flush()
             yield from together(tree, {0: write_step(writer, path, budget)})
     usage.output_tokens += len(writer.tokens)
     cut_short = writer.cut_short or not writer.done
@@ -67,7 +73,10 @@ def generate(
         remedy = "raise max_tokens" if budget == request.max_tokens else "shorten the prompt"
         raise GenerationError(f"the budget of {budget:,} tokens ran out before the output was valid; {remedy}")
     if request.schema is not None and isinstance(writer, JsonWriter):
-        request.schema.typed(writer.value())
+        value = writer.value()
+        if request.unique_in is not None and without_repeats(value, request.unique_in) != writer.value():
+            writer.text = to_json(value).encode()
+        request.schema.typed(value)
     flush()
     whole = codecs.getincrementaldecoder("utf-8")("replace").decode(writer.text)  # drops half a last character
     return Generation(whole, "length" if cut_short else "stop", usage)

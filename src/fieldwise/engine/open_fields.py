@@ -1,23 +1,23 @@
 """Reads an open field: first whether it is stated, then its value."""
 
 import math
-import re
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from fieldwise.core.errors import GenerationError, SchemaError
-from fieldwise.core.values import identity
 from fieldwise.decode import grammar
 from fieldwise.decode.grammar import Constraint, Vocabulary
 from fieldwise.decode.lean import normalised
+from fieldwise.decode.spans import locate, span_grammars
 from fieldwise.decode.trie import Scores, Tokens
 from fieldwise.decode.writer import FieldWriter, SpanWriter
 from fieldwise.engine.branches import Read
 from fieldwise.engine.rounds import Drafter, Logprobs, Routine, write_step
 from fieldwise.schema.fields import Field, OpenField
 from fieldwise.schema.keywords import allowed_types
+from fieldwise.schema.narrowed import without_repeats
 
 _SCALAR_TOKENS = 256  # the budget for one value
 _CONTAINER_TOKENS = 1024
@@ -44,9 +44,10 @@ def check_grammars(fields: tuple[Field, ...]) -> None:
 
 
 def token_budget(field: OpenField) -> int:
-    if not allowed_types(field.schema).isdisjoint(("array", "object")):
+    cases = field.schema.get("anyOf", [field.schema])
+    if any("enum" not in case and not allowed_types(case).isdisjoint(("array", "object")) for case in cases):
         return _CONTAINER_TOKENS
-    return min(max(_SCALAR_TOKENS, field.schema.get("maxLength", 0) // 2), _CONTAINER_TOKENS)
+    return min(max(_SCALAR_TOKENS, *(case.get("maxLength", 0) // 2 for case in cases)), _CONTAINER_TOKENS)
 
 
 class OpenReading:
@@ -70,7 +71,7 @@ class OpenReading:
             fallback = grammar.from_schema(grammar.anchored(field.schema), as_member=True)
             self._writer = FieldWriter(vocabulary, constraint, fallback=fallback)
         elif span := _span_constraint(vocabulary, field, text):
-            self._writer = SpanWriter(vocabulary, span)
+            self._writer = (FieldWriter if "items" in field.schema else SpanWriter)(vocabulary, span)
         # Where the tokenizer splits the space from `null`, the two answers part only after it.
         self._null = null[0]
         if (
@@ -109,10 +110,8 @@ class OpenReading:
                 raise GenerationError(f"no valid value was written within {budget} tokens; bound or loosen its schema")
         except GenerationError as error:
             raise GenerationError(f"{pointer}: {error}") from error
-        value = writer.value()
-        if self._field.unique_items and isinstance(value, list):
-            value = list({identity(item): item for item in value}.values())
-        span = _locate(value, self._text) if self._field.is_span else None
+        value = without_repeats(writer.value(), self._field.schema)
+        span = locate(value, self._text) if isinstance(writer, SpanWriter) else None
         return Written(value, math.exp(writer.logprob), writer.cut_short, span)
 
     @property
@@ -122,17 +121,19 @@ class OpenReading:
 
 def _span_constraint(vocabulary: Vocabulary, field: OpenField, text: str) -> Constraint | None:
     """None where no piece of the text fits."""
-    try:
-        constraint = Constraint(vocabulary, grammar.from_span(field.schema, text))
-        return constraint if constraint.copy().allowed().any() else None
-    except GenerationError as error:
-        if "NoExtension" in str(error) or "empty" in str(error).lower():
-            return None
-        raise GenerationError(f"{field.pointer}: {error}") from error
-
-
-def _locate(value: str, text: str) -> tuple[int, int]:
-    """The first place where the value stands as whole words, or else the first place at all."""
-    whole = re.search(rf"(?<!\w){re.escape(value)}(?!\w)", text)
-    start = whole.start() if whole else text.index(value)
-    return start, start + len(value)
+    for written in span_grammars(field.schema, text):
+        try:
+            constraint = Constraint(vocabulary, written)
+            probe = constraint.copy()
+            if "items" in field.schema:  # the brackets can always be written
+                if probe.admits(opening := vocabulary(' ["')) < len(opening):
+                    continue
+                probe.consume(opening)
+            if probe.allowed().any():
+                return constraint
+        except GenerationError as error:
+            if "NoExtension" not in str(error):
+                raise GenerationError(f"{field.pointer}: {error}") from error
+    if "items" in field.schema and not field.schema.get("minItems"):
+        return Constraint(vocabulary, grammar.from_schema({"enum": [[]]}, as_member=True))
+    return None

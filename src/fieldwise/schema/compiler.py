@@ -1,10 +1,13 @@
 """Decides how each part of an inlined schema is read: as a choice, a set, an object or an open value."""
 
+from collections.abc import Collection
 from typing import Any
 
 from fieldwise.core.errors import SchemaError
 from fieldwise.core.values import identity
+from fieldwise.schema.conditions import Condition, split_conditions
 from fieldwise.schema.fields import ABSENT, STATED, ChoiceField, Field, ObjectField, OpenField, SetField
+from fieldwise.schema.formats import SPAN_PATTERNS
 from fieldwise.schema.inline import Inlined
 from fieldwise.schema.keywords import (
     BY_TYPE,
@@ -14,41 +17,42 @@ from fieldwise.schema.keywords import (
     Schema,
     allowed_types,
     assertions,
+    nothing,
+    place,
     without,
 )
 from fieldwise.schema.merge import conjunction, intended_types, merge, property_schema
 from fieldwise.schema.options import Described, canonical_order, finite_options
-from fieldwise.schema.rules import Rule, RuleBinder, names_needed, parts_of, rules_of
+from fieldwise.schema.rules import EntangledError, Rule, RuleBinder, names_needed, parts_of, rules_of
 from fieldwise.schema.validation import validator_for
-from fieldwise.schema.writable import FORMAT_PATTERNS, Narrower
+from fieldwise.schema.writable import Narrower
 
 Path = tuple[str, ...]
+_NO_VALUE = "no value is valid here; allow at least one"
 _SET_KEYWORDS = {"items", "maxItems", "minItems", "type", "uniqueItems"}
 
 
 class FieldCompiler:
-    """Problems are collected in `inlined.problems`, so that one error can list them all."""
+    """Problems are collected, so that one error can list them all. The objects at `whole` become open fields."""
 
-    def __init__(self, inlined: Inlined) -> None:
+    def __init__(self, inlined: Inlined, whole: Collection[Path]) -> None:
         self.rules: list[Rule] = []
+        self.problems = list(inlined.problems)
         self._definitions = inlined.definitions
-        self._problems = inlined.problems
-        self._narrower = Narrower(inlined.definitions, inlined.problems)
-        self._binder = RuleBinder(inlined.definitions, inlined.problems)
+        self._whole = whole
+        self._narrower = Narrower(inlined.definitions, self.problems)
+        self._binder = RuleBinder(inlined.definitions)
         self._leaves = 0
 
     def field(self, schema: Schema, path: Path, *, optional: bool) -> Field | None:
         """None where no value is valid, which is a problem unless the field was written as `false`."""
-        merged = merge(schema)
+        merged, known_problems = merge(schema), len(self.problems)
         options = finite_options(merged, self._definitions)
         nullable, stated = self._split_null(merged) if options is None else (False, merged)
         if options is None and nullable and (rest := finite_options(stated, self._definitions)) is not None:
             options = [*rest, Described(None)]
         depends_on = stated.get("x-depends-on", [])
         depends_on = [depends_on] if isinstance(depends_on, str) else depends_on
-        if not isinstance(depends_on, list) or not all(isinstance(name, str) for name in depends_on):
-            self._problems.append((f"{schema[PATH]}/x-depends-on", "give a list of field names or pointers"))
-            depends_on = []
         common: dict[str, Any] = {
             "path": path,
             "source": merged[PATH],
@@ -60,14 +64,15 @@ class FieldCompiler:
             found = self._choice(merged, options, common, optional=optional)
         else:
             common["options"] = (STATED, None) if nullable else (STATED, ABSENT) if optional else (STATED,)
-            found = (
-                self._set(stated, common)
-                or self._union(stated, common)
-                or self._object(stated, common)
-                or self._open(stated, common)
-            )
-        if found is None and not optional:
-            self._problems.append((merged[PATH], "no value is valid here; allow at least one"))
+            ways = (self._open,) if path in self._whole else (self._set, self._union, self._object, self._open)
+            found = next(filter(None, (way(stated, common) for way in ways)), None)
+        inner = self.problems[known_problems:]
+        if isinstance(found, ObjectField) and inner and all(problem == _NO_VALUE for _, problem in inner):
+            # The grammar's narrowing knows how to leave out an impossible object, or variant.
+            if optional or nullable or not stated.keys().isdisjoint(("anyOf", "oneOf")):
+                raise EntangledError(path, inner)
+        if found is None and not optional and not inner:
+            self.problems.append((merged[PATH], _NO_VALUE))
         self._leaves += not isinstance(found, ObjectField)
         if self._leaves > MAX_FIELDS:
             raise SchemaError([(schema[PATH], f"the schema has more than {MAX_FIELDS:,} fields; split it")])
@@ -103,7 +108,7 @@ class FieldCompiler:
         self, schema: Schema, options: list[Described], common: dict[str, Any], *, optional: bool
     ) -> ChoiceField | None:
         if schema.get("x-span"):
-            self._problems.append((f"{schema[PATH]}/x-span", "x-span needs a string with no enum; drop one"))
+            self.problems.append((place(schema, "x-span"), "x-span needs a string with no enum; drop one"))
         if not options:
             return None
         options = self._ordered(schema, options)
@@ -134,25 +139,49 @@ class FieldCompiler:
             return None
         required, rules = schema.get("required", []), rules_of(schema)
         members = {name: property_schema(schema, name) for name in [*schema.get("properties", ()), *required]}
-        parts = [part for rule in rules for part in parts_of(rule)]
+        parts, known = [part for rule in rules for part in parts_of(rule)], []
         for name in (name for part in parts for name in names_needed(part) if name not in members):
-            # Declared, if at all, only inside a rule.
+            # Declared, if at all, only inside rules.
             mentions = [part["properties"][name] for part in parts if name in part.get("properties", ())]
             either = [{"anyOf": mentions, PATH: mentions[0][PATH]}] if mentions else []
             members[name] = conjunction(*either, property_schema(schema, name))
-        if "unevaluatedProperties" in schema and members.keys() != schema.get("properties", {}).keys():
-            place = f"{schema[PATH]}/unevaluatedProperties"
-            self._problems.append((place, "unevaluatedProperties needs every field declared in properties"))
-        names = validator_for(schema.get("propertyNames", {}) | {"$defs": self._definitions})
-        owner = ObjectField(**common)
+            known += mentions if len(mentions) == 1 else []
+        if "propertyNames" in schema:
+            may_be_named = validator_for(schema["propertyNames"] | {"$defs": self._definitions}).is_valid
+            members = {
+                name: member if may_be_named(name) else nothing(schema[PATH]) for name, member in members.items()
+            }
+        rules, conditions = split_conditions(rules, members, self._definitions)
+        owner, noted = ObjectField(**common), len(self.problems)
+        plain = {
+            name: self.field(member, (*owner.path, name), optional=name not in required)
+            for name, member in members.items()
+            if name not in conditions
+        }
         for name, member in members.items():
-            if names.is_valid(name):
-                if child := self.field(member, (*owner.path, name), optional=name not in required):
-                    owner.adopt(child)
-            elif name in required:
-                self._problems.append((f"{schema[PATH]}/propertyNames", f"propertyNames forbids {name!r}"))
-        self.rules += [self._binder.bind(owner, rule) for rule in rules]
+            if name in conditions and (tag := plain[conditions[name][0].tag]):
+                self._variants(owner, tag, name, member, conditions[name], optional=name not in required)
+            elif child := plain.get(name):
+                owner.adopt(child)
+        if len(self.problems) == noted:
+            self.rules += [self._binder.bind(owner, rule, known) for rule in rules]
         return owner
+
+    def _variants(
+        self, owner: ObjectField, tag: Field, name: str, member: Schema, conditions: list[Condition], *, optional: bool
+    ) -> None:
+        """One field for each set of conditions that some answer to `tag` brings into force."""
+        groups: dict[tuple[int, ...], list[int]] = {}
+        for pick, value in enumerate(tag.options):
+            groups.setdefault(tuple(i for i, c in enumerate(conditions) if c.holds(value)), []).append(pick)
+        for in_force, picks in groups.items():
+            schema = conjunction(member, *(conditions[index].demand for index in in_force))
+            noted = len(self.problems)
+            if child := self.field(schema, (*owner.path, name), optional=optional):
+                child.variant = (tag, tuple(picks))
+                owner.adopt(child)
+            elif not optional:
+                raise EntangledError(owner.path, self.problems[noted:])
 
     def _union(self, schema: Schema, common: dict[str, Any]) -> ObjectField | None:
         """A union of objects that one required property tells apart."""
@@ -221,20 +250,34 @@ class FieldCompiler:
         return all(tags) and len(set(values)) == len(values)
 
     def _open(self, schema: Schema, common: dict[str, Any]) -> Field | None:
-        is_string = intended_types(schema) == {"string"}
-        is_span = bool(schema.get("x-span")) and is_string and schema.keys().isdisjoint(("anyOf", "oneOf"))
-        if is_span and schema.get("format") not in (None, *FORMAT_PATTERNS):
-            self._problems.append((f"{schema[PATH]}/format", "this format cannot go with x-span; use a pattern"))
-        # Repeats are dropped after writing, which is safe only where that cannot make the array too short.
-        unique = bool(schema.get("uniqueItems")) and schema.get("minItems", 0) < 2 and "prefixItems" not in schema
-        handled = ["x-span"] * is_span + ["uniqueItems"] * unique
-        typed = schema | {"type": sorted(intended_types(schema))} if handled else schema
-        narrowed = self._narrower.standalone(without(typed, *handled))
+        kinds, items = intended_types(schema), merge(schema.get("items", {PATH: schema[PATH]}))
+        is_span = bool(schema.get("x-span")) and kinds == {"string"}
+        lists_spans = bool(items.get("x-span")) and kinds == {"array"} and intended_types(items) == {"string"}
+        if is_span:
+            plain = without(schema, "x-span") | {"type": "string"}
+        elif lists_spans:
+            plain = schema | {"type": "array", "items": without(items, "x-span") | {"type": "string"}}
+        narrowed = self._narrower.standalone(plain if is_span or lists_spans else schema)
         if isinstance(narrowed, bool):
             only_null = common["options"][-1] is None
             common = common | {"options": (None,)}
             return ChoiceField(**common, option_descriptions=("",)) if only_null else None
-        is_prose = is_string and not is_span and schema.keys().isdisjoint(("pattern", "format", "allOf"))
-        if "format" in schema and is_string:
-            narrowed["description"] = schema["format"]  # the prompt names it; grammars ignore descriptions
-        return OpenField(**common, schema=narrowed, is_span=is_span, is_prose=is_prose, unique_items=unique)
+        if is_span:
+            narrowed = self._as_span(narrowed, schema)
+        elif lists_spans:
+            is_plain = "items" in narrowed and "prefixItems" not in narrowed
+            narrowed = narrowed | {"items": self._as_span(narrowed["items"] if is_plain else False, items)}
+        is_prose = kinds == {"string"} and not is_span and schema.keys().isdisjoint(("pattern", "format", "allOf"))
+        return OpenField(**common, schema=narrowed, is_span=is_span or lists_spans, is_prose=is_prose)
+
+    def _as_span(self, narrowed: Schema | bool, schema: Schema) -> Schema:
+        """A string's narrowed schema with nothing but patterns and lengths."""
+        if isinstance(narrowed, bool) or narrowed.get("type") != ["string"]:
+            self.problems.append((place(schema, "x-span"), "x-span needs a string with no enum or union; drop one"))
+            return {}
+        if "format" not in narrowed:
+            return narrowed
+        if narrowed["format"] not in SPAN_PATTERNS:
+            self.problems.append((place(schema, "format"), "this format cannot go with x-span; use a pattern"))
+        extra = {"pattern": SPAN_PATTERNS.get(narrowed["format"], "")}
+        return without(narrowed, "format") | {"allOf": [*narrowed.get("allOf", ()), extra]}

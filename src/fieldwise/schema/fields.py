@@ -43,8 +43,8 @@ class Field:
     @property
     def key(self) -> str:
         """Unique within a schema. It is the pointer, except inside the variants of a union."""
-        tags = [to_json(tag.options[picks[0]]) for tag, picks in filter(None, (f.variant for f in self.line()))]
-        return "@".join([self.pointer, *tags])
+        tags = [tag.options[picks[0]] for tag, picks in filter(None, (f.variant for f in self.line()))]
+        return "@".join([self.pointer, *("" if tag is ABSENT else to_json(tag) for tag in tags)])
 
     def line(self) -> list[Field]:
         """The fields from the root to this one, both included."""
@@ -81,9 +81,8 @@ class OpenField(Field):
     """A value written token by token. `schema` is self-contained and has only what a grammar can enforce."""
 
     schema: Schema
-    is_span: bool = False
+    is_span: bool = False  # a piece of the text, or a list of them
     is_prose: bool = False
-    unique_items: bool = False
 
 
 @dataclass(eq=False, kw_only=True)

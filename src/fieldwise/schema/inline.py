@@ -1,17 +1,19 @@
 """Rewrites a document of any draft as one 2020-12 schema, with references only where it is recursive."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-import regex
 from referencing import Registry, Specification
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT4, DRAFT6, DRAFT7, specification_with
 
 from fieldwise.core.errors import SchemaError
-from fieldwise.core.values import to_pointer
+from fieldwise.core.values import to_json, to_pointer
 from fieldwise.schema.keywords import (
     ASSERTIONS,
+    COUNTS,
     HINTS,
     LIST_OF_SUBSCHEMAS,
     MAP_OF_SUBSCHEMAS,
@@ -19,13 +21,20 @@ from fieldwise.schema.keywords import (
     ONE_SUBSCHEMA,
     PATH,
     Schema,
+    assertions,
     nothing,
     without,
 )
+from fieldwise.schema.patterns import syntax_problem
+from fieldwise.schema.shapes import misshapen
 
 _MAX_SUBSCHEMAS = 100_000  # references can double the size at every level
+_EXAMPLE = '{"type": "string"}'
 _SAME_VALUE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas")
-_COUNTS = ("maxItems", "maxLength", "maxProperties", "minItems", "minLength", "minProperties")
+_EVALUATING = {
+    "unevaluatedProperties": ("additionalProperties", "patternProperties", "properties"),
+    "unevaluatedItems": ("items", "prefixItems", "contains"),
+}
 
 
 @dataclass(slots=True)
@@ -35,15 +44,20 @@ class Inlined:
     root: Schema = field(default_factory=dict)
     definitions: dict[str, Schema] = field(default_factory=dict)
     problems: list[tuple[str, str]] = field(default_factory=list)
+    fits_draft: bool = True
 
 
 def inline(document: Schema | bool, draft: Any) -> Inlined:
     specification = specification_with(draft.META_SCHEMA["$schema"])
     resource = specification.create_resource(document)
-    uri = (resource.id() if isinstance(document, dict) else None) or ""
+    uri = (resource.id() if _has_sound_id(document) else None) or ""
     inliner = _Inliner(specification)
     inliner.result.root = inliner.visit(document, Registry().with_resource(uri, resource).resolver(uri), "#", 0)
     return inliner.result
+
+
+def _has_sound_id(schema: Any) -> bool:
+    return isinstance(schema, dict) and all(isinstance(schema.get(key, ""), str) for key in ("$id", "id"))
 
 
 class _Inliner:
@@ -64,7 +78,7 @@ class _Inliner:
         if isinstance(schema, bool):
             return {PATH: path} if schema else nothing(path)
         if not isinstance(schema, dict):
-            return self._refuse(path, "this is not a schema; point the reference at one")
+            return self._refuse(path, f"{to_json(schema)[:80]} is not a schema; give an object, such as {_EXAMPLE}")
         if id(schema) in self._open:
             if self._open[id(schema)] == depth:
                 return self._refuse(path, "$ref leads back here without describing a value; break the loop")
@@ -80,29 +94,33 @@ class _Inliner:
     def _keywords(self, schema: Schema, resolver: Any, path: str, depth: int) -> Schema:
         def child(subschema: Any, keyword: str, *steps: str | int) -> Schema:
             inner = resolver
-            if isinstance(subschema, dict):
-                inner = resolver.in_subresource(self._specification.create_resource(subschema))
+            if _has_sound_id(subschema):
+                with suppress(ValueError):  # an `$id` that is no URI
+                    inner = resolver.in_subresource(self._specification.create_resource(subschema))
             place = path + to_pointer([keyword, *steps])
             return self.visit(subschema, inner, place, depth + (keyword not in _SAME_VALUE))
 
         if "$ref" in schema and self._specification in (DRAFT4, DRAFT6, DRAFT7):
             schema = {key: schema[key] for key in ("$ref", *HINTS) if key in schema}  # those drafts ignore the rest
+        for keyword, problem in list(misshapen(schema, self._specification.name)):
+            self._refuse(f"{path}/{keyword}", problem)
+            self.result.fits_draft, schema = False, without(schema, keyword)
         inlined: Schema = {PATH: path}
         for keyword, value in _modernised(schema).items():
             if keyword in ONE_SUBSCHEMA:
                 inlined[keyword] = child(value, keyword)
-            elif keyword in LIST_OF_SUBSCHEMAS and isinstance(value, list):
+            elif keyword in LIST_OF_SUBSCHEMAS:
                 inlined[keyword] = [child(item, keyword, index) for index, item in enumerate(value)]
-            elif keyword in MAP_OF_SUBSCHEMAS and isinstance(value, dict):
+            elif keyword in MAP_OF_SUBSCHEMAS:
                 inlined[keyword] = {name: child(item, keyword, name) for name, item in value.items()}
             elif keyword in ("$dynamicRef", "$recursiveRef"):
                 self._refuse(f"{path}/{keyword}", f"{keyword} is not supported; use $ref")
+            elif keyword in ("description", "title"):
+                inlined |= {} if value is None else {keyword: value if isinstance(value, str) else to_json(value)}
             elif keyword != "$ref" and (keyword in ASSERTIONS or keyword in HINTS):
-                inlined[keyword] = int(value) if keyword in _COUNTS else value
+                inlined[keyword] = int(value) if keyword in COUNTS else value
         for pattern in [*inlined.get("patternProperties", ()), *filter(None, [inlined.get("pattern")])]:
-            try:
-                regex.compile(pattern)
-            except (regex.error, RecursionError, OverflowError) as error:
+            if error := syntax_problem(pattern):
                 keyword = "pattern" if pattern == inlined.get("pattern") else "patternProperties"
                 self._refuse(f"{path}/{keyword}", f"{pattern!r} is not a valid pattern ({error})")
                 inlined = without(inlined, keyword)
@@ -111,7 +129,30 @@ class _Inliner:
                 self._follow(schema["$ref"], resolver, path, depth),
                 *inlined.get("allOf", ()),
             ]
+        for keyword in _EVALUATING:
+            if keyword in inlined:
+                inlined = self._evaluated(inlined, keyword)
         return inlined
+
+    def _evaluated(self, schema: Schema, keyword: str) -> Schema:
+        """`unevaluatedProperties` as `additionalProperties`, or `unevaluatedItems` as `items`."""
+        path, rest, (catch_all, *naming) = schema[PATH], without(schema, keyword), _EVALUATING[keyword]
+        certain = list(_applied(rest, ("allOf",)))
+        if any(catch_all in part for part in certain):
+            return rest
+        possible = [part for part in _applied(rest, _SAME_VALUE) if not any(part is own for own in certain)]
+        if assertions(schema[keyword]) and (
+            any(not part.keys().isdisjoint(("$ref", catch_all, *naming)) for part in possible)
+            or any("$ref" in part or ("contains" in part and "contains" in naming) for part in certain)
+        ):
+            self._refuse(f"{path}/{keyword}", f"{keyword} cannot be enforced beside branches; use {catch_all} in each")
+        same: Schema = {catch_all: schema[keyword], PATH: path}
+        for key in naming:
+            if key in MAP_OF_SUBSCHEMAS and (names := [name for part in certain for name in part.get(key, ())]):
+                same[key] = {name: {PATH: path} for name in names}
+            elif key == "prefixItems" and (count := max(len(part.get(key, ())) for part in certain)):
+                same[key] = [{PATH: path}] * count
+        return rest | {"allOf": [*rest.get("allOf", ()), same]}
 
     def _follow(self, reference: Any, resolver: Any, path: str, depth: int) -> Schema:
         try:
@@ -127,9 +168,20 @@ class _Inliner:
         return {PATH: path}
 
 
+def _applied(schema: Schema, keywords: tuple[str, ...]) -> Iterator[Schema]:
+    """The schema, and those that `keywords` apply to the same value."""
+    yield schema
+    for keyword in (keyword for keyword in keywords if keyword in schema and keyword != "not"):
+        value = schema[keyword]
+        for part in value.values() if keyword in MAP_OF_SUBSCHEMAS else value if isinstance(value, list) else [value]:
+            yield from _applied(part, keywords)
+
+
 def _modernised(schema: Schema) -> Schema:
     """Older spellings in today's, less the keywords that say nothing."""
     schema = dict(schema)
+    if schema.get("items") == []:
+        schema["items"] = schema.get("additionalItems", True)
     if isinstance(schema.get("items"), list):
         schema["prefixItems"] = schema.pop("items")
         if "additionalItems" in schema:
@@ -146,6 +198,10 @@ def _modernised(schema: Schema) -> Schema:
         schema |= {"allOf": [*schema.get("allOf", ()), constant]} if "enum" in schema else constant
     if "if" not in schema or not {"then", "else"} & set(schema):
         schema = without(schema, "if", "then", "else")
+    schema = without(schema, *(keyword for keyword in MAP_OF_SUBSCHEMAS if schema.get(keyword) == {}))
+    if "dependentRequired" in schema:
+        needs = {name: names for name, names in schema.pop("dependentRequired").items() if names}
+        schema |= {"dependentRequired": needs} if needs else {}
     if "contains" not in schema:
         schema = without(schema, "minContains", "maxContains")
     if schema.get("not") is False:

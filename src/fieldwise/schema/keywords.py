@@ -11,6 +11,8 @@ MAX_COMBINATIONS = 4_096
 
 # Where an inlined subschema stood in the caller's document, for error messages.
 PATH = "x-fieldwise-path"
+# The same for each keyword that was folded in from another subschema.
+ORIGINS = "x-fieldwise-origins"
 
 ONE_SUBSCHEMA = (
     "additionalProperties", "contains", "else", "if", "items", "not", "propertyNames", "then",
@@ -18,6 +20,10 @@ ONE_SUBSCHEMA = (
 )  # fmt: skip
 LIST_OF_SUBSCHEMAS = ("allOf", "anyOf", "oneOf", "prefixItems")
 MAP_OF_SUBSCHEMAS = ("dependentSchemas", "patternProperties", "properties")
+
+COUNTS = (
+    "maxContains", "maxItems", "maxLength", "maxProperties", "minContains", "minItems", "minLength", "minProperties",
+)  # fmt: skip
 
 BY_TYPE = {
     "object": (
@@ -43,6 +49,11 @@ ALL_TYPES = frozenset({"array", "boolean", "integer", "null", "number", "object"
 def nothing(path: str) -> Schema:
     """The schema `false`, as a dict that can say where it stood."""
     return {"enum": [], PATH: path}
+
+
+def place(schema: Schema, keyword: str) -> str:
+    """Where the caller wrote this keyword."""
+    return f"{schema.get(ORIGINS, {}).get(keyword, schema[PATH])}/{keyword}"
 
 
 def assertions(schema: Schema) -> set[str]:

@@ -3,16 +3,18 @@
 from fieldwise.core.values import identity
 from fieldwise.schema.keywords import (
     ALL_TYPES,
+    ASSERTIONS,
     BY_TYPE,
-    HINTS,
+    ORIGINS,
     PATH,
     Schema,
     allowed_types,
     assertions,
     nothing,
+    place,
     without,
 )
-from fieldwise.schema.validation import matches
+from fieldwise.schema.patterns import matches
 
 _LOWER = ("exclusiveMinimum", "minItems", "minLength", "minProperties", "minimum")
 _UPPER = ("exclusiveMaximum", "maxItems", "maxLength", "maxProperties", "maximum")
@@ -28,26 +30,41 @@ def conjunction(*schemas: Schema) -> Schema:
 
 def merge(schema: Schema) -> Schema:
     """An equivalent schema whose `allOf` holds only what could not be folded, such as a second pattern."""
-    merged, parts = without(schema, "allOf"), list(schema.get("allOf", ()))
+    merged, folded = without(schema, "allOf"), list(schema.get("allOf", ()))
     for keyword in ("anyOf", "oneOf"):
         if keyword in merged:
             merged[keyword] = [branch for branch in merged[keyword] if branch.get("enum") != []]
             if len(merged[keyword]) <= 1:
-                parts += merged.pop(keyword) or [nothing(schema[PATH])]
+                folded += merged.pop(keyword) or [nothing(schema[PATH])]
     leftovers: list[Schema] = []
-    for part in map(merge, parts):
+    for part in map(merge, folded):
         leftovers += part.get("allOf", ())
         if not assertions(merged):
             merged[PATH] = part[PATH]
-        leftovers += _fold(merged, without(part, "allOf"))
+        origins = {key: place(part, key).rpartition("/")[0] for key in part if key not in merged}
+        merged[ORIGINS] = origins | merged.get(ORIGINS, {})
+        leftovers += _fold(merged, without(part, "allOf", ORIGINS))
     return merged | {"allOf": leftovers} if leftovers else merged
 
 
+def parts(schema: Schema) -> list[Schema]:
+    """A merged schema, and what could not be folded into it."""
+    return [schema, *schema.get("allOf", ())]
+
+
 def property_schema(schema: Schema, name: str) -> Schema:
-    """All that `properties`, `patternProperties` and `additionalProperties` ask of one name."""
-    parts = [schema["properties"][name]] if name in schema.get("properties", ()) else []
-    parts += [part for pattern, part in schema.get("patternProperties", {}).items() if matches(pattern, name)]
-    return conjunction(*parts or [schema.get("additionalProperties", {PATH: schema[PATH]})])
+    """All that a merged schema's `properties`, `patternProperties` and `additionalProperties` ask of one name."""
+    asked = []
+    for part in parts(schema):
+        own = [part["properties"][name]] if name in part.get("properties", ()) else []
+        own += [member for pattern, member in part.get("patternProperties", {}).items() if matches(pattern, name)]
+        asked += own or ([part["additionalProperties"]] if "additionalProperties" in part else [])
+    return conjunction(*asked or [{PATH: schema[PATH]}])
+
+
+def is_about_members(schema: Schema) -> bool:
+    """Whether `property_schema` covers all of it."""
+    return assertions(schema) <= set(_MEMBERS)
 
 
 def intended_types(schema: Schema) -> frozenset[str]:
@@ -74,7 +91,7 @@ def _fold(merged: Schema, part: Schema) -> list[Schema]:
         else:
             leftovers.append(theirs)
     for keyword, value in part.items():
-        if keyword not in merged or keyword in HINTS or keyword == PATH:
+        if keyword not in merged or keyword not in ASSERTIONS:
             merged.setdefault(keyword, value)
         elif keyword in _LOWER or keyword in _UPPER:
             merged[keyword] = (max if keyword in _LOWER else min)(merged[keyword], value)
@@ -85,6 +102,9 @@ def _fold(merged: Schema, part: Schema) -> list[Schema]:
         elif keyword == "enum":
             theirs_too = set(map(identity, value))
             merged["enum"] = [option for option in merged["enum"] if identity(option) in theirs_too]
+        elif keyword == "dependentRequired":
+            ours = merged[keyword]
+            merged[keyword] = {name: [*ours.get(name, ()), *value.get(name, ())] for name in ours | value}
         elif identity(merged[keyword]) != identity(value):
             leftovers.append({keyword: value, PATH: part[PATH]})
     return leftovers

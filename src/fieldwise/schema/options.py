@@ -60,7 +60,7 @@ def _union(branches: list[Schema], keyword: str, definitions: dict[str, Schema])
         if options is None:
             return None
         if len(options) == 1 and (label := branch.get("description") or branch.get("title")):
-            options = [Described(options[0].value, label)]
+            options = [Described(options[0].value, " ".join(label.split()))]
         candidates += options
     counts = Counter(identity(candidate.value) for candidate in candidates)
     return [option for option in candidates if keyword == "anyOf" or counts[identity(option.value)] == 1]

@@ -1,5 +1,7 @@
 """A schema, checked and compiled: its fields, their questions and waves, and the way back to a typed value."""
 
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -10,11 +12,11 @@ from fieldwise.core.errors import InvalidValueError, SchemaError
 from fieldwise.core.values import to_json, to_pointer
 from fieldwise.schema.compiler import FieldCompiler
 from fieldwise.schema.fields import Coupling, Field, ObjectField, Question, SetField
-from fieldwise.schema.inline import inline
+from fieldwise.schema.inline import Inlined, inline
 from fieldwise.schema.keywords import Schema
-from fieldwise.schema.rules import couple
+from fieldwise.schema.rules import EntangledError, couple
 from fieldwise.schema.sources import is_pydantic_class, to_document
-from fieldwise.schema.validation import check_document, first_violation, validator_for
+from fieldwise.schema.validation import first_violation, possible_drafts, validator_for
 from fieldwise.schema.writable import Narrower
 
 
@@ -38,6 +40,9 @@ class Checked:
             causes = "; ".join(f"{to_pointer(e['loc']) or 'the record'}: {e['msg']}" for e in error.errors())
             message = f"{self.python_type.__name__} rejected the value that was read ({causes}); see raw_value"
             raise InvalidValueError(message, value) from error
+        except Exception as error:  # Pydantic passes on whatever else a validator raises
+            message = f"a validator of {self.python_type.__name__} raised {error!r} on the value that was read"
+            raise InvalidValueError(f"{message}; see raw_value", value) from error
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,13 +60,27 @@ class Plan:
 
 def compile_plan(source: Any) -> Plan:
     """Takes a Pydantic class, a JSON Schema or a preset."""
-    checked, inlined = _read(source)
-    compiler = FieldCompiler(inlined)
+    with _depth_guard():
+        checked, inlined = _read(source)
+        whole: dict[tuple[str, ...], list[tuple[str, str]]] = {}
+        while True:
+            try:
+                return _plan(checked, inlined, whole)
+            except EntangledError as error:
+                whole[error.path] = error.problems
+            except SchemaError as error:
+                if not whole:
+                    raise
+                raise SchemaError([*(p for problems in whole.values() for p in problems), *error.problems]) from None
+
+
+def _plan(checked: Checked, inlined: Inlined, whole: Collection[tuple[str, ...]]) -> Plan:
+    compiler = FieldCompiler(inlined, whole)
     root = compiler.field(inlined.root, (), optional=False)
     if root is not None:
-        _order_waves(root, inlined.problems)
-    if root is None or inlined.problems:
-        raise SchemaError(inlined.problems)
+        _order_waves(root, compiler.problems)
+    if root is None or compiler.problems:
+        raise SchemaError(compiler.problems)
     fields = tuple(root.walk())
     questions = []
     for field in fields:
@@ -75,18 +94,30 @@ def compile_plan(source: Any) -> Plan:
 
 def compile_whole(source: Any) -> tuple[Checked, Schema]:
     """For writing a value from start to end: the schema, and the part of it that a grammar enforces."""
-    checked, inlined = _read(source)
-    narrowed = Narrower(inlined.definitions, inlined.problems).standalone(inlined.root)
+    with _depth_guard():
+        checked, inlined = _read(source)
+        narrowed = Narrower(inlined.definitions, inlined.problems).standalone(inlined.root)
     if inlined.problems or isinstance(narrowed, bool):
         raise SchemaError(inlined.problems or [("#", "no value is valid here; allow at least one")])
     return checked, narrowed
 
 
-def _read(source: Any) -> tuple[Checked, Any]:
+@contextmanager
+def _depth_guard() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise SchemaError("the schema's unions and references are nested too deeply; flatten them") from None
+
+
+def _read(source: Any) -> tuple[Checked, Inlined]:
     document = to_document(source)
-    draft = check_document(document)
+    drafts = possible_drafts(document)
+    readings = ((draft, inline(document, draft)) for draft in drafts)
+    newest = next(readings)
+    draft, inlined = newest if newest[1].fits_draft else next((r for r in readings if r[1].fits_draft), newest)
     python_type = source if is_pydantic_class(source) else None
-    return Checked(document, validator_for(document, draft), python_type), inline(document, draft)
+    return Checked(document, validator_for(document, draft), python_type), inlined
 
 
 def _order_waves(root: Field, problems: list[tuple[str, str]]) -> None:

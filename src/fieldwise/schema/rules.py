@@ -8,13 +8,21 @@ from typing import Any
 
 from fieldwise.core.errors import SchemaError
 from fieldwise.schema.fields import STATED, ChoiceField, Coupling, Field, ObjectField, OpenField, build_value
-from fieldwise.schema.keywords import MAX_COMBINATIONS, PATH, Schema, allowed_types, assertions, nothing
-from fieldwise.schema.merge import merge
+from fieldwise.schema.keywords import MAX_COMBINATIONS, PATH, Schema, allowed_types, assertions, nothing, place
+from fieldwise.schema.merge import is_about_members, merge
 from fieldwise.schema.options import finite_options
 from fieldwise.schema.validation import validator_for
 
 _ONE_RULE = ("if", "then", "else", "not")
 _MANY_RULES = ("allOf", "anyOf", "oneOf")
+
+
+class EntangledError(SchemaError):
+    """The rules of the object at `path` cannot be met by picking its fields apart, so it must be written whole."""
+
+    def __init__(self, path: tuple[str, ...], problems: list[tuple[str, str]]) -> None:
+        super().__init__(problems)
+        self.path = path
 
 
 def rules_of(schema: Schema) -> list[Schema]:
@@ -28,7 +36,8 @@ def rules_of(schema: Schema) -> list[Schema]:
         rules.append({"minProperties": schema["minProperties"]})
     if schema.get("maxProperties", math.inf) < len({*schema.get("properties", ()), *schema.get("required", ())}):
         rules.append({"maxProperties": schema["maxProperties"]})
-    return [rule | {PATH: schema[PATH]} for rule in rules if rule] + list(schema.get("allOf", ()))
+    leftovers = [part for part in schema.get("allOf", ()) if not is_about_members(part)]
+    return [rule | {PATH: schema[PATH]} for rule in rules if rule] + leftovers
 
 
 def parts_of(rule: Schema) -> Iterator[Schema]:
@@ -57,17 +66,25 @@ class Rule:
 class RuleBinder:
     """Finds the fields that a rule speaks of, and restates what it asks of open fields as being stated or not."""
 
-    def __init__(self, definitions: dict[str, Schema], problems: list[tuple[str, str]]) -> None:
+    def __init__(self, definitions: dict[str, Schema]) -> None:
         self._definitions = definitions
-        self._problems = problems
+        self._problems: list[tuple[str, str]] = []
         self._involved: dict[Field, None] = {}
+        self._known: list[Schema] = []
 
-    def bind(self, owner: ObjectField, rule: Schema) -> Rule:
-        self._involved = {}
+    def bind(self, owner: ObjectField, rule: Schema, known: list[Schema]) -> Rule:
+        """`known` are subschemas of rules that a field was built from, and so always meets."""
+        self._involved, self._problems, self._known = {}, [], known
         check = self._restate(owner, rule) | {"$defs": self._definitions}
+        if self._problems:
+            raise EntangledError(owner.path, self._problems)
         return Rule(owner, tuple(field for field in self._involved if len(field.options) > 1), check)
 
     def _restate(self, target: Field, rule: Schema) -> Schema:
+        if not assertions(rule) or any(rule is known for known in self._known):
+            return {}
+        if target.variant and len([c for c in target.line()[-2].walk() if c.path == target.path]) > 1:
+            self._refuse(rule, "properties", f"{target.pointer} differs from one variant to another")
         if isinstance(target, ChoiceField):
             return rule
         if not isinstance(target, ObjectField):
@@ -90,13 +107,7 @@ class RuleBinder:
                 keyword == "additionalProperties" and (value.get("enum") == [] or not assertions(value))
             ):
                 self._involve(target, [child.path[-1] for child in target.children])
-            elif keyword in (
-                "$ref",
-                "additionalProperties",
-                "enum",
-                "patternProperties",
-                "unevaluatedProperties",
-            ):
+            elif keyword in ("$ref", "additionalProperties", "patternProperties") or (keyword == "enum" and value):
                 self._refuse(rule, keyword, "name the properties that the rule is about")
         self._involve(
             target,
@@ -106,32 +117,34 @@ class RuleBinder:
 
     def _involve(self, target: ObjectField, names: Any) -> list[Field]:
         children = [child for child in target.children if child.path[-1] in names]
-        for child in children:
-            if child.variant:
-                self._problems.append((child.source, "a rule cannot name a field of one variant; move it inside"))
+        self._involved |= dict.fromkeys(child.variant[0] for child in children if child.variant)
         self._involved |= dict.fromkeys(children)
         return children
 
     def _presence_only(self, target: Field, rule: Schema) -> Schema:
         """What `rule` asks of a set or open field, where that is the same for all of its values."""
-        own = allowed_types(target.schema) if isinstance(target, OpenField) else frozenset({"array"})
+        cases = target.schema.get("anyOf", [target.schema]) if isinstance(target, OpenField) else [{"type": "array"}]
+        own = frozenset().union(*map(allowed_types, cases))
         options = finite_options(rule, self._definitions)
         validator = validator_for(rule | {"$defs": self._definitions})
         allowed = [None] if validator.is_valid(None) else []
-        if own.isdisjoint(allowed_types(rule)) or (options is not None and len(options) == len(allowed)):
+        only_null = options is not None and len(options) == len(allowed)
+        if own.isdisjoint(allowed_types(rule)) or (only_null and not (allowed and "null" in own)):
             return {"enum": allowed}
-        rules_out_null = assertions(rule) == {"not"} and (
-            [option.value for option in finite_options(merge(rule["not"]), self._definitions) or ()] == [None]
+        rules_out_null = (
+            "null" not in own
+            and assertions(rule) == {"not"}
+            and ([option.value for option in finite_options(merge(rule["not"]), self._definitions) or ()] == [None])
         )
         holds = assertions(rule) <= {"type"} and own <= allowed_types(rule)
-        if holds or rules_out_null or rule[PATH] == target.source:  # the last: declared in this very rule
+        if holds or rules_out_null:
             return {"enum": [*allowed, STATED]}
         for keyword in sorted(assertions(rule) - {"type"}) or ["type"]:
             self._refuse(rule, keyword, f"{target.pointer} is not bounded, so a rule can only require it")
         return nothing(rule[PATH])
 
     def _refuse(self, rule: Schema, keyword: str, remedy: str) -> None:
-        self._problems.append((f"{rule[PATH]}/{keyword}", f"{keyword} cannot be enforced here: {remedy}"))
+        self._problems.append((place(rule, keyword), f"{keyword} cannot be enforced here: {remedy}"))
 
 
 def couple(rules: list[Rule]) -> list[Coupling]:
@@ -155,11 +168,11 @@ def _size(fields: tuple[Field, ...]) -> int:
 
 
 def _valid_combinations(fields: tuple[Field, ...], rules: list[Rule]) -> Coupling:
-    place = rules[0].check[PATH]
+    source = rules[0].check[PATH]
     if _size(fields) > MAX_COMBINATIONS:
         names = ", ".join(field.pointer for field in fields)
         message = f"{names} are coupled in {_size(fields):,} combinations, more than {MAX_COMBINATIONS:,}"
-        raise SchemaError([(place, f"{message}; drop a rule or use x-depends-on")])
+        raise SchemaError([(source, f"{message}; drop a rule or use x-depends-on")])
     validators = [validator_for(rule.check) for rule in rules]
 
     def holds(picks: dict[Field, int]) -> bool:
@@ -173,5 +186,6 @@ def _valid_combinations(fields: tuple[Field, ...], rules: list[Rule]) -> Couplin
     allowed = tuple(row for row in combinations if holds(dict(zip(fields, row, strict=True))))
     if not allowed:
         keywords = ", ".join(sorted({keyword for rule in rules for keyword in assertions(rule.check)}))
-        raise SchemaError([(place, f"no combination of the declared properties satisfies {keywords}")])
+        outermost = min((rule.owner.path for rule in rules), key=len)
+        raise EntangledError(outermost, [(source, f"no combination of the declared properties satisfies {keywords}")])
     return Coupling(fields, allowed)

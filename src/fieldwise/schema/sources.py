@@ -14,13 +14,15 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from fieldwise.core.errors import InputError, SchemaError
 from fieldwise.core.text import read_text
-from fieldwise.schema.keywords import Schema
+from fieldwise.schema.keywords import ASSERTIONS, Schema
 
+_WRAPPERS = ("function", "json_schema", "schema", "parameters", "input_schema")
+_MOST_PLACES = 8  # a grammar takes no finer multipleOf
 _MAX_VALUES = 2_000_000  # YAML aliases can make a small file stand for a huge document
 
 
-class _ExactDecimals(GenerateJsonSchema):
-    """Pydantic describes a Decimal as a number or any string, and leaves its digit limits out."""
+class _ExactTypes(GenerateJsonSchema):
+    """Pydantic describes a Decimal as a number or any string, and leaves out its digits and time zones."""
 
     def decimal_schema(self, schema: Any) -> Schema:
         names = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
@@ -28,11 +30,22 @@ class _ExactDecimals(GenerateJsonSchema):
         number |= {keyword: float(schema[name]) for name, keyword in names.items() if name in schema}
         places = schema.get("decimal_places")
         if "multiple_of" in schema or places is not None:
-            number["multipleOf"] = float(schema.get("multiple_of") or f"1e-{places}")
+            number["multipleOf"] = float(schema.get("multiple_of") or f"1e-{min(places, _MOST_PLACES)}")
         if "max_digits" in schema:
-            bound = 10 ** (schema["max_digits"] - (places or 0))
-            number["allOf"] = [{"exclusiveMinimum": -bound, "exclusiveMaximum": bound}]
+            digits = schema["max_digits"]
+            splits = range(min(digits, _MOST_PLACES) + 1) if places is None else [places]
+            number["anyOf"] = [
+                {"exclusiveMinimum": -(10 ** (digits - p)), "exclusiveMaximum": 10 ** (digits - p)}
+                | ({"multipleOf": float(f"1e-{p}")} if places is None else {})
+                for p in splits
+            ]
         return number
+
+    def datetime_schema(self, schema: Any) -> Schema:
+        return {
+            "type": "string",
+            "format": "date-time-local" if schema.get("tz_constraint") == "naive" else "date-time",
+        }
 
 
 def is_pydantic_class(source: object) -> bool:
@@ -43,8 +56,8 @@ def to_document(source: Any) -> Schema | bool:
     """A JSON Schema of plain JSON values that shares nothing with `source`."""
     if is_pydantic_class(source):
         try:
-            source = source.model_json_schema(schema_generator=_ExactDecimals)
-        except pydantic.PydanticUserError as error:
+            source = source.model_json_schema(schema_generator=_ExactTypes)
+        except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation) as error:
             raise SchemaError(f"{source.__name__} has no JSON Schema: {error.message}") from error
     if not isinstance(source, Mapping | bool):
         raise SchemaError(
@@ -55,7 +68,17 @@ def to_document(source: Any) -> Schema | bool:
         document: Schema | bool = _plain(source, "#", [_MAX_VALUES])
     except RecursionError:
         raise SchemaError("the schema is nested too deeply or contains itself; use $ref for that") from None
-    return _from_preset(document) if isinstance(document, dict) and _is_preset(document) else document
+    if isinstance(document, bool):
+        return document
+    return _from_preset(document) if _is_preset(document) else _unwrapped(document)
+
+
+def _unwrapped(document: Schema) -> Schema:
+    """The schema inside a tool definition or response format, which on its own would allow any value."""
+    for key in _WRAPPERS if ASSERTIONS.isdisjoint(document) or document.get("type") in _WRAPPERS else ():
+        if isinstance(document.get(key), dict):
+            return _unwrapped(document[key])
+    return document
 
 
 def _plain(value: Any, path: str, budget: list[int]) -> Any:
@@ -83,9 +106,13 @@ def _is_preset(document: Schema) -> bool:
     fields = document.get("schema", document)
     return (
         isinstance(fields, dict)
-        and "properties" not in document
-        and all(isinstance(field, dict) and "type" in field for field in fields.values())
-        and ("schema" in document or any(field["type"] == "enum" for field in fields.values()))
+        and bool(fields)
+        and all(isinstance(field, dict) and isinstance(field.get("type"), str) for field in fields.values())
+        and ("schema" not in document or "properties" not in document)
+        and (
+            any(field["type"] == "enum" for field in fields.values())
+            or not any(name in ASSERTIONS or name in _WRAPPERS or name == "contentSchema" for name in fields)
+        )
     )
 
 
@@ -103,6 +130,15 @@ def _from_preset(preset: Schema) -> Schema:
 
 class _JsonLikeYaml(yaml.SafeLoader):
     """YAML 1.1 reads the options `no`, `010` and `2024-05-01` as false, 8 and a date. Here they stay text."""
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
+        for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+            for name in (
+                (value.value if isinstance(value, yaml.SequenceNode) else [value]) if key.value == "type" else ()
+            ):
+                if name.value == "null":  # the name of a type, in `type: [string, null]`
+                    name.tag = "tag:yaml.org,2002:str"
+        return super().construct_mapping(node, deep)
 
 
 _JsonLikeYaml.yaml_implicit_resolvers = {}
@@ -125,7 +161,7 @@ def parse_schema(text: str, *, is_json: bool = False) -> Any:
             if is_json or text.lstrip().startswith('{"'):
                 raise SchemaError(f"not valid JSON: {error}") from error
         return yaml.load(text, _JsonLikeYaml)
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError) as error:
         raise SchemaError("not valid YAML: " + " ".join(str(error).split())) from error
     except RecursionError:
         raise SchemaError("the schema is nested too deeply") from None
@@ -165,7 +201,7 @@ def _import_class(path: Path, class_name: str) -> Any:
     sys.path.insert(0, str(path.parent))
     try:
         spec.loader.exec_module(module)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise SchemaError(f"importing {path} failed with {type(error).__name__}: {error}") from error
     finally:
         sys.path.remove(str(path.parent))

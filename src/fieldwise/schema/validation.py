@@ -1,4 +1,4 @@
-"""Checks schemas against their draft, and values against schemas. Nothing here touches the network."""
+"""Checks a schema's size and draft, and values against schemas. Nothing here touches the network."""
 
 from collections.abc import Iterator
 from fractions import Fraction
@@ -6,40 +6,38 @@ from functools import cache
 from typing import Any
 
 import jsonschema
-import regex
 from jsonschema import validators
 from referencing import Registry
 
 from fieldwise.core.errors import SchemaError
 from fieldwise.core.values import to_pointer
 from fieldwise.schema.keywords import MAX_DEPTH, MAX_FIELDS, MAX_OPTIONS, Schema
+from fieldwise.schema.patterns import matches
 
 _DRAFTS = (
     jsonschema.Draft202012Validator,
     jsonschema.Draft7Validator,
     jsonschema.Draft4Validator,
 )
-_PATTERN_SECONDS = 1.0
-_FORMATS = jsonschema.FormatChecker(["date", "date-time", "email", "ipv4", "ipv6", "time", "uuid"])
+_FORMATS = jsonschema.FormatChecker(())
+_FORMATS.checkers = {
+    name: check
+    for name, check in jsonschema.Draft202012Validator.FORMAT_CHECKER.checkers.items()
+    if name in ("date", "date-time", "email", "ipv4", "ipv6", "time", "uuid")
+}
 
 
-def check_document(document: Schema | bool) -> Any:
-    """The validator class of the document's draft: the one that it names, or else the newest that it fits."""
+def possible_drafts(document: Schema | bool) -> tuple[Any, ...]:
+    """The validator class of the draft that the document names, or else those to try, newest first."""
     _check_size(document, "#", 0)
     named = None
     if isinstance(document, dict) and isinstance(uri := document.get("$schema"), str):
-        spellings = (uri, uri.replace("https:", "http:"), uri.replace("http:", "https:"))
-        found = (validators.validator_for({"$schema": spelling}, default=None) for spelling in spellings)  # type: ignore[arg-type]
-        named = next((draft for draft in found if draft is not None), None)
+        address = uri.partition("://")[2].rstrip("#/")
+        found = (validators.validator_for({"$schema": f"{s}://{address}"}, default=None) for s in ("http", "https"))  # type: ignore[arg-type]
+        named = next((draft for draft in found if draft is not None), None) if address.startswith("json-") else None
     if named is jsonschema.Draft3Validator:
         raise SchemaError([("#/$schema", "draft 3 is not supported; use draft 4 or later")])
-    reports = []
-    for draft in [named] if named else _DRAFTS:
-        reports.append(list(draft(draft.META_SCHEMA).iter_errors(document)))
-        if not reports[-1]:
-            return draft
-    causes = (jsonschema.exceptions.best_match([error]) for error in reports[0])
-    raise SchemaError(("#" + to_pointer(cause.absolute_path), _short(cause.message)) for cause in causes)
+    return (named,) if named else _DRAFTS
 
 
 def _check_size(value: Any, path: str, depth: int) -> None:
@@ -55,16 +53,25 @@ def _check_size(value: Any, path: str, depth: int) -> None:
             _check_size(item, path + to_pointer([key]), depth + 1)
 
 
-def matches(pattern: str, text: str) -> bool:
-    try:
-        return regex.search(pattern, text, timeout=_PATTERN_SECONDS) is not None
-    except TimeoutError:
-        raise SchemaError(f"the pattern {pattern!r} takes too long to check; simplify it") from None
-
-
 def _pattern(validator: Any, pattern: str, value: Any, schema: Schema) -> Iterator[Exception]:
     if isinstance(value, str) and not matches(pattern, value):
         yield jsonschema.ValidationError(f"{value!r} does not match {pattern!r}")
+
+
+def _pattern_properties(validator: Any, members: Schema, value: Any, schema: Schema) -> Iterator[Exception]:
+    for name in value if isinstance(value, dict) else ():
+        for pattern in (pattern for pattern in members if matches(pattern, name)):
+            yield from validator.descend(value[name], members[pattern], path=name, schema_path=pattern)
+
+
+def _additional_properties(validator: Any, member: Any, value: Any, schema: Schema) -> Iterator[Exception]:
+    for name in value if isinstance(value, dict) else ():
+        if name in schema.get("properties", ()) or any(matches(p, name) for p in schema.get("patternProperties", ())):
+            continue
+        if member is False:
+            yield jsonschema.ValidationError(f"the property {name!r} is not in the schema")
+        else:
+            yield from validator.descend(value[name], member, path=name)
 
 
 def _multiple_of(validator: Any, step: float, value: Any, schema: Schema) -> Iterator[Exception]:
@@ -75,7 +82,14 @@ def _multiple_of(validator: Any, step: float, value: Any, schema: Schema) -> Ite
 
 @cache
 def _exact(draft: Any) -> Any:
-    return validators.extend(draft, {"pattern": _pattern, "multipleOf": _multiple_of})  # type: ignore[no-untyped-call]
+    """Patterns go through `matches`, which knows Unicode classes and cannot hang."""
+    keywords = {
+        "additionalProperties": _additional_properties,
+        "multipleOf": _multiple_of,
+        "pattern": _pattern,
+        "patternProperties": _pattern_properties,
+    }
+    return validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
 
 
 def validator_for(schema: Schema | bool, draft: Any = jsonschema.Draft202012Validator) -> Any:

@@ -1,66 +1,54 @@
 """Reduces a schema to what a grammar can enforce, and refuses the rest by name and path.
 
 The result may be narrower than the original, never wider: an object that declares properties gets no others,
-and a schema with no `type` takes the types that its keywords speak of.
+and a schema with no `type` takes the types that its keywords speak of. The one exception is `uniqueItems`,
+which stays in the result for `without_repeats` to enforce.
 """
 
-from itertools import permutations
+import math
+from fractions import Fraction
+from itertools import combinations, count, islice
 from typing import Any
 
 from fieldwise.core.errors import SchemaError
-from fieldwise.schema.keywords import ANY_TYPE, BY_TYPE, PATH, Schema, allowed_types, assertions, without
-from fieldwise.schema.merge import conjunction, intended_types, merge, property_schema
+from fieldwise.core.values import identity
+from fieldwise.schema import patterns
+from fieldwise.schema.formats import FORMAT_PATTERNS, GRAMMAR_FORMATS
+from fieldwise.schema.keywords import ALL_TYPES, PATH, Schema, allowed_types, assertions, place, without
+from fieldwise.schema.logic import IRREDUCIBLE, MAX_CASES, cases_of, counted_cases
+from fieldwise.schema.merge import conjunction, intended_types, merge, parts, property_schema
+from fieldwise.schema.narrowed import excludes, without_endless
 from fieldwise.schema.options import finite_options
 from fieldwise.schema.validation import validator_for
 
-_REFUSED = {
-    "contains": "use items, or an array of an enum",
-    "dependentRequired": "it works only between declared properties outside arrays and unions",
-    "dependentSchemas": "it works only between declared properties outside arrays and unions",
-    "if": "it works only over bounded fields outside arrays and unions",
-    "not": "it works only over bounded fields",
-    "propertyNames": "declare the properties, or use patternProperties",
-    "unevaluatedItems": "use items",
-    "unevaluatedProperties": "use additionalProperties",
-    "uniqueItems": "it works only on an array of an enum, or on a field's own array with minItems below 2",
-}
-_LEAP_DAY = r"(?:[0-9]{2}(?:0[48]|[2468][048]|[13579][26])|(?:0[48]|[2468][048]|[13579][26])00)-02-29"
-_YEAR = r"(?:[1-9][0-9]{3}|0[1-9][0-9]{2}|00[1-9][0-9]|000[1-9])"
-_DAY = r"(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1[0-9]|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)"
-_DATE = f"(?:{_YEAR}-{_DAY}|{_LEAP_DAY})"
-_TIME = r"(?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](?:\.[0-9]{1,6})?(?:Z|[+-](?:[01][0-9]|2[0-3]):[0-5][0-9])"
-_POINTER = r"(?:/(?:[^~/]|~[01])*)*"
-# llguidance's own dates and times admit 29 February of any year and leap seconds, which Python rejects.
-FORMAT_PATTERNS = {
-    "date": f"^{_DATE}$",
-    "date-time": f"^{_DATE}T{_TIME}$",
-    "time": f"^{_TIME}$",
-    "json-pointer": f"^{_POINTER}$",
-    "relative-json-pointer": f"^(?:0|[1-9][0-9]*)(?:#|{_POINTER})$",
-    "regex": r"^(?:(?:[A-Za-z0-9 _.-]|\\[dsw.])[*+?]?)*$",
-}
-# Each is written as a format that llguidance knows, all of whose values it admits.
-GRAMMAR_FORMATS = {
-    **{name: name for name in ("duration", "email", "hostname", "ipv4", "ipv6", "uri", "uuid")},
-    **dict.fromkeys(("iri", "iri-reference", "uri-reference", "uri-template"), "uri"),
-    "idn-email": "email",
-    "idn-hostname": "hostname",
-}
 _MAX_SUBSCHEMAS = 20_000  # spreading a schema over its unions multiplies it
+_LARGEST = 10**15  # floats hold whole numbers exactly up to about here, and llguidance holds numbers as floats
+_LARGEST_STEP = 10_000  # llguidance takes a state for each remainder
+_FINEST_STEP = 10**8
+_BOUNDS = ("exclusiveMaximum", "exclusiveMinimum", "maximum", "minimum")
+_MOST_REQUIRED = 10_000  # characters or items
+_BRANCHING = ("anyOf", "oneOf", "if", "dependentRequired", "dependentSchemas", "not")
 
 
 class Narrower:
+    """Each method returns False where no value is valid."""
+
     def __init__(self, definitions: dict[str, Schema], problems: list[tuple[str, str]]) -> None:
         self._definitions = definitions
         self._problems = problems
         self._used: dict[str, Any] = {}
+        self._names: dict[str, str] = {}
         self._visited = 0
+        self._left_out: list[str] = []
 
     def standalone(self, schema: Schema) -> Schema | bool:
-        """False where no value is valid."""
-        self._used = {}
+        self._used, self._names, self._left_out = {}, {}, []
         narrowed = self._narrow(schema)
-        return narrowed | {"$defs": self._used} if self._used and isinstance(narrowed, dict) else narrowed
+        if self._used:
+            narrowed = without_endless(narrowed, self._used)
+        if narrowed is False:
+            self._problems += [(path, "only whole numbers can be told from others here") for path in self._left_out]
+        return narrowed
 
     def _narrow(self, schema: Schema) -> Schema | bool:
         self._visited += 1
@@ -68,97 +56,272 @@ class Narrower:
             raise SchemaError([(schema[PATH], "the unions multiply into too many cases; simplify them")])
         schema = merge(schema)
         if schema.get("x-span"):
-            self._refuse(schema, "x-span", "it works only on a string that is a field of its own")
+            self._refuse(schema, "x-span", "it works on a string, or list of strings, that is a field of an Extractor")
         if (options := finite_options(schema, self._definitions)) is not None:
-            return {"enum": [option.value for option in options]} if options else False
-        for keyword in ("anyOf", "oneOf"):
-            if keyword in schema:
-                return self._union(schema, keyword)
-        if "$ref" in schema:
-            return self._reference(schema)
+            return self._listed(schema, [option.value for option in options])
+        if allowed_types(schema) == {"object"} and self._lacks_required(schema):
+            return False
+        for index, part in enumerate(parts(schema)):
+            if "$ref" in part:
+                return self._reference(schema, index)
+            for keyword in _BRANCHING:
+                if part.get(keyword) and (keyword != "not" or IRREDUCIBLE not in part["not"]):
+                    return self._branch(schema, index, keyword)
         types = intended_types(schema)
-        applicable = set(ANY_TYPE).union(*(BY_TYPE[k] for k in BY_TYPE if types & allowed_types({"type": k})))
-        narrowed: Schema = {}
-        for keyword in sorted(assertions(schema) & applicable - {"then", "else", "type"}):
-            value = schema[keyword]
-            if keyword in _REFUSED:
-                self._refuse(schema, keyword, _REFUSED[keyword])
-            elif keyword in ("items", "additionalProperties"):
-                narrowed[keyword] = self._narrow(value)
-            elif keyword == "prefixItems":
-                narrowed[keyword] = [self._narrow(item) for item in value]
-            elif keyword == "patternProperties":
-                narrowed[keyword] = {pattern: self._narrow(item) for pattern, item in value.items()}
-            elif keyword == "allOf":
-                parts = [self._narrow(part | {"type": sorted(types)}) for part in value]
-                narrowed["allOf"] = parts
-            elif keyword == "format":
-                if value in FORMAT_PATTERNS:
-                    narrowed["allOf"] = [*narrowed.get("allOf", ()), {"pattern": FORMAT_PATTERNS[value]}]
-                narrowed |= {"format": GRAMMAR_FORMATS[value]} if value in GRAMMAR_FORMATS else {}
-            elif keyword not in ("properties", "minContains", "maxContains"):
-                narrowed[keyword] = value
-        if "object" in types and schema.get("properties"):
-            narrowed = without(narrowed, "patternProperties") | self._closed(schema)
-        if len(types) < 7:
-            narrowed["type"] = sorted(types - {"integer"} if "number" in types else types)
+        if types == ALL_TYPES and not assertions(schema) - {"type"}:
+            return {}
+        kinds = sorted(types - {"integer"} if "number" in types else types)
+        return _union([self._typed(schema, kind) for kind in kinds])
+
+    def _listed(self, schema: Schema, values: list[Any]) -> Schema | bool:
+        if _has_inexact_number(values):
+            self._refuse(schema, "enum", "a grammar cannot write whole numbers this large; use strings")
+        return {"enum": values} if values else False
+
+    def _lacks_required(self, schema: Schema) -> bool:
+        """A quick test that keeps the cases of several unions from multiplying."""
+        members = (merge(property_schema(schema, name)) for name in schema.get("required", ()))
+        return any(finite_options(member, self._definitions) == [] for member in members)
+
+    def _reference(self, schema: Schema, index: int) -> Schema:
+        """A definition of its own for the target together with whatever stands beside the reference."""
+        target = parts(schema)[index]["$ref"].rpartition("/")[2]
+        rest = _replaced(schema, index, without(parts(schema)[index], "$ref"))
+        key = target + (identity(rest) if assertions(rest) else "")
+        if key not in self._names:
+            name = self._names[key] = f"recursive{len(self._names)}"
+            self._used[name] = True
+            self._used[name] = self._narrow(conjunction(self._definitions[target], rest))
+        return {"$ref": f"#/$defs/{self._names[key]}"}
+
+    def _branch(self, schema: Schema, index: int, keyword: str) -> Schema | bool:
+        part = parts(schema)[index]
+        kept = without(part, keyword, *(("then", "else") if keyword == "if" else ()))
+        if keyword.startswith("dependent") and len(part[keyword]) > 1:
+            kept[keyword] = dict(islice(part[keyword].items(), 1, None))
+        rest = without(_replaced(schema, index, kept), "x-span")
+        if keyword in ("anyOf", "oneOf"):
+            branches = part[keyword]
+        else:
+            branches = cases_of(part, keyword)
+            # What the rule speaks of counts as intended, before its opposite brings in every other type.
+            spoken = [intended_types(merge(part[key])) for key in ("if", "then", "else") if key in part]
+            if spoken_of := [kinds for kinds in (intended_types(schema), *spoken) if kinds != ALL_TYPES]:
+                rest.setdefault("type", sorted(frozenset().union(*spoken_of)))
+        if "type" not in rest and intended_types(rest) != ALL_TYPES and not any("type" in merge(b) for b in branches):
+            rest["type"] = sorted(intended_types(rest).union(*(_spoken_of(branch) for branch in branches)))
+        cases = [self._narrow(conjunction(rest, branch)) for branch in branches]
+        if keyword == "oneOf":
+            merged = [merge(branch) for branch in branches]
+            for own, case in enumerate(cases):
+                rivals = [
+                    {"not": other, PATH: other[PATH]}
+                    for number, other in enumerate(branches)
+                    if number != own and not excludes(case, merged[number], self._used, self._definitions)
+                ]
+                if rivals:
+                    kinds = {"type": sorted(_types_written(case)), PATH: rest[PATH]}
+                    cases[own] = self._narrow(conjunction(rest, branches[own], kinds, *rivals))
+        return self._within_limit(part, keyword, _union(cases))
+
+    def _within_limit(self, schema: Schema, keyword: str, union: Schema | bool) -> Schema | bool:
+        if isinstance(union, dict) and len(union.get("anyOf", ())) > MAX_CASES:
+            raise SchemaError([(place(schema, keyword), f"this makes more than {MAX_CASES} cases; simplify it")])
+        return union
+
+    def _typed(self, schema: Schema, kind: str) -> Schema | bool:
+        """The values of one type."""
+        schema = schema | {"type": [kind]}
+        if kind in ("boolean", "null"):
+            return self._listed(schema, [option.value for option in finite_options(schema, self._definitions) or ()])
+        write = {"string": self._string, "array": self._array, "object": self._object}.get(kind, self._number)
+        narrowed = write(schema)
+        for part in parts(schema):
+            if narrowed is False or "not" not in part:
+                continue
+            other = part["not"]
+            if other.get("type") == "integer":
+                self._left_out += [f"{other[PATH]}/type"] * (kind == "number")
+                return False
+            if not excludes(narrowed, other, self._used, self._definitions):
+                remedy = "under not, if or an overlapping oneOf it has no opposite; use anyOf, or a const as a tag"
+                self._refuse(other, other[IRREDUCIBLE], remedy)
         return narrowed
 
-    def _closed(self, schema: Schema) -> Schema:
-        names = dict.fromkeys([*schema["properties"], *schema.get("required", ())])
-        properties = {name: self._narrow(property_schema(schema, name)) for name in names}
-        for name, narrowed in properties.items():
-            if isinstance(narrowed, dict) and (meaning := merge(property_schema(schema, name)).get("description")):
-                properties[name] = narrowed | {"title": meaning}  # for the prompt; grammars ignore it
-        return {"properties": properties, "additionalProperties": False}
+    def _string(self, schema: Schema) -> Schema | bool:
+        narrowed = self._sized(schema, "Length")
+        own: list[str] = []
+        formats: list[str] = []
+        for part in parts(schema):
+            if "pattern" in part:
+                written = patterns.for_grammar(part["pattern"])
+                problem = patterns.string_problem((written,))
+                if problem and not patterns.is_contradiction(problem):
+                    self._refuse(part, "pattern", " ".join(problem.split())[:200])
+                else:
+                    own.append(written)
+            if part.get("format") in FORMAT_PATTERNS:
+                formats.append(FORMAT_PATTERNS[part["format"]])
+            elif name := GRAMMAR_FORMATS.get(part.get("format", "")):
+                if narrowed.setdefault("format", name) != name:
+                    self._refuse(part, "format", "a string can have only one format")
+        lengths = narrowed.get("minLength", 0), narrowed.get("maxLength")
+        if patterns.is_contradiction(patterns.string_problem((*own, *formats), *lengths)):
+            return False
+        narrowed |= {"pattern": own[0]} if own else {}
+        narrowed |= {"allOf": [{"pattern": pattern} for pattern in others]} if (others := own[1:] + formats) else {}
+        # The prompt names the format. Grammars ignore descriptions.
+        return narrowed | ({"description": schema["format"]} if "format" in schema else {})
 
-    def _reference(self, schema: Schema) -> Schema:
-        name = schema["$ref"].rpartition("/")[2]
-        if assertions(schema) - {"$ref"} and not (
-            assertions(schema) == {"$ref", "type"}
-            and intended_types(merge(self._definitions[name])) <= allowed_types(schema)
-        ):
-            self._refuse(schema, "$ref", "a recursive reference must stand alone; move the rest into its target")
-        if name not in self._used:
-            self._used[name] = True
-            self._used[name] = self._narrow(self._definitions[name])
-        return {"$ref": schema["$ref"]}
+    def _number(self, schema: Schema) -> Schema | bool:
+        narrowed = {key: schema[key] for key in ("type", *_BOUNDS) if key in schema}
+        steps = [Fraction(str(part["multipleOf"])) for part in parts(schema) if "multipleOf" in part]
+        steps += [Fraction(1)] * (schema["type"] == ["integer"])
+        step, largest = None, _LARGEST
+        if steps:
+            step = Fraction(math.lcm(*(s.numerator for s in steps)), math.gcd(*(s.denominator for s in steps)))
+            narrowed |= {"type": ["integer"]} if step.denominator == 1 else {}
+        if step is not None and step != 1:
+            scale = next(10**places for places in count() if 10**places % step.denominator == 0)
+            if step * scale > _LARGEST_STEP or scale > _FINEST_STEP:
+                self._refuse(schema, "multipleOf", f"it may have 8 decimals, and {_LARGEST_STEP:,} as its digits")
+                return narrowed
+            # Bounded, or digits could run on in search of a multiple, and past what a float holds.
+            largest //= scale
+            narrowed = {"minimum": -largest, "maximum": largest} | narrowed
+            narrowed["multipleOf"] = int(step) if scale == 1 else float(step)
+        for keyword in _BOUNDS:
+            sign = 1 if keyword.endswith("aximum") else -1
+            if sign * narrowed.get(keyword, 0) > largest:
+                narrowed[keyword] = sign * largest
+            elif sign * narrowed.get(keyword, 0) < -largest:
+                self._refuse(schema, keyword, f"a grammar cannot bound numbers beyond {largest:.0e}")
+                del narrowed[keyword]
+        return narrowed if _has_room(narrowed, step) else False
 
-    def _union(self, schema: Schema, keyword: str) -> Schema | bool:
-        rest = without(schema, keyword, "x-span")
-        cases = [(branch, self._narrow(conjunction(branch, rest))) for branch in schema[keyword]]
-        possible = [(branch, case) for branch, case in cases if isinstance(case, dict)]
-        if keyword == "oneOf" and not all(
-            self._excludes(case, merge(other)) for (_, case), (other, _) in permutations(possible, 2)
-        ):
-            self._refuse(schema, "oneOf", "its branches may overlap; use anyOf, or tag each with a const")
-        return {"anyOf": [case for _, case in possible]} if possible else False
+    def _array(self, schema: Schema) -> Schema | bool:
+        narrowed = self._sized(schema, "Items")
+        prefix = [self._narrow(item) for item in schema.get("prefixItems", ())]
+        items = self._narrow(schema["items"]) if "items" in schema else {}
+        room = next((index for index, item in enumerate([*prefix, items]) if item is False), math.inf)
+        fewest, most = narrowed.get("minItems", 0), min(room, narrowed.get("maxItems", math.inf))
+        if fewest > most:
+            return False
+        if any("contains" in part for part in parts(schema)):
+            self._refuse(schema, "contains", "use items, or an array of an enum")
+        narrowed |= ({"prefixItems": prefix} if prefix else {}) | ({"items": items} if "items" in schema else {})
+        if not schema.get("uniqueItems") or most < 2:
+            return narrowed
+        if fewest < 2 and not prefix:  # dropping repeats can neither make it too short nor move an item
+            return narrowed | {"uniqueItems": True}
+        if isinstance(items, dict) and "enum" in items and not prefix:
+            sizes = range(fewest, min(most, len(items["enum"])) + 1)
+            sets = list(islice((list(c) for size in sizes for c in combinations(items["enum"], size)), MAX_CASES + 1))
+            if len(sets) <= MAX_CASES:
+                return self._listed(schema, sets)
+        self._refuse(schema, "uniqueItems", "it works on an enum's items, or with no prefixItems and minItems below 2")
+        return narrowed
 
-    def _excludes(self, written: Any, other: Schema) -> bool:
-        """Whether no value of the narrowed schema `written` is valid under the merged schema `other`."""
-        if written is False:
-            return True
-        if "$ref" in written:
-            written = self._used[written["$ref"].rpartition("/")[2]]
-            if written is True:  # still being narrowed; its declared type is all that is known
-                return False
-        if "$ref" in other:
-            other = merge(self._definitions[other["$ref"].rpartition("/")[2]])
-        if "anyOf" in written:
-            return all(self._excludes(case, other) for case in written["anyOf"])
-        if "enum" in written:
-            validator = validator_for(other | {"$defs": self._definitions})
-            return not any(validator.is_valid(value) for value in written["enum"])
-        if (options := finite_options(other, self._definitions)) is not None:
-            validator = validator_for(written | {"$defs": self._used})
-            return not any(validator.is_valid(option.value) for option in options)
-        shared = allowed_types(written) & allowed_types(other)
-        if shared != {"object"} or "properties" not in written:
-            return not shared
-        return any(name not in written["properties"] for name in other.get("required", ())) or any(
-            self._excludes(written["properties"][name], merge(property_schema(other, name)))
-            for name in {*written.get("required", ()), *other.get("required", ())}
+    def _object(self, schema: Schema) -> Schema | bool:
+        required = list(dict.fromkeys(schema.get("required", ())))
+        names = [*schema.get("properties", ()), *required]
+        naming = merge(
+            conjunction({PATH: schema[PATH]}, *(p["propertyNames"] for p in parts(schema) if "propertyNames" in p))
         )
+        listed = finite_options(naming, self._definitions)
+        names += [option.value for option in listed or () if isinstance(option.value, str)]
+        may_be_named = validator_for(naming | {"$defs": self._definitions}).is_valid
+        members = {name: may_be_named(name) and self._member(schema, name) for name in dict.fromkeys(names)}
+        if any(members[name] is False for name in required):
+            return False
+        optional = [name for name, member in members.items() if member is not False and name not in required]
+        fewest, most = schema.get("minProperties", 0), schema.get("maxProperties", math.inf)
+        if max(fewest, len(required)) > most:
+            return False
+        narrowed: Schema = {"type": ["object"], "required": required}
+        is_declared = any(members[name] is not False for name in schema.get("properties", ()))
+        if listed is None and (not is_declared or fewest > len(required) + len(optional)):
+            return self._map(schema, narrowed | ({"properties": members} if members else {}), naming)
+        for keyword, binds in (
+            ("minProperties", fewest > len(required)),
+            ("maxProperties", most < len(required + optional)),
+        ):
+            if binds:
+                closed = without(schema, keyword) | {"propertyNames": {"enum": list(members), PATH: schema[PATH]}}
+                cases = [self._narrow(conjunction(closed, case)) for case in counted_cases(schema, keyword, optional)]
+                return self._within_limit(schema, keyword, _union(cases))
+        return narrowed | {"properties": members, "additionalProperties": False}
+
+    def _member(self, schema: Schema, name: str) -> Schema | bool:
+        member = property_schema(schema, name)
+        narrowed, meaning = self._narrow(member), merge(member).get("description")
+        return narrowed | {"title": meaning} if meaning and isinstance(narrowed, dict) else narrowed  # for the prompt
+
+    def _map(self, schema: Schema, narrowed: Schema, naming: Schema) -> Schema | bool:
+        """An object whose keys the model writes."""
+        fewest, keyed = schema.get("minProperties", 0), schema.get("patternProperties", {})
+        others = self._narrow(schema["additionalProperties"]) if "additionalProperties" in schema else {}
+        if any(not part.keys().isdisjoint(("patternProperties", "additionalProperties")) for part in parts(schema)[1:]):
+            self._refuse(schema, "patternProperties", "allOf cannot join it with others; declare the properties")
+        if others is False and not keyed:
+            return fewest <= len(narrowed["required"]) and narrowed | {"additionalProperties": False}
+        if fewest > len(narrowed["required"]) + 1:
+            self._refuse(schema, "minProperties", "a grammar cannot keep keys from repeating; declare the properties")
+        written = {pattern: self._narrow(value) for pattern, value in keyed.items()}
+        if assertions(naming) - {"type"}:
+            pattern = naming.get("pattern") or f"^.{{{naming.get('minLength', 0)},{naming.get('maxLength', '')}}}$"
+            if keyed or assertions(naming) - {"type"} - (
+                {"pattern"} if "pattern" in naming else {"minLength", "maxLength"}
+            ):
+                self._refuse(schema, "propertyNames", "give it an enum, a pattern or lengths, and nothing else")
+            written, others = {pattern: others}, False
+        narrowed |= {"patternProperties": written} if written else {}
+        return narrowed | self._sized(schema, "Properties") | {"additionalProperties": others}
+
+    def _sized(self, schema: Schema, unit: str) -> Schema:
+        sized = {"type": schema["type"]}
+        if schema.get(f"min{unit}", 0) > _MOST_REQUIRED:
+            self._refuse(schema, f"min{unit}", f"it is above the limit of {_MOST_REQUIRED:,}")
+        elif schema.get(f"min{unit}"):
+            sized[f"min{unit}"] = schema[f"min{unit}"]
+        return sized | ({f"max{unit}": min(schema[f"max{unit}"], 2**31 - 1)} if f"max{unit}" in schema else {})
 
     def _refuse(self, schema: Schema, keyword: str, remedy: str) -> None:
-        self._problems.append((f"{schema[PATH]}/{keyword}", f"{keyword} cannot be enforced here: {remedy}"))
+        self._problems.append((place(schema, keyword), f"{keyword} cannot be enforced here: {remedy}"))
+
+
+def _replaced(schema: Schema, index: int, part: Schema) -> Schema:
+    """A merged schema with another in the place of one of its `parts`."""
+    first, *others = [part if number == index else own for number, own in enumerate(parts(schema))]
+    return without(first, "allOf") | ({"allOf": others} if others else {})
+
+
+def _spoken_of(schema: Schema) -> frozenset[str]:
+    return kinds if (kinds := intended_types(merge(schema))) != ALL_TYPES else frozenset()
+
+
+def _types_written(narrowed: Any) -> frozenset[str]:
+    return frozenset().union(*map(allowed_types, narrowed.get("anyOf", [narrowed])))
+
+
+def _union(cases: list[Any]) -> Schema | bool:
+    flat = [inner for case in cases if case is not False for inner in case.get("anyOf", [case])]
+    distinct = list({identity(case): case for case in flat}.values())
+    return False if not distinct else distinct[0] if len(distinct) == 1 else {"anyOf": distinct}
+
+
+def _has_inexact_number(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(_has_inexact_number, value.values() if isinstance(value, dict) else value))
+    return type(value) in (int, float) and abs(value) > 2**53
+
+
+def _has_room(bounds: Schema, step: Fraction | None) -> bool:
+    """Whether any number, or any multiple of `step`, lies within the bounds."""
+    lows, highs = (
+        [(Fraction(str(bounds[key])), key != name) for key in (name, f"exclusive{name.title()}") if key in bounds]
+        for name in ("minimum", "maximum")
+    )
+    if step is not None:
+        lows = [((low // step + bool(is_open or low % step)) * step, False) for low, is_open in lows]
+    return all(low < high or (low == high and not (a or b)) for low, a in lows for high, b in highs)

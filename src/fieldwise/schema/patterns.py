@@ -1,0 +1,101 @@
+"""Regular expressions, which a validator reads in Python's dialect and a grammar in llguidance's."""
+
+import json
+import math
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+
+import regex
+from llguidance import LLMatcher
+
+from fieldwise.core.errors import SchemaError
+
+# An escape, a character class or one character.
+PARTS = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|.", re.DOTALL)
+
+_SECONDS = 1.0
+_MOST_REPEATS = 1_000_000  # compiling unrolls each repeat's minimum
+_WORD = r"\p{L}\p{N}\p{M}\p{Pc}\u200c\u200d"
+_UNICODE_CLASSES = {
+    r"\d": r"\p{Nd}",
+    r"\D": r"\P{Nd}",
+    r"\w": rf"[\p{{Alphabetic}}{_WORD}]",
+    r"\W": rf"[^\p{{Alphabetic}}{_WORD}]",
+    r"\s": r"[\s\x1c-\x1f]",
+    r"\S": r"[^\s\x1c-\x1f]",
+}
+
+
+def matches(pattern: str, text: str) -> bool:
+    try:
+        return regex.search(pattern, text, timeout=_SECONDS) is not None
+    except TimeoutError:
+        raise SchemaError(f"the pattern {pattern!r} takes too long to check; simplify it") from None
+
+
+def places_matching(pattern: str, text: str) -> list[tuple[int, int]]:
+    """Where the pattern matches once its anchors are gone. Any piece of `text` that matches it touches one."""
+    loose = "".join(part for part in PARTS.findall(pattern) if part not in ("^", "$"))
+    try:
+        return [found.span() for found in regex.finditer(loose, text, timeout=_SECONDS)]
+    except (TimeoutError, regex.error):
+        return [(0, len(text))]
+
+
+def syntax_problem(pattern: str) -> str | None:
+    counts = re.findall(r"(\)?)\{(\d{1,12})", pattern)
+    nested = math.prod(max(int(count), 1) for closing, count in counts if closing)
+    if nested * max((int(count) for closing, count in counts if not closing), default=1) > _MOST_REPEATS:
+        return "it repeats too often"
+    try:
+        regex.compile(pattern)
+    except (regex.error, RecursionError, OverflowError, ValueError, KeyError) as error:
+        return str(error)
+    return None
+
+
+def for_grammar(pattern: str) -> str:
+    """Admits only what matches whether `\\w` and `\\d` are ASCII, as in JSON Schema, or Unicode, as in Python."""
+
+    def narrowed(part: str) -> str:
+        widened = "dws" if part.startswith("[^") else "DWS"
+        part = re.sub(r"\\(.)", lambda escape: in_unicode(escape[0]) if escape[1] in widened else escape[0], part)
+        return {r"\A": "^", r"\Z": "$", r"\z": "$", r"\-": "-", "]": r"\]"}.get(part, part)
+
+    return "".join(map(narrowed, PARTS.findall(pattern)))
+
+
+def in_unicode(pattern: str) -> str:
+    """For llguidance, with the character classes as wide as Python takes them."""
+    return re.sub(r"\\.", lambda escape: _UNICODE_CLASSES.get(escape[0], escape[0]), pattern)
+
+
+@lru_cache(maxsize=1024)
+def string_problem(patterns: tuple[str, ...], shortest: int = 0, longest: int | None = None) -> str | None:
+    """Why a grammar can write no string that matches them all."""
+    schema = {"type": "string", "minLength": shortest, "allOf": [{"pattern": pattern} for pattern in patterns] or [{}]}
+    schema |= {} if longest is None else {"maxLength": longest}
+    return LLMatcher.validate_grammar(LLMatcher.grammar_from_json_schema(json.dumps(schema))) or None
+
+
+def is_contradiction(problem: str | None) -> bool:
+    return problem is not None and "Unsatisfiable" in problem
+
+
+def none_of(texts: Iterable[str]) -> str:
+    """A pattern for every string but these: one that stops short of them, or that leaves them at some character."""
+    excluded = set(texts)
+    following: dict[str, set[str]] = {text: set() for text in ("", *excluded)}
+    for text in excluded:
+        for end, character in enumerate(text):
+            following.setdefault(text[:end], set()).add(character)
+    cases = []
+    for start, characters in sorted(following.items()):
+        other = f"[^{_escaped(sorted(characters))}]" if characters else r"(?s:.)"
+        cases.append(f"{_escaped(start)}(?:{other}(?s:.*)){'' if start in excluded else '?'}")
+    return f"^(?:{'|'.join(cases)})$"
+
+
+def _escaped(characters: Iterable[str]) -> str:
+    return "".join(c if c.isalnum() or not c.isascii() else f"\\x{ord(c):02x}" for c in characters)
