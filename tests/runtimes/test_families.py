@@ -100,13 +100,16 @@ MLX_CASES = {
     "gemma3": ("gemma3", SETTINGS["gemma3"] | {"vocab_size": 512}, True),
     "dynamic rope": ("llama", rope("dynamic", factor=4.0), False),
     "olmo2": ("olmo2", rope("default"), False),
+    "gemma3, forked past its window": ("gemma3_text", GEMMA3, False),
 }
 
 
 @pytest.mark.parametrize("name", MLX_CASES)
-def test_mlx_family(name, tmp_path):
+def test_mlx_family(name, tmp_path, monkeypatch):
     family, settings, shares = MLX_CASES[name]
     require("mlx")
+    if "forked" in name:  # as a family with windows and no short cut is
+        monkeypatch.setattr("fieldwise.runtimes.mlx.runtime.SHARING_FAMILIES", ())
     folder = write_checkpoint(tmp_path, family, **settings)
     runtime = open_runtime("mlx", folder)
     assert isinstance(runtime._tree, SharedRows) == shares
@@ -129,6 +132,8 @@ def test_mlx_four_bit_weights_equal_mlx_lm_on_whole_sequences(tmp_path):
     mx.eval(plain.parameters())
     utils.save_model(folder, plain)
     utils.save_config(config, folder / "config.json")
+    stale = {"weight_map": {"lm_head.weight": "model-00001-of-00002.safetensors"}}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(stale))
 
     runtime = Model(folder)._engine.runtime
     assert runtime.info.runtime == "mlx"

@@ -66,7 +66,11 @@ class Checkpoint:
         for name in [*shards, self.read_json("config.json").get("transformers_weights") or "model.safetensors"]:
             if Path(name).name != name or not name.endswith((".safetensors", ".safetensors.index.json")):
                 raise ModelError(f"{self.name} keeps weights in {name!r}; only safetensors in its own folder are read")
-        return self.fetch(shards or ["model.safetensors"])
+        # Some converted checkpoints hold one file and still carry the index of their source.
+        single = "model.safetensors"
+        if not self.is_local and shards and not any((self.folder / name).is_file() for name in (single, shards[0])):
+            _download(self.name, self.revision, [single, *shards])
+        return self.fetch(shards if shards and not (self.folder / single).is_file() else [single])
 
 
 @dataclass(frozen=True, slots=True)

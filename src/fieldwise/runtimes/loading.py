@@ -3,6 +3,7 @@
 import os
 import platform
 import sys
+from collections.abc import Callable
 from functools import lru_cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -49,8 +50,7 @@ def open_runtime(
     if names_gguf(name):
         if runtime not in ("auto", "llamacpp"):
             raise ModelError(f"the {runtime} runtime cannot read {name}, a GGUF file; use runtime='llamacpp' or 'auto'")
-        opened: Runtime = _implementation("llamacpp", name)(find_gguf(name, revision, refresh=refresh), **options)
-        return opened
+        return _implementation("llamacpp", name)(find_gguf(name, revision, refresh=refresh), **options)
     if runtime == "llamacpp":
         raise ModelError(f"{name} is no GGUF file; name one by its path, or as owner/repository:file.gguf")
     if runtime != "auto":
@@ -58,8 +58,7 @@ def open_runtime(
     checkpoint = find_checkpoint(name, revision, refresh=refresh)
     if runtime == "auto":
         runtime = choose_runtime(checkpoint.read_json("config.json"), precision=precision, device=device)
-    opened = _implementation(runtime, name)(checkpoint, **options)
-    return opened
+    return _implementation(runtime, name)(checkpoint, **options)
 
 
 def choose_runtime(config: dict[str, Any], *, precision: str = "auto", device: str | None = None) -> str:
@@ -77,14 +76,16 @@ def choose_runtime(config: dict[str, Any], *, precision: str = "auto", device: s
     return "onnx" if onnx_can and device in (None, "auto") and not _torch_has_gpu() else "torch"
 
 
-def _implementation(runtime: str, model: str) -> Any:
+def _implementation(runtime: str, model: str) -> Callable[..., Runtime]:
     remedy = f'run `pip install ".[{runtime}]"` in a clone of fieldwise'
     if not _is_installed(runtime):
         raise ModelError(f"the {runtime} runtime is needed for {model} and is not installed; {remedy}")
     try:
-        return getattr(import_module(f"fieldwise.runtimes.{runtime}.runtime"), _IMPLEMENTATIONS[runtime].class_name)
+        module = import_module(f"fieldwise.runtimes.{runtime}.runtime")
     except (ImportError, OSError, RuntimeError) as error:  # the last two from a shared library that does not load
         raise ModelError(f"the {runtime} runtime cannot be imported ({first_line(error)}); {remedy}") from error
+    opener: Callable[..., Runtime] = getattr(module, _IMPLEMENTATIONS[runtime].class_name)
+    return opener
 
 
 def _is_installed(runtime: str) -> bool:

@@ -19,7 +19,7 @@ from fieldwise.core.tree import Group, Segment
 from fieldwise.runtimes.checkpoint import Checkpoint
 from fieldwise.runtimes.checks import check_choice, check_tokens, checked_logprobs, stated_context_length
 from fieldwise.runtimes.forks import Forks, Snapshot
-from fieldwise.runtimes.mlx.weights import load_model
+from fieldwise.runtimes.mlx.weights import load_model, precision_of
 from fieldwise.runtimes.rows import Pass, SharedRows
 from fieldwise.runtimes.tokenizer import load_tokenizer
 
@@ -55,12 +55,11 @@ class MlxRuntime:
                 self._tree = SharedRows(self._run_masked, _PASS_TOKENS)
                 for rope in ropes:
                     _intercept(rope, _rotate_each_token)
-        floats = [array for _, array in tree_flatten(model.parameters()) if mx.issubdtype(array.dtype, mx.floating)]
         self.info = RuntimeInfo(
             runtime="mlx",
             model=checkpoint.name,
             revision=checkpoint.revision,
-            recipe=f"mlx-{str(max(floats, key=lambda array: array.size).dtype).rpartition('.')[2]}",
+            recipe=f"mlx-{precision_of(model)}",
             context_length=min(stated_context_length(config), _ignored_window(config, model) or 2**31),
             vocabulary_size=self._call(lambda: int(model(mx.array([[0]])).shape[-1])),  # lazy: nothing is computed
             pass_tokens=_PASS_TOKENS,

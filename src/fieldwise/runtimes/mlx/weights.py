@@ -3,6 +3,7 @@
 from typing import Any
 
 import mlx.core as mx
+from mlx.utils import tree_flatten
 from mlx_lm import utils
 
 from fieldwise.core.errors import ModelError
@@ -38,7 +39,7 @@ def load_model(checkpoint: Checkpoint, precision: str) -> Any:
         settings["text_config"] = text | _older_names(text)
     try:
         model, _ = utils.load_model(checkpoint.folder, lazy=True, model_config=settings | {"model_file": None})
-        if precision != "auto":
+        if precision not in ("auto", precision_of(model)):
             model.set_dtype(getattr(mx, precision))  # packed weights are integers, and stay as they are
         mx.eval(model.parameters())
     except Exception as error:  # mlx-lm passes on whatever its dataclasses and MLX raise
@@ -46,6 +47,12 @@ def load_model(checkpoint: Checkpoint, precision: str) -> Any:
             f"the mlx runtime cannot load {checkpoint.name} ({first_line(error)}); use runtime='torch' or another model"
         ) from error
     return model
+
+
+def precision_of(model: Any) -> str:
+    """That of the largest array of floats. A few small ones may be kept wider."""
+    floats = [array for _, array in tree_flatten(model.parameters()) if mx.issubdtype(array.dtype, mx.floating)]
+    return str(max(floats, key=lambda array: array.size).dtype).rpartition(".")[2]
 
 
 def _older_names(config: dict[str, Any]) -> dict[str, Any]:
