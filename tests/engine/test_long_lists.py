@@ -3,10 +3,13 @@
 import itertools
 import json
 
+import numpy as np
 import pytest
+from support.stub import stub_model, wants
 
 from fieldwise import Extractor
-from support.stub import stub_model, wants
+from fieldwise.core.runtime import DEFAULT_EMBEDDER
+from fieldwise.runtimes.loading import open_embedder
 
 COLOURS = ["red", "blue", "green", "black", "white", "yellow", "purple", "orange"]
 THINGS = ["bicycle", "kettle", "sofa", "guitar", "umbrella", "tractor", "wallet", "telescope"]
@@ -64,3 +67,9 @@ def test_ten_thousand_options_that_do_not_fit_the_context(embedder):
 def test_with_no_embedder_a_list_that_fits_is_shown_whole():
     extractor = Extractor(one_field(GOODS), model=stub_model(wants('{"item": "white_tractor"}')), embedder=None)
     assert extractor.predict("A crimson bike.").value == {"item": "white_tractor"}
+
+
+def test_an_embedding_is_the_same_alone_or_among_others():
+    embedder = open_embedder(DEFAULT_EMBEDDER)
+    texts = [*GOODS[:12], "A red bike. " * 200, ""]
+    np.testing.assert_array_equal(embedder.embed(texts), [embedder.embed([text])[0] for text in texts])

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-
-from fieldwise import Extractor, ModelError, SchemaError, TextTooLongError
 from support.stub import stub_model, wants
 from support.tiny import CHATML, sentencepiece_tokenizer
+
+from fieldwise import Extractor, ModelError, SchemaError, TextTooLongError
 
 FLAG = {"type": "object", "properties": {"flag": {"type": "boolean"}}, "required": ["flag"]}
 
@@ -71,7 +71,7 @@ def test_there_is_exactly_one_start_token():
     Extractor(FLAG, model=model).predict("ok")
     path = model._engine.runtime.paths[-1]
     assert [place for place, token in enumerate(path) if token == 0] == [0]
-    assert last_prompt(model).endswith('[user] ok [end] [assistant]{"flag":')
+    assert last_prompt(model).endswith('ok [end] [assistant]{"flag":')
 
 
 def test_a_template_cannot_reach_outside_its_sandbox():
@@ -80,19 +80,19 @@ def test_a_template_cannot_reach_outside_its_sandbox():
 
 
 def test_a_text_at_the_limit_is_read_whole_and_one_token_more_is_refused():
-    model = stub_model(context_length=400)
+    model = stub_model(context_length=900)
     extractor = Extractor(FLAG, model=model)
-    with pytest.raises(TextTooLongError, match=r"1,000 tokens.* 400 ") as refusal:
+    with pytest.raises(TextTooLongError, match=r"1,000 tokens.* 900 ") as refusal:
         extractor.predict("~" * 1000)
     room = 1000 - (refusal.value.tokens - refusal.value.limit)
     extractor.predict("~" * room)
-    assert len(model._engine.runtime.paths[-1]) == 400
+    assert len(model._engine.runtime.paths[-1]) == 900
     with pytest.raises(TextTooLongError):
         extractor.predict("~" * (room + 1))
 
 
 def test_truncation_keeps_the_beginning_and_is_a_review_reason():
-    model = stub_model(wants('{"flag": true}'), context_length=400)
+    model = stub_model(wants('{"flag": true}'), context_length=900)
     extractor = Extractor(FLAG, model=model, truncate=True)
     assert [reason.code for reason in extractor.predict("The door is red. " + "é~ " * 900).review_reasons] == [
         "text_truncated"

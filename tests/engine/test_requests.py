@@ -4,10 +4,10 @@ import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support.stub import stub_model
 
 from fieldwise import Extractor, InputError, Model
 from fieldwise.core.errors import CancelledError
-from support.stub import stub_model
 
 
 def flags(count, description=""):
@@ -26,11 +26,11 @@ def test_a_warm_schema_takes_one_pass_and_computes_its_prompt_once():
 
 
 def test_the_cache_keeps_to_its_budget_and_drops_the_least_recently_used():
-    model = stub_model(cache_bytes=2500)  # the stub counts a byte a token
+    model = stub_model(cache_bytes=3500)  # the stub counts a byte a token
     first, second, third = (Extractor(flags(1, mark * 1000), model=model) for mark in "~^|")
     cached = [e.predict("Hello.").usage.cached_tokens > 0 for e in (first, second, first, third, first, second)]
     assert cached == [False, False, True, False, True, False]
-    assert model._engine.trunks.held_bytes <= 2500
+    assert model._engine.trunks.held_bytes <= 3500
 
 
 def test_nothing_is_held_with_no_cache():

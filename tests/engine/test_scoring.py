@@ -7,6 +7,9 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+from support.reference import all_logprobs, option_probabilities
+from support.stub import stub_model, wants
+from support.tiny import sentencepiece_tokenizer, write_checkpoint
 from tokenizers import Tokenizer
 
 from fieldwise import Extractor, Model
@@ -15,9 +18,6 @@ from fieldwise.decode.trie import UNRESOLVED_MASS, build_trie
 from fieldwise.engine.branches import RequestTree
 from fieldwise.engine.rounds import score_options, together
 from fieldwise.engine.scheduler import Job
-from support.reference import all_logprobs, option_probabilities
-from support.stub import stub_model, wants
-from support.tiny import sentencepiece_tokenizer, write_checkpoint
 
 WORDS = ["pay", "payroll", "tax", "north", "east", "west", "late", "lost", "é", "20", "2"]
 

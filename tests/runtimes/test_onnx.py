@@ -4,11 +4,11 @@ import random
 
 import numpy as np
 import pytest
+from support.reference import all_logprobs
+from support.tiny import write_checkpoint
 
 from fieldwise import Model, ModelError
 from fieldwise.core.tree import WHOLE_VOCABULARY, Segment
-from support.reference import all_logprobs
-from support.tiny import write_checkpoint
 
 
 def runtime_of(folder, precision="float32"):

@@ -6,10 +6,10 @@ import subprocess
 import sys
 
 import pytest
-
-from fieldwise import Extractor, Model, ModelError
 from support import SMALL_MODEL
 from support.tiny import write_checkpoint
+
+from fieldwise import Extractor, Model, ModelError
 
 SCHEMA = {"type": "boolean"}
 PREDICT = f"""

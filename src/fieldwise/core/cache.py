@@ -1,4 +1,4 @@
-"""The per-user folder for converted models."""
+"""The per-user folder for converted models and prepared schemas."""
 
 import os
 from pathlib import Path

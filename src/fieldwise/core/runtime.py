@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from fieldwise.core.tree import Group, Segment
 
@@ -84,6 +84,16 @@ class Runtime(Protocol):
         A row is the mean, over all tokens but the first, of the residual state scaled to unit root mean
         square, in the checkpoint's own basis. Each text has at least two tokens.
         """
+
+
+@runtime_checkable
+class Snapshots(Protocol):
+    """A runtime that can hand a trunk's state over and take it back, to the last bit."""
+
+    def snapshot(self, trunk: Segment) -> list[NDArray[np.float32]]: ...
+
+    def restore(self, trunk: Segment, snapshot: list[NDArray[np.float32]]) -> None:
+        """Takes the place of `extend` for a trunk that is not read. It may empty the list."""
 
 
 class Embedder(Protocol):

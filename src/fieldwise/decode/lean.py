@@ -34,10 +34,10 @@ def has_lean(options: Sequence[Any]) -> bool:
     return stated_count(options) > 1 and not isinstance(options[0], bool)
 
 
-def option_bias(options: Sequence[Any], neutral: Sequence[Scores]) -> NDArray[np.float64]:
-    """What to add to each option's score, given the scores for the neutral texts."""
+def option_bias(options: Sequence[Any], neutral: NDArray[np.float64]) -> NDArray[np.float64]:
+    """What to add to each option's score, given its [texts, options] log-probabilities for the neutral texts."""
     stated = stated_count(options)
-    shares = np.exp([normalised(scores.logprobs[:stated]) for scores in neutral]).mean(axis=0)
+    shares = np.exp([normalised(row[:stated]) for row in neutral]).mean(axis=0)
     bias = np.zeros(len(options))
     bias[:stated] = -np.log(_TRUST * shares * stated + 1 - _TRUST)
     return bias

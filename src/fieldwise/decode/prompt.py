@@ -1,19 +1,17 @@
 """The words that the model reads: the schema before the text, and each field's branch after it."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fieldwise.core.values import to_json
+from fieldwise.decode import demonstrations
 from fieldwise.schema.fields import ABSENT, STATED, ChoiceField, Field, ObjectField, OpenField, SetField
 from fieldwise.schema.keywords import Schema
 
 _TASK = "Extract the fields below from the user's text and reply with one JSON object."
 _NOT_STATED = "Give every field. Use false or null for whatever the text does not say."
-# Answered with false and null throughout, it shows the model that those are answers too.
-_UNRELATED_TEXT = "The weather was mild on the day of the parade."
-_ONE_FIELD_TASK = "Read the text, then fill in the field that follows it. Reply with one JSON object."
-_ONE_FIELD_EXAMPLES: tuple[tuple[str, str], ...] = ()
+ANSWER_KEY = "answer"  # the name of a question that has none; it is not shown after the text
 _ROOT_KEY = "value"  # a root that is no object is shown as an object's only member
 
 
@@ -44,21 +42,28 @@ def compose(
     """`examples` pairs a text with its answer. With `independent`, each field is described after the text."""
     fields = list(root.walk())
     keys = tuple(field.key for field in fields if field in shortlisted)
-    about = f"\nThe text: {root.description}" if root.description and not _keys(root) else ""
-    parts = [(_ONE_FIELD_TASK if independent else _TASK) + about, *filter(None, [instructions])]
+    about = [f"The text: {root.description}"] if root.description and not _keys(root) else []
+    guidance = [instructions] if instructions else []
     if independent:
-        return Wording("\n\n".join(parts), _ONE_FIELD_EXAMPLES, "Text: ", keys)
-    parts.append("Fields:\n" + "\n".join(_describe(field, field in shortlisted) for field in fields if _keys(field)))
+        system = "\n\n".join([demonstrations.QUESTION_TASK, *about, *guidance])
+        return replace(one_field_wording(), system=system, shortlisted=keys)
+    shows_empty = shows_empty_answer(fields)
+    lines = [_describe(field, field in shortlisted, brief=shows_empty) for field in fields if _keys(field)]
+    listing = "Fields:\n" + "\n".join(lines)
+    if len(lines) == 1 and not (shows_empty or examples or keys):
+        before_text = "\n\n".join([*about, *guidance, listing, "Text:\n"])
+        return Wording(demonstrations.OTHER_SCHEMA_TASK, (demonstrations.OTHER_SCHEMA,), before_text)
+    parts = ["\n".join([_TASK, *about]), *guidance, listing]
     turns = [(text, to_json(_wrapped(root, _as_shown(root, answer)))) for text, answer in examples]
-    if shows_empty_answer(fields):
+    if shows_empty:
         parts.append(_NOT_STATED)
-        turns.insert(0, (_UNRELATED_TEXT, to_json(_wrapped(root, _empty_answer(root)))))
+        turns.insert(0, (demonstrations.UNRELATED_TEXT, to_json(_wrapped(root, _empty_answer(root)))))
     return Wording("\n\n".join(parts), tuple(turns), shortlisted=keys)
 
 
 def one_field_wording() -> Wording:
     """For fields that are described after the text, with no schema around them."""
-    return Wording(_ONE_FIELD_TASK, _ONE_FIELD_EXAMPLES, "Text: ")
+    return Wording(demonstrations.QUESTION_TASK, demonstrations.QUESTIONS, "Text: ")
 
 
 def empty_option(options: Sequence[Any]) -> int | None:
@@ -117,13 +122,17 @@ def spellings(field: Field, options: Sequence[Any], *, alone: bool) -> list[str]
 
 def field_note(field: Field, examples: Sequence[tuple[str, Any]]) -> str:
     """Describes one field after the text, where no other field can see it."""
-    lines = [_describe(outer, False) for outer in field.line() if _keys(outer)]
+    names = ".".join(_keys(field))
+    words = ["" if names == ANSWER_KEY else f"{names}:", *(outer.description for outer in field.line()[1:-1])]
+    allowed = _allowed(field, "Choose the best of", "")
+    words += [field.description, f"{allowed}?" if _is_plain_boolean(field) else allowed]
+    lines = [" ".join(filter(None, words))]
     for text, answer in examples:
         for step in field.path:
             answer = answer.get(step, ABSENT) if isinstance(answer, dict) else ABSENT
         if answer is not ABSENT:
             lines.append(f"For the text {to_json(text)} it is {to_json(_as_shown(field, answer))}.")
-    return "\n\nField:\n" + "\n".join(lines)
+    return "\n\n" + "\n".join(lines)
 
 
 def shortlist_note(field: ChoiceField) -> str:
@@ -144,31 +153,45 @@ def _member_key(member: Any) -> str:
     return member if isinstance(member, str) else to_json(member)
 
 
-def _describe(field: Field, is_shortlisted: bool) -> str:
+def _describe(field: Field, is_shortlisted: bool, *, brief: bool) -> str:
+    """With `brief`, the worked answer shows which fields are booleans, so their lines need not."""
     indent = "  " * (len(_keys(field)) - 1)
     words = [f"{indent}- {_keys(field)[-1]}:", field.description]
     if field.variant:
         tag, picks = field.variant
         words.append(f"(when {tag.path[-1]} is {' or '.join(to_json(tag.options[pick]) for pick in picks)})")
-    or_null = " or null" if field.options[-1] is None or field.options[-1] is ABSENT else ""
     if is_shortlisted:
-        words.append(f"One of the options given after the text{or_null}.")
-    elif (
-        isinstance(field, ChoiceField)
-        and to_json(_nulled(field.options)) == "[true, false]"
-        and not any(field.option_descriptions)
-    ):
-        words.append("true or false")
-    elif isinstance(field, ChoiceField):
-        words.append("Options:" + _list_options(field.options, field.option_descriptions, indent))
-    elif isinstance(field, SetField):
-        members = [_member_key(member) for member in field.members]
-        words.append("true or false for each of:" + _list_options(members, field.member_descriptions, indent))
-    elif isinstance(field, OpenField):
-        words.append(("words copied from the text" if field.is_span else _sketch(field.schema)) + or_null)
-    else:
-        words.append("object" + or_null)
+        words.append(f"One of the options given after the text{_or_null(field)}.")
+    elif not (brief and field.description and _is_plain_boolean(field)):
+        words.append(_allowed(field, "Options:", indent))
     return " ".join(filter(None, words))
+
+
+def _allowed(field: Field, before_options: str, indent: str) -> str:
+    if _is_plain_boolean(field):
+        return "true or false"
+    if isinstance(field, ChoiceField):
+        return before_options + _list_options(field.options, field.option_descriptions, indent)
+    if isinstance(field, SetField):
+        members = [_member_key(member) for member in field.members]
+        return "true or false for each of:" + _list_options(members, field.member_descriptions, indent)
+    if isinstance(field, OpenField):
+        return ("words copied from the text" if field.is_span else _sketch(field.schema)) + _or_null(field)
+    return "object" + _or_null(field)
+
+
+def _or_null(field: Field) -> str:
+    return " or null" if field.options[-1] is None or field.options[-1] is ABSENT else ""
+
+
+def _is_plain_boolean(field: Field) -> bool:
+    return (
+        isinstance(field, ChoiceField)
+        and len(field.options) == 2
+        and field.options[0] is True
+        and field.options[1] is False
+        and not any(field.option_descriptions)
+    )
 
 
 def _nulled(options: Sequence[Any]) -> list[Any]:

@@ -77,7 +77,9 @@ def answer(
         kept = frame.text_tokens(text)[: limit - needed + len(tokens)]
         neutral.append((yield from _score(engine, frame, kept, {ask: tries[ask] for ask in leaning}, Usage())))
     for ask in leaning:
-        prepared[ask].bias = lean.option_bias(shown[ask].options, [scores[ask] for scores in neutral])
+        prepared[ask].bias = lean.option_bias(
+            shown[ask].options, np.array([scores[ask].logprobs for scores in neutral])
+        )
 
     votes = yield from _score(engine, frame, tokens, tries, usage)
     answers = {}
@@ -123,7 +125,7 @@ def _prepare(engine: Engine, ask: Ask, embedder: Callable[[], Embedder | None]) 
         options = [Described(name, meaning) for name, meaning in zip(names, meanings, strict=True)]
         listed = canonical_order(options, ordered=ask.kind != "choice")
         field = ChoiceField(
-            path=("answer",),
+            path=(prompt.ANSWER_KEY,),
             source="",
             description=ask.instructions.strip(),
             options=tuple(option.value for option in listed),

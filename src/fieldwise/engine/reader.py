@@ -1,8 +1,7 @@
 """Takes one text through a schema, a wave of fields at a time."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import closing, contextmanager
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +13,7 @@ from fieldwise.decode import grammar, lean
 from fieldwise.decode.grammar import Constraint
 from fieldwise.decode.prompt import Wording
 from fieldwise.decode.trie import Fork, Scores
-from fieldwise.engine.branches import RequestTree
+from fieldwise.engine.leans import Leans
 from fieldwise.engine.loaded import Engine
 from fieldwise.engine.open_fields import OpenReading
 from fieldwise.engine.reading import Reading
@@ -28,9 +27,13 @@ from fieldwise.schema.plan import Plan
 Revise = Callable[[Question, Scores], Scores]
 
 
-class Reader:
-    """Its jobs run one step at a time under the scheduler, so what it learns on first use needs no lock."""
+class _Shortlist(NamedTuple):
+    nearness: NDArray[np.float64]
+    picks: list[int]
+    trie: Fork | None  # None where one option is so near that the model is not asked
 
+
+class Reader:
     def __init__(
         self,
         engine: Engine,
@@ -42,17 +45,12 @@ class Reader:
         """`embedder` is needed only where the wording shortlists a field."""
         self.engine, self.plan = engine, plan
         self.script = Script(engine, plan, settings, wording)
-        self._independent = settings.independent
         self._embedder = embedder
         self._offsets = (0.0, 0.0) if settings.independent else lean.empty_offsets(plan.fields)
-        self._biases: dict[Question, NDArray[np.float64]] = {}
-        self._leaning = dict.fromkeys(
-            q for q in plan.questions if lean.has_lean(q.options) and not self.script.is_shortlisted(q.field)
-        )
-        self._measuring = False
+        self._leans = Leans(engine, plan, self.script)
         self._constraints: dict[Field, Constraint] = {}
         self.indexes: dict[Field, OptionIndex] = {
-            field: OptionIndex(field, embedder)
+            field: OptionIndex(field, embedder, engine.disk)
             for field in plan.fields
             if isinstance(field, ChoiceField) and self.script.is_shortlisted(field)
         }
@@ -73,61 +71,66 @@ class Reader:
         """
         reading = Reading(self.plan, dict(given or {}))
         fields = [field for field in self.plan.fields if only is None or field in only or _needed_by(only, field)]
-        asked = [q for q in self.plan.questions if q.field in fields and q.key not in reading.scores]
-        embedding = self._embedder.embed([text])[0] if self._embedder and self.indexes and asked else None
-        nearness = {q: self.indexes[q.field].nearness(text, embedding) for q in asked if q.field in self.indexes}
-        shortlists = {q: self.indexes[q.field].shortlist(near) for q, near in nearness.items()}
-        tries = {q: self.script.shortlist_trie(q, picks, {}) for q, picks in shortlists.items() if len(picks) > 1}
-        longest = max([self.script.longest_branch, *(len(f.path) for trie in tries.values() for f in trie.walk())])
-        kept, tokens = self._fit(text, longest, truncate)
+        among = set(fields)
+        asked = [q for q in self.plan.questions if q.field in among and q.key not in reading.scores]
+        shortlists = self._shortlists([question for question in asked if question.field in self.indexes], text)
+        lengths = [len(fork.path) for own in shortlists.values() if own.trie for fork in own.trie.walk()]
+        kept, tokens = self._fit(text, max([self.script.longest_branch, *lengths]), truncate)
         reading.truncated = kept != text
         usage.input_tokens += len(tokens)
 
-        with self._tree(tokens, usage) as tree:
-            yield from self._measure_leans(asked)
+        with self.script.tree(tokens, usage) as tree:
+            yield from self._leans.measure(asked)
             for wave in self.plan.waves:
                 now = [field for field in fields if field.wave == wave]
                 seen = {f: {n: reading.value_of(n) for n in f.needs if n.applies(reading.picks)} for f in now}
                 opened: dict[Field, OpenReading] = {
                     f: self._open(f, kept, seen[f]) for f in now if isinstance(f, OpenField)
                 }
-                # A field that must be stated has no question, but its first token is read in the same pass.
-                routines: dict[Any, Routine[Scores]] = {
-                    f: o.presence() for f, o in opened.items() if len(f.options) == 1
+                routines: dict[Question | Field, Routine[Scores]] = {
+                    q: self._score(q, seen[q.field], opened.get(q.field), shortlists.get(q))
+                    for q in asked
+                    if q.field in seen
                 }
-                for question in (q for q in asked if q.field in seen):
-                    field = question.field
-                    if field in opened:
-                        routines[question] = self._corrected(question.options, opened[field].presence())
-                    elif question in shortlists:
-                        trie = None if seen[field] else tries.get(question)
-                        routines[question] = self._shortlisted(
-                            question, nearness[question], shortlists[question], trie, seen[field]
-                        )
-                    else:
-                        bias = self._biases.get(question)
-                        scoring = score_options(
-                            self.script.trie(question, seen[field]), self.script.lane(field), bias=bias
-                        )
-                        routines[question] = self._corrected(question.options, scoring, bias)
+                # A field that must be stated has no question, but its first token is read in the same pass.
+                routines |= {field: own.presence() for field, own in opened.items() if len(field.options) == 1}
                 for key, scores in (yield from together(tree, routines)).items():
                     if isinstance(key, Question):
                         reading.scores[key.key] = revise(key, scores) if revise else scores
                 reading.decide(now)
                 if stated := [field for field in opened if reading.is_stated(field)]:
                     drafter = Drafter(tokens)
-                    reading.written |= yield from together(
-                        tree, {f: opened[f].write(tree.room, drafter) for f in stated}
-                    )
+                    writing = {field: opened[field].write(tree.room, drafter) for field in stated}
+                    reading.written |= yield from together(tree, writing)
                     usage.output_tokens += sum(opened[field].tokens_written for field in stated)
         return reading
 
-    @contextmanager
-    def _tree(self, tokens: list[int], usage: Usage) -> Iterator[RequestTree]:
-        with self.engine.trunks.use(self.script.frame.trunk, usage) as trunk:
-            tree = RequestTree(self.engine.runtime, trunk, tokens, text_apart=self._independent)
-            with closing(tree):
-                yield tree
+    def _shortlists(self, questions: list[Question], text: str) -> dict[Question, _Shortlist]:
+        embedding = self._embedder.embed([text])[0] if self._embedder and questions else None
+        shortlists = {}
+        for question in questions:
+            nearness = self.indexes[question.field].nearness(text, embedding)
+            picks = self.indexes[question.field].shortlist(nearness)
+            trie = self.script.shortlist_trie(question, picks, {}) if len(picks) > 1 else None
+            shortlists[question] = _Shortlist(nearness, picks, trie)
+        return shortlists
+
+    def _score(
+        self, question: Question, seen: Seen, opened: OpenReading | None, shortlist: _Shortlist | None
+    ) -> Routine[Scores]:
+        field, lane = question.field, self.script.lane(question.field)
+        if opened:
+            return lean.corrected((yield from opened.presence()), question.options, None, self._offsets)
+        if shortlist is None:
+            bias = self._leans.biases.get(question)
+            scores = yield from score_options(self.script.trie(question, seen), lane, bias=bias)
+            return lean.corrected(scores, question.options, bias, self._offsets)
+        votes = Scores(np.zeros(1), np.ones(1, np.bool_))
+        if shortlist.trie:
+            trie = self.script.shortlist_trie(question, shortlist.picks, seen) if seen else shortlist.trie
+            options = [field.options[index] for index in shortlist.picks]
+            votes = lean.corrected((yield from score_options(trie, lane, prune=False)), options, None, self._offsets)
+        return self.indexes[field].combine(shortlist.nearness, shortlist.picks, votes)
 
     def _fit(self, text: str, longest_branch: int, truncate: bool) -> tuple[str, list[int]]:
         """The text, or as much of its beginning as the context holds, and its tokens."""
@@ -145,48 +148,6 @@ class Reader:
             text = text[: min(len(text) * room // len(tokens), len(text) - 1)]
             tokens = frame.text_tokens(text.strip())
         return text, tokens
-
-    def _measure_leans(self, questions: list[Question]) -> Steps[None]:
-        """Reads the neutral texts, once for each schema. Jobs that arrive meanwhile wait for the first."""
-        if all(question in self._biases for question in questions if question in self._leaning):
-            return
-        while self._measuring:
-            yield []
-        if self._biases:
-            return
-        # Always all of them together, so that their last bits do not depend on which were asked for first.
-        leaning, room = self._leaning, self.engine.info.context_length - len(self.script.frame.trunk)
-        self._measuring = True
-        try:
-            neutral = []
-            for text in lean.NEUTRAL_TEXTS:
-                tokens = self.script.frame.text_tokens(text)[: room - self.script.longest_branch]
-                with self._tree(tokens, Usage()) as own:
-                    routines = {q: score_options(self.script.trie(q, {}), self.script.lane(q.field)) for q in leaning}
-                    neutral.append((yield from together(own, routines)))
-            self._biases |= {q: lean.option_bias(q.options, [scores[q] for scores in neutral]) for q in leaning}
-        finally:
-            self._measuring = False
-
-    def _corrected(
-        self, options: tuple[Any, ...], scoring: Routine[Scores], bias: NDArray[np.float64] | None = None
-    ) -> Routine[Scores]:
-        return lean.corrected((yield from scoring), options, bias, self._offsets)
-
-    def _shortlisted(
-        self,
-        question: Question,
-        nearness: NDArray[np.float64],
-        shortlist: list[int],
-        trie: Fork | None,
-        seen: Seen,
-    ) -> Routine[Scores]:
-        field, votes = question.field, Scores(np.zeros(1), np.ones(1, np.bool_))
-        if len(shortlist) > 1:
-            trie = trie or self.script.shortlist_trie(question, shortlist, seen)
-            options = tuple(field.options[index] for index in shortlist)
-            votes = yield from self._corrected(options, score_options(trie, self.script.lane(field), prune=False))
-        return self.indexes[field].combine(nearness, shortlist, votes)
 
     def _open(self, field: OpenField, text: str, seen: Seen) -> OpenReading:
         vocabulary = self.engine.vocabulary

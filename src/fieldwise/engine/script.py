@@ -1,14 +1,17 @@
 """A schema as one model sees it: the prompt's tokens, and each question's branch."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from fieldwise.core.errors import SchemaError
+from fieldwise.core.results import Usage
 from fieldwise.decode import prompt
 from fieldwise.decode.chat import Frame
 from fieldwise.decode.prompt import Wording
 from fieldwise.decode.trie import Fork, Tokens, build_trie
+from fieldwise.engine.branches import RequestTree
 from fieldwise.engine.loaded import Engine
 from fieldwise.engine.shortlist import choose_shortlisted, narrowed_to
 from fieldwise.schema.fields import ChoiceField, Field, OpenField, Question
@@ -28,7 +31,9 @@ class PromptSettings:
 
 
 def write_wording(engine: Engine, plan: Plan, settings: PromptSettings, *, has_embedder: bool) -> Wording:
-    count: Callable[[str], int] = lambda text: len(engine.chat.tokenizer.encode([text]))  # noqa: E731
+    def count(text: str) -> int:
+        return len(engine.chat.tokenizer.encode([text]))
+
     room = min(engine.info.context_length // 2, 4096)
     return prompt.compose(
         plan.root,
@@ -43,7 +48,7 @@ class Script:
     def __init__(self, engine: Engine, plan: Plan, settings: PromptSettings, wording: Wording) -> None:
         self.wording = wording
         self.frame = Frame(engine.chat, wording.messages())
-        self._settings = settings
+        self._engine, self._settings = engine, settings
         self._lanes = {field: index * settings.independent for index, field in enumerate(plan.fields)}
         # Branches that depend on neither the text nor other answers are tokenised once.
         self._tries = {
@@ -61,6 +66,15 @@ class Script:
                 f"the schema's prompt takes {needed:,} tokens and {engine.info.model} holds {limit:,}; "
                 "shorten the descriptions and examples, split the schema, or pass independent=True"
             )
+
+    @contextmanager
+    def tree(self, text: Sequence[int], usage: Usage) -> Iterator[RequestTree]:
+        engine = self._engine
+        with (
+            engine.trunks.use(self.frame.trunk, usage, engine.disk) as trunk,
+            closing(RequestTree(engine.runtime, trunk, text, text_apart=self._settings.independent)) as tree,
+        ):
+            yield tree
 
     def lane(self, field: Field) -> int:
         return self._lanes[field]

@@ -13,6 +13,7 @@ from fieldwise.core.runtime import Embedder
 from fieldwise.core.values import to_json
 from fieldwise.decode.lean import normalised, stated_count
 from fieldwise.decode.trie import Scores
+from fieldwise.engine.disk import DiskCache
 from fieldwise.schema.fields import ChoiceField, Field
 
 LONG_LIST = 32  # more options than this, and the model chooses worse than the embedder does
@@ -99,10 +100,16 @@ def _codes(text: str) -> set[str]:
 
 
 class OptionIndex:
-    def __init__(self, field: ChoiceField, embedder: Embedder | None) -> None:
+    def __init__(self, field: ChoiceField, embedder: Embedder | None, disk: DiskCache | None = None) -> None:
         texts = option_texts(field)
         self._option_count = len(field.options)
-        self._embeddings = embedder.embed(texts) if embedder and not differs_by_code(texts) else None
+        self._embeddings: NDArray[np.float32] | None = None
+        if embedder and not differs_by_code(texts):
+            key = ("options", embedder.revision, texts)
+            kept = disk.load(key) if disk else None
+            self._embeddings = kept[0] if kept else embedder.embed(texts)
+            if disk and not kept:
+                disk.save(key, [self._embeddings])
         self._words, self._codes = _TermIndex(texts, _words), _TermIndex(texts, _codes)
 
     def nearness(self, text: str, embedding: NDArray[np.float32] | None) -> NDArray[np.float64]:

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fieldwise.core.results import Usage
-from fieldwise.core.runtime import Runtime
+from fieldwise.core.runtime import Runtime, Snapshots
 from fieldwise.core.tree import Segment
+from fieldwise.engine.disk import DiskCache
 
 
 class TrunkCache:
@@ -23,18 +24,11 @@ class TrunkCache:
         return sum(map(self._runtime.held_bytes, self._trunks.values()))
 
     @contextmanager
-    def use(self, tokens: tuple[int, ...], usage: Usage) -> Iterator[Segment]:
+    def use(self, tokens: tuple[int, ...], usage: Usage, disk: DiskCache | None = None) -> Iterator[Segment]:
         trunk = self._trunks.get(tokens)
         usage.input_tokens += len(tokens)
         if trunk is None:
-            trunk = Segment(None, tokens)
-            try:
-                self._runtime.extend([[trunk]])
-            except BaseException:
-                self._runtime.release([trunk])
-                raise
-            usage.passes += -(-len(tokens) // self._runtime.info.pass_tokens)
-            self._trunks[tokens] = trunk
+            trunk = self._trunks[tokens] = self._compute(tokens, usage, disk)
         else:
             usage.cached_tokens += len(tokens)
         self._trunks.move_to_end(tokens)
@@ -45,6 +39,22 @@ class TrunkCache:
         finally:
             self._users -= Counter([trunk])
             self._evict()
+
+    def _compute(self, tokens: tuple[int, ...], usage: Usage, disk: DiskCache | None) -> Segment:
+        runtime, trunk = self._runtime, Segment(None, tokens)
+        if disk and isinstance(runtime, Snapshots) and (snapshot := disk.load(("trunk", tokens))):
+            runtime.restore(trunk, snapshot)
+            usage.cached_tokens += len(tokens)
+            return trunk
+        try:
+            runtime.extend([[trunk]])
+        except BaseException:
+            runtime.release([trunk])
+            raise
+        usage.passes += -(-len(tokens) // runtime.info.pass_tokens)
+        if disk and isinstance(runtime, Snapshots):
+            disk.save(("trunk", tokens), runtime.snapshot(trunk))
+        return trunk
 
     def _evict(self) -> None:
         excess = self.held_bytes - self._budget_bytes

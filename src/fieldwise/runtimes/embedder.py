@@ -1,6 +1,7 @@
 """A small sentence embedder on ONNX Runtime."""
 
 from collections.abc import Sequence
+from itertools import groupby, islice
 
 import numpy as np
 import tokenizers
@@ -11,6 +12,7 @@ from fieldwise.runtimes.checkpoint import find_checkpoint
 from fieldwise.runtimes.sessions import open_session
 
 _WINDOW = 256  # tokens; a longer text is the mean of its windows
+_RUN_TOKENS = 512
 
 
 class OnnxEmbedder:
@@ -36,17 +38,18 @@ class OnnxEmbedder:
         self._pools_first = checkpoint.read_json("1_Pooling/config.json").get("pooling_mode_cls_token", False)
 
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        # One text a run: padding would cost as much as batching saves, and could move the last bits.
-        rows = []
-        for text in texts:
-            first = self._tokenizer.encode(text)
-            total = sum(self._pooled(window.ids) * len(window.ids) for window in [first, *first.overflowing])
-            rows.append(total / np.sqrt(np.sum(total * total) + 1e-24))
-        return np.array(rows, dtype=np.float32)
+        encodings = [self._tokenizer.encode(text) for text in texts]
+        windows = [[tuple(window.ids) for window in (first, *first.overflowing)] for first in encodings]
+        # Only windows of equal length share a run: padding could move the last bits.
+        pooled: dict[tuple[int, ...], NDArray[np.float32]] = {}
+        for length, alike in groupby(sorted({window for own in windows for window in own}, key=len), key=len):
+            while batch := list(islice(alike, max(1, _RUN_TOKENS // length))):
+                pooled.update(zip(batch, self._pool(batch), strict=True))
+        totals = [sum(pooled[window] * len(window) for window in own) for own in windows]
+        return np.array([total / np.sqrt(np.sum(total * total) + 1e-24) for total in totals], dtype=np.float32)
 
-    def _pooled(self, tokens: list[int]) -> NDArray[np.float32]:
-        ids = np.array([tokens], dtype=np.int64)
+    def _pool(self, windows: list[tuple[int, ...]]) -> list[NDArray[np.float32]]:
+        ids = np.array(windows, dtype=np.int64)
         known = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-        states = self._session.run(None, {name: known[name] for name in self._input_names})[0][0]
-        pooled: NDArray[np.float32] = states[0] if self._pools_first else states.mean(axis=0)
-        return pooled
+        states = self._session.run(None, {name: known[name] for name in self._input_names})[0]
+        return [own[0].copy() if self._pools_first else own.mean(axis=0) for own in states]

@@ -17,7 +17,8 @@ from fieldwise.runtimes.onnx.architecture import Architecture
 from fieldwise.runtimes.sessions import open_session
 
 Floats = NDArray[np.float32]
-_QUERY_TILE = 96  # queries a kernel call; later keys are skipped, and the scores stay in the cache
+_MASKED_TILE = 128  # queries a masked kernel call, which skips the keys after them
+_FEWEST_UNMASKED = 64  # fewer queries than this save less than a kernel call of their own costs
 _SPARE_TOKENS = 640  # room kept after a trunk; pages that are never written cost no memory
 _HIDDEN = np.float32(-1e30)
 
@@ -94,15 +95,20 @@ class Layout:
         self.earlier = earlier_ancestors(group)
         before = past + token_count(self.earlier)
         self.needed = before + count
-        is_chain = not group or group[-1].end == self.needed
-        visible = None if is_chain else tree_visibility(self.earlier, group)
-        self.tiles = []
-        for start in range(0, count, _QUERY_TILE):
-            stop = min(start + _QUERY_TILE, count)
-            bias = None
-            if visible is not None:
-                bias = np.zeros((1, 1, stop - start, before + stop), np.float32)
-                bias[0, 0, :, past:][~visible[start:stop, : before + stop - past]] = _HIDDEN
+        # Until the tree first forks, each token sits at its own position and sees all before it: no mask.
+        unforked = 0 if group else count
+        for segment in group:
+            if segment.start != before + unforked:
+                break
+            unforked += len(segment.tokens)
+        if unforked < min(count, _FEWEST_UNMASKED):
+            unforked = 0
+        self.tiles = [Tile(slice(first_row, first_row + unforked), before + unforked, None)] if unforked else []
+        visible = tree_visibility(self.earlier, group) if unforked < count else np.empty((0, 0), np.bool_)
+        for start in range(unforked, count, _MASKED_TILE):
+            stop = min(start + _MASKED_TILE, count)
+            bias = np.zeros((1, 1, stop - start, before + stop), np.float32)
+            bias[0, 0, :, past:][~visible[start:stop, : before + stop - past]] = _HIDDEN
             self.tiles.append(Tile(slice(first_row + start, first_row + stop), before + stop, bias))
 
 

@@ -22,7 +22,7 @@ _PASS_TOKENS = 512
 
 
 class OnnxRuntime:
-    """Implements `Runtime`. A stage is loaded when first needed, so a shallow head loads few layers."""
+    """Implements `Runtime` and `Snapshots`. A stage is loaded when first needed, so a shallow head loads few layers."""
 
     def __init__(self, checkpoint: Checkpoint, *, precision: str, device: str | None, threads: int | None) -> None:
         config = checkpoint.read_json("config.json")
@@ -86,6 +86,14 @@ class OnnxRuntime:
 
     def held_bytes(self, trunk: Segment) -> int:
         return int(trunk.state.nbytes)
+
+    def snapshot(self, trunk: Segment) -> list[Floats]:
+        return [layer[:, :, : trunk.end] for layer in trunk.state.layers]
+
+    def restore(self, trunk: Segment, snapshot: list[Floats]) -> None:
+        trunk.state = KeyValueBuffer(self._shape, self._shape.layers, trunk.end)
+        for layer in trunk.state.layers:
+            layer[:, :, : trunk.end] = snapshot.pop(0)
 
     def features(self, texts: Sequence[Sequence[int]], layer: int) -> Floats:
         sums = np.zeros((len(texts), self._shape.hidden), np.float32)
