@@ -8,18 +8,20 @@ import httpx
 import pytest
 from typer.testing import CliRunner
 
-from fieldwise import InputError
+from fieldwise import Extractor, InputError
 from fieldwise.cli.main import app
 
 
-def test_it_serves_its_tasks_and_finishes_the_work_in_hand_on_sigterm(tiny_folder, tmp_path, monkeypatch):
+def test_it_serves_its_tasks_and_finishes_the_work_in_hand_on_sigterm(tiny_model, tmp_path, monkeypatch):
     schema = {"type": "object", "properties": {"late": {"type": "boolean"}}, "required": ["late"]}
     (tmp_path / "parcels.json").write_text(json.dumps(schema))
     monkeypatch.setenv("FIELDWISE_API_KEY", "secret")
-    command = [sys.executable, "-m", "fieldwise", "serve", tmp_path / "parcels.json", "--port", "0", "--threads", "1"]
-    process = subprocess.Popen(
-        [*command, "--model", tiny_folder, "--embedder", "none"], stderr=subprocess.PIPE, text=True
-    )
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    saved = Extractor(schema, model=tiny_model, embedder=None, instructions="Be strict.")
+    saved.save(tmp_path / "strict.task")
+    command = [sys.executable, "-m", "fieldwise", "serve", "parcels.json", "strict.task", "--port", "0"]
+    command += ["--threads", "1", "--embedder", "none"]
+    process = subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True)
     try:
         said = ""
         while not said.endswith(" ready\n"):
@@ -33,6 +35,8 @@ def test_it_serves_its_tasks_and_finishes_the_work_in_hand_on_sigterm(tiny_folde
             result = http.post("/v1/extract", json={"text": "A private matter.", "task": "parcels"}).json()
             assert list(result["value"]) == ["late"]
             assert result["usage"]["cached_tokens"] > 0
+            result = http.post("/v1/extract", json={"text": "Late again.", "task": "strict"}).json()
+            assert result["confidence"] == pytest.approx(saved.predict("Late again.").confidence)
             long = {"type": "array", "items": {"type": "boolean"}, "minItems": 100, "maxItems": 100}
             body = {"model": "any", "messages": [{"role": "user", "content": "Go"}], "stream": True}
             body["response_format"] = {"type": "json_schema", "json_schema": {"schema": long}}

@@ -85,6 +85,10 @@ def test_nothing_in_a_request_names_a_file(stub_server, tmp_path):
         ({"enum": []}, "#"),
         ({"$ref": "#/$defs/gone"}, "#/$ref"),
         ("", "dictionary"),
+        ({"$schema": "http://["}, "schema"),
+        ({"type": "string", "pattern": "^(a{1000}){100}$"}, "20,000"),
+        ({"type": "string", "pattern": "(" * 16 + "a" + ")+" * 16}, "20,000"),
+        ({"type": "object", "patternProperties": {r"^\p{L}+$": {"type": "boolean"}}}, "patternProperties"),
         ({"description": "x" * 1_100_000}, "1,048,576"),
     ],
 )
@@ -94,6 +98,11 @@ def test_a_bad_schema_is_located_and_harms_no_other_request(stub_server, schema,
     assert (response.status_code, problem["loc"]) == (422, ["body", "schema"])
     assert named in problem["msg"]
     assert post(stub_server, text="Hello", schema=SCHEMA).status_code == 200
+
+
+def test_everyday_repeats_are_within_the_limit(stub_server):
+    schema = {"type": "string", "pattern": r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}(\(\d{0,65535}\))?$"}
+    assert post(stub_server, text="Hello", schema=schema).status_code == 200
 
 
 @pytest.mark.parametrize(

@@ -45,20 +45,16 @@ def serve(
     from fieldwise.serve.running import bind, run
     from fieldwise.serve.service import Service
 
+    opened = {
+        name: common.read_extractor(place, embedder=embedder, threshold=threshold, truncate=truncate)
+        for name, place in places.items()
+    }
     with bind(host, port) as listener:
-        shared, opened = None, {}
-        for name, place in places.items():
-            opened[name] = common.open_extractor(
-                place,
-                model=shared or model,
-                runtime=runtime,
-                precision=precision,
-                threads=threads,
-                embedder=embedder,
-                threshold=threshold,
-                truncate=truncate,
-            )
-            shared = opened[name]._model()
+        shared = None
+        # Task files first: they name a model, which plain schemas can then share.
+        for extractor in sorted(opened.values(), key=lambda own: own._stamp is None):
+            common.attach_model(extractor, shared or model, runtime, precision, threads)
+            shared = extractor._model()
         service = Service(
             model=shared or common.open_model(model, runtime, precision, threads),
             tasks=opened,

@@ -14,7 +14,6 @@ from starlette.requests import Request
 from fieldwise.serve.errors import InvalidBody, Problem, Refusal
 
 MAX_BODY_BYTES = 8 << 20
-MAX_SCHEMA_CHARACTERS = 1 << 20
 _MAX_DEPTH = 160  # the deepest schema that compiles takes 128 levels of JSON
 _ENCODINGS = ("identity", "zstd", "gzip")
 
@@ -57,14 +56,6 @@ def parse_body(sent: bytes, encoding: str, kind: type[Body]) -> Body:
         found = error.errors(include_url=False, include_input=False, include_context=False)
         problems = (Problem(e["loc"], e["msg"].removeprefix("Value error, "), e["type"]) for e in found)
         raise InvalidBody(*problems) from None
-
-
-def schema_source(schema: Any, *place: str | int) -> str:
-    """The schema as JSON, in its declared order."""
-    source = json.dumps(schema, ensure_ascii=False)
-    if len(source) > MAX_SCHEMA_CHARACTERS:
-        raise InvalidBody(Problem(place, f"this takes more than {MAX_SCHEMA_CHARACTERS:,} characters; split it"))
-    return source
 
 
 def _check_size(size: int) -> None:

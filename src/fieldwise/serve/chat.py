@@ -12,9 +12,9 @@ from fieldwise.core.errors import CancelledError, SchemaError
 from fieldwise.core.results import Generation, Usage
 from fieldwise.engine.generation import GenerationRequest
 from fieldwise.serve import chat_prompt
-from fieldwise.serve.bodies import schema_source
 from fieldwise.serve.chat_request import ChatRequest, Function
 from fieldwise.serve.errors import compiling_schema
+from fieldwise.serve.schemas import checked_source
 from fieldwise.serve.service import Service
 from fieldwise.serve.work import Call
 
@@ -40,7 +40,7 @@ class _Completion:
     def run(self) -> dict[str, Any] | None:
         names, required = self._request.callable_tools()
         functions = {tool.function.name: tool.function for tool in self._request.tools or ()}
-        schema_source([function.model_dump() for function in functions.values()], "tools")
+        checked_source([function.model_dump() for function in functions.values()], "tools")
         # Every schema is compiled first, so that whether a request is valid never depends on the model's choice.
         arguments = {}
         for index, function in enumerate(functions.values()):
@@ -83,7 +83,7 @@ class _Completion:
             return replace(self._compiled(None), messages=self._turns)
         place = ("response_format", "json_schema", "schema")
         schema = wanted.json_schema.document if wanted.json_schema else {"type": "object"}
-        schema_source(schema, *place)
+        checked_source(schema, *place)
         with compiling_schema(*place):
             return replace(self._compiled(schema), messages=chat_prompt.asking_for_format(self._turns, wanted))
 

@@ -10,8 +10,8 @@ from fieldwise.api.arguments import as_text
 from fieldwise.api.extractor import Extractor
 from fieldwise.core.errors import InputError, TextTooLongError
 from fieldwise.core.results import Result
-from fieldwise.serve.bodies import schema_source
 from fieldwise.serve.errors import InvalidBody, Problem, Refusal, as_refusal, compiling_schema
+from fieldwise.serve.schemas import checked_source
 from fieldwise.serve.service import Service
 from fieldwise.serve.system_one import Content
 from fieldwise.serve.work import Call
@@ -27,7 +27,7 @@ _EXAMPLE = {
 
 
 class ExtractRequest(BaseModel):
-    model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [_EXAMPLE]})  # type: ignore[dict-item, list-item]
+    model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [_EXAMPLE]})  # type: ignore[list-item]
 
     text: Content | None = Field(None, description="One text. An object or array is shown to the model as JSON.")
     texts: list[Content] | None = Field(None, max_length=_MAX_TEXTS, description="Several, in place of text.")
@@ -112,7 +112,7 @@ class Extraction:
             "threshold": service.threshold if request.threshold is None else request.threshold,
             "truncate": service.truncate if request.truncate is None else request.truncate,
         }
-        key = schema_source(request.document, "schema") + repr(settings)
+        key = checked_source(request.document, "schema") + repr(settings)
         with self._lock:
             extractor = self._compiled.get(key)
         service.metrics.schema_lookups.labels("hit" if extractor else "miss").inc()

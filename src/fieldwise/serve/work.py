@@ -83,7 +83,7 @@ class WorkQueue:
             nonlocal streaming
             self._check_room()  # spares the upload; a slow one holds no place, though, so it is asked again
             self._start(work, await receive_body(request), outbox.put_nowait)
-            watcher = asyncio.create_task(request.receive())  # all that can follow the body is a disconnect
+            watcher = asyncio.ensure_future(request.receive())  # all that can follow the body is a disconnect
             watcher.add_done_callback(lambda _: outbox.put_nowait(_LEFT))
             try:
                 while isinstance(item := await outbox.get(), bytes):
