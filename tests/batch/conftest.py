@@ -26,9 +26,9 @@ class Folder:
             rows = ([f"{i:04}", f"Ticket {i} about order {i * 7919}" * (i != 5)] for i in range(count))
             csv.writer(file).writerows([["id", "text"], *rows])
 
-    def start(self, *options, output="out.jsonl", prefix=(), **popen):
+    def start(self, *options, output="out.jsonl", **popen):
         program = Path(__file__).with_name("stub_command.py")
-        command = [*prefix, sys.executable, program, "run", "schema.json", "in.csv", "-o", output, *options]
+        command = [sys.executable, program, "run", "schema.json", "in.csv", "-o", output, *options]
         self.started.append(subprocess.Popen(command, cwd=self.path, stderr=subprocess.PIPE, text=True, **popen))
         return self.started[-1]
 

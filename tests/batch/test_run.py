@@ -148,6 +148,18 @@ def test_a_reviewed_output_reads_back_as_the_values_that_were_written(tmp_path, 
     assert (sum(audited), labelled.representative) == (5, audited[1:])
 
 
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".parquet"])
+def test_review_confirms_a_field_left_out_and_not_a_failed_row(tmp_path, suffix):
+    texts = [f"Ticket {i}" for i in range(10)]
+    write_csv(tmp_path / "in.csv", [["text"], *([text] for text in texts), ["far too long " * 900]])
+    extractor, output = extractor_for(SIMPLE | {"required": ["urgent"]}), tmp_path / f"out{suffix}"
+    run(tmp_path, output.name, extractor=extractor)
+    write_rows(output, [row | {"reviewed": "x"} for row in read_rows(output)])
+    expected = [{"queue": None} | result.value for result in extractor.predict_many(texts)]
+    assert any(label["queue"] is None for label in expected)
+    assert read_labels(output, extractor._plan).labels == expected
+
+
 def test_the_audit_sample_ignores_the_answers_and_skips_errors(tmp_path):
     write_csv(tmp_path / "in.csv", [["id", "text"], *([i, f"Ticket {i}" * (i % 2)] for i in range(60))])
     samples = []

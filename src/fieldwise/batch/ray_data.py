@@ -4,6 +4,8 @@ import json
 import logging
 import pickle
 from collections.abc import Callable, Generator, Iterator
+from functools import partial
+from importlib import import_module
 from typing import Any
 
 from fieldwise.api.extractor import Extractor
@@ -19,14 +21,14 @@ class _Actor:
     """Takes and returns blocks of one row, which holds a whole batch."""
 
     def __init__(self, open_extractor: Callable[..., Extractor[Any]], threads: int) -> None:
-        self._open = lambda: Worker(open_extractor(threads=threads))
+        self._open = partial(open_extractor, threads=threads)
         self._worker: Worker | None = None
 
     def __call__(self, block: Any) -> dict[str, list[bytes]]:
         batch = [Item(*item) for item in json.loads(block["batch"][0].as_py())]
         reply: Answers | FieldwiseError
         try:
-            self._worker = self._worker or self._open()
+            self._worker = self._worker or Worker(self._open())
             reply = Answers(self._worker.facts, list(self._worker.outcomes(batch)))
         except FieldwiseError as error:  # as data, so that it arrives as itself and not in Ray's traceback
             reply = error
@@ -45,7 +47,8 @@ def answer_on_ray(
     """`open_extractor(threads=...)` runs once in each actor. Batches come back in any order."""
     with ray_session(address) as ray:
         import pyarrow as pa
-        import ray.data
+
+        import_module("ray.data")
 
         def stored(batch: list[Item]) -> Any:
             return ray.put(pa.table({"batch": [json.dumps(batch, default=str)]}))

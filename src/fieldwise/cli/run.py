@@ -86,6 +86,8 @@ def run(
     if ray:
         from fieldwise.batch.ray_data import answer_on_ray
 
+        # A bad schema should not have to wait for Ray to start.
+        common.read_extractor(schema, embedder=embedder, instructions=instructions)
         address = address or "local"
         opener = partial(common.open_extractor, schema) if address == "local" else _travelling(schema)
         pool: dict[str, Any] = {"workers": workers, "threads": threads, "use_gpus": runtime == "torch"}

@@ -12,10 +12,10 @@ from typing import Any
 from fieldwise.core.errors import InputError
 from fieldwise.core.values import identity
 from fieldwise.files.table import StoredNumber, cell_text, listed, loose
-from fieldwise.schema.fields import Field, Marker, OpenField, SetField
+from fieldwise.schema.fields import ABSENT, Field, Marker, OpenField, SetField
+from fieldwise.schema.formats import FORMAT_PATTERNS
 from fieldwise.schema.merge import intended_types
 from fieldwise.schema.validation import first_violation, validator_for
-from fieldwise.schema.writable import FORMAT_PATTERNS
 
 _TRUE = {"true", "yes", "y", "t", "1", "1.0", "x", "on", "✓", "✔", "wahr", "ja", "vrai", "oui", "verdadero", "sí"}
 _FALSE = {"false", "no", "n", "f", "0", "0.0", "off", "falsch", "nein", "faux", "non", "falso"}
@@ -34,6 +34,11 @@ def as_truth(cell: Any) -> bool | None:
 
 def means_null(cell: Any) -> bool:
     return cell is None or (isinstance(cell, str) and cell.strip().casefold() in _NULL)
+
+
+def takes_null(field: Field) -> bool:
+    """In a label, null also stands for an optional field that is left out."""
+    return None in field.options or ABSENT in field.options
 
 
 def parsed_json(cell: Any) -> Any:
@@ -111,15 +116,16 @@ class CellReader:
 
     def read(self, cell: Any) -> Any:
         field = self._field
-        if not isinstance(field, SetField | OpenField):
-            return self._options.read(cell)
         # In JSON null has a spelling of its own, so the word is a word.
-        if None in field.options and (cell is None or (self._is_text and cell_text(cell).strip().casefold() == "null")):
+        is_null = cell is None or (self._is_text and cell_text(cell).strip().casefold() == "null")
+        if is_null and takes_null(field) and isinstance(field, SetField | OpenField):
             return None
         try:
-            return self._set(field, cell) if isinstance(field, SetField) else self._open(field, cell)
+            if isinstance(field, SetField):
+                return self._set(field, cell)
+            return self._open(field, cell) if isinstance(field, OpenField) else self._options.read(cell)
         except InputError:
-            if None in field.options and means_null(cell):
+            if takes_null(field) and means_null(cell):
                 return None
             raise
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from fieldwise.core.errors import InputError
 from fieldwise.core.values import identity
-from fieldwise.files.cells import CellReader, as_truth, means_null, parsed_json
+from fieldwise.files.cells import CellReader, as_truth, means_null, parsed_json, takes_null
 from fieldwise.files.layout import Added, FieldPath, column_name, find_added_columns, leaves, unguard_formula
 from fieldwise.files.sources import open_table
 from fieldwise.files.table import Row, Table, is_blank, listed, loose
@@ -22,6 +22,7 @@ _EMPTY = object()  # an empty cell in a reviewed row, where it is the answer "no
 @dataclass(frozen=True, slots=True)
 class LabelledRows:
     """A label has the shape of the schema's value. A missing key is unknown, which differs from null.
+    Null also stands for an optional field that is left out.
 
     `representative` is None for an ordinary file. For a run's output it marks the rows of the audit sample.
     """
@@ -40,6 +41,7 @@ class _Shape:
     whole: str | None = None
     reviewed: str | None = None
     audit: str | None = None
+    error: str | None = None
     others: tuple[str, ...] = ()
 
 
@@ -59,7 +61,9 @@ def read_labels(
                 continue
             if shape.reviewed and table.is_grid:
                 row = replace(row, cells={column: unguard_formula(cell) for column, cell in row.cells.items()})
-            if not row.error and all(is_blank(row.cells.get(column)) for column in (*columns, *label_columns)):
+            # Nothing is learnt from a row with no text, or one that the run failed on, until it gets a label.
+            is_void = all(is_blank(row.cells.get(column)) for column in columns) or row.cells.get(shape.error or "")
+            if is_void and not row.error and all(is_blank(row.cells.get(column)) for column in label_columns):
                 continue
             try:
                 rows.texts.append(text_of(row, columns))
@@ -89,7 +93,7 @@ def _run_shape(table: Table, plan: Plan) -> _Shape | None:
     whole = None
     if not table.is_grid and all(table.find(name) for name in ("value", "fields", "needs_review")):
         whole = table.find("value")
-        added = {Added(role): column for role in ("reviewed", "audit") if (column := table.find(role))}
+        added = {Added(role): column for role in ("reviewed", "audit", "error") if (column := table.find(role))}
     else:
         added = find_added_columns(plan, table)
         own_names = {loose(column_name(path)) for path in leaves(plan)}
@@ -102,7 +106,8 @@ def _run_shape(table: Table, plan: Plan) -> _Shape | None:
             "add it, with yes in each row that you have checked"
         )
     fields = {key.path: column for key, column in added.items() if key.role == "value"}
-    return _Shape(fields, whole, added[Added("reviewed")], added.get(Added("audit")), tuple(added.values()))
+    audit, error = added.get(Added("audit")), added.get(Added("error"))
+    return _Shape(fields, whole, added[Added("reviewed")], audit, error, tuple(added.values()))
 
 
 def _plain_shape(table: Table, plan: Plan, text_names: list[str]) -> _Shape:
@@ -174,7 +179,7 @@ class _LabelReader:
             return _UNKNOWN
         if _is_empty(given) and (given is _EMPTY or len(field.options) > 1):
             return self._nothing(field)
-        if given is None and None not in field.options and (self._null_may_be_unknown or ABSENT in field.options):
+        if given is None and not takes_null(field) and self._null_may_be_unknown:
             return _UNKNOWN
         if isinstance(field, ObjectField):
             return self._object(field, parsed_json(given))
@@ -188,7 +193,7 @@ class _LabelReader:
 
     @staticmethod
     def _nothing(field: Field) -> Any:
-        if None in field.options:
+        if takes_null(field):
             return None
         if isinstance(field, SetField) and field.fewest == 0:
             return []
@@ -196,16 +201,20 @@ class _LabelReader:
 
     def _object(self, field: ObjectField, given: Any) -> Any:
         name = f"field {column_name(field.path)}" if field.path else "labels"
-        if None in field.options and means_null(given):
+        if takes_null(field) and means_null(given):
             return None
         if not isinstance(given, dict):
             raise InputError(f"{name}: {str(given)[:80]!r} is not an object; give a JSON object with the fields' names")
         names = dict.fromkeys(child.path[-1] for child in field.children)
         by_spelling = {loose(own): own for own in names}
-        cells = {key if key in names else by_spelling.get(loose(key), key): cell for key, cell in given.items()}
+        cells: dict[str, Any] = {
+            key if key in names else by_spelling.get(loose(key), str(key)): cell for key, cell in given.items()
+        }
         if stray := [key for key in cells if key not in names]:
             path = column_name((*field.path, stray[0]))
             raise InputError(f"field {path}: the schema has no such field; it has {listed(names)}")
+        if self._shape.reviewed and self._shape.whole:  # a run's value is complete, so a missing key was left out
+            cells = {child.path[-1]: _EMPTY for child in field.children if ABSENT in child.options} | cells
         label: dict[str, Any] = {}
         for child in field.children:  # a union's tag comes first
             key = child.path[-1]

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 from fieldwise.core.errors import InputError
 from fieldwise.core.text import read_text, stream_encoding
@@ -43,7 +43,7 @@ def open_table(path: str | os.PathLike[str], wanted: Collection[str] = ()) -> It
 
         def digest() -> str:
             stream.seek(0)
-            return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
+            return hashlib.file_digest(cast(io.BufferedReader, stream), "sha256").hexdigest()
 
         suffix = Path(path.lower().removesuffix(".gz")).suffix
         yield replace(_file_table(name, suffix, stream, wanted, stack), digest=digest)

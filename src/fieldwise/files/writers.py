@@ -35,7 +35,7 @@ class AnsweredRow:
         reasons = self.outcome.get("review_reasons", []) + [{"code": "audit", "field": None}] * self.audit
         error = self.outcome.get("error")
         review = {"needs_review": bool(reasons or error), "review_reasons": reasons, "error": error}
-        answer = {"value": None, "fields": {}, "confidence": None} | self.outcome
+        answer: dict[str, Any] = {"value": None, "fields": {}, "confidence": None} | self.outcome
         return {"id": self.id, "text": self.text, **answer, **review, "audit": self.audit, "reviewed": None}
 
 
