@@ -170,7 +170,7 @@ class Extractor(Generic[T]):
                 threshold=self._own_threshold,
                 certified_threshold=self._certified_threshold,
                 fitted=fitted,
-                report=self.fit_report and asdict(self.fit_report),
+                report=asdict(self.fit_report) if self.fit_report else None,
             )
         task_file.write_task(path, task)
 
@@ -192,7 +192,7 @@ class Extractor(Generic[T]):
         weights; on another runtime or precision, results are marked `stale_calibration`.
         """
         task, name = task_file.read_task(path), os.fspath(path)
-        loaded: Extractor[Any] = cls(task.schema, embedder=task.embedder and task.embedder.name)
+        loaded: Extractor[Any] = cls(task.schema, embedder=task.embedder.name if task.embedder else None)
         if task_file.outline(loaded._plan) != task.outline:
             raise task_file.damaged(name)
         if schema is not None:
@@ -248,9 +248,13 @@ class Extractor(Generic[T]):
 
     def _identity(self) -> dict[str, Any]:
         """All that decides an answer, as JSON."""
-        source = self._model_source
-        stamp = self._stamp if not isinstance(source, Model) else None
-        stamp = stamp or reopening.stamp_of(self._model()._engine.info)
+        stamp = self._stamp
+        if (
+            not (stamp and self._fitted)
+            or self._fitted.needs_model(self._plan)
+            or isinstance(self._model_source, Model)
+        ):
+            stamp = reopening.stamp_of(self._model()._engine.info)
         return {
             "schema": task_file.digest(self._plan.schema.document),
             "wording": task_file.digest([self._own_wording(), self._settings]),

@@ -137,14 +137,20 @@ def _certify(learnt: Learnt, tested: list[Judged], max_error: float, complete: i
             f"With {1 - bound.RISK:.0%} confidence, at most {max_error * 100:g}% of the records accepted at "
             f"threshold {found.threshold:.3f} have a gated field wrong ({counts})."
         )
+    surest = np.argsort(-scores, kind="stable")[: max(len(tested) // 5, bound.fewest_rows(max_error) // 2)]
+    surest_wrong = sum(not tested[row].right for row in surest)
+    evidence = f"of the {len(surest):,} most confident held-out rows, {surest_wrong:,} were wrong"
     if not tested:
         needed = math.ceil(bound.fewest_rows(max_error) / 0.7)
         cause = f"More labels could help: it takes at least {needed:,} fairly sampled rows with every gated label"
         cause += f", and there are {complete:,}."
-    elif found.wrong < max_error * found.accepted or found.accepted < bound.fewest_rows(max_error):
-        cause = f"More labels could help: {counts}, which is too few to prove the bound."
+    elif (flagged := int((scores < 0).sum())) > len(tested) / 2:
+        cause = f"More labels would not help: {flagged:,} of {len(tested):,} held-out rows failed or were flagged"
+        cause += " whatever their confidence; see the review_reasons of a few."
+    elif surest_wrong <= max_error * len(surest):
+        cause = f"More labels could help: {evidence}, which is too few rows to prove the bound."
     else:
-        cause = f"More labels are unlikely to help unless they raise accuracy: at the likeliest threshold {counts}."
+        cause = f"More labels are unlikely to help unless they raise accuracy: {evidence}."
         cause += " Raise max_error, or gate fewer fields."
     return summary, f"No threshold could be certified, so every record is flagged. {cause}"
 

@@ -8,7 +8,7 @@ import secrets
 import zipfile
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -189,7 +189,7 @@ def _fitted(stored: dict[str, Any], arrays: dict[str, Any]) -> Fitted:
             Terms(**resolved(heads["terms"])),
             {name: Space(**resolved(space)) for name, space in heads["spaces"].items()},
             {
-                key: Head(**resolved(head) | {"sources": tuple(head["sources"]), "blend": blend(head["blend"])})
+                key: replace(Head(**resolved(head)), sources=tuple(head["sources"]), blend=blend(head["blend"]))
                 for key, head in heads["by_question"].items()
             },
         ),

@@ -46,7 +46,7 @@ def evaluate(
     )
     other = None if baseline is None else common.read_extractor(baseline, truncate=truncate)
     rows = from_file(extractor._plan, labels, text)
-    other_rows = other and from_file(other._plan, labels, text)
+    other_rows = from_file(other._plan, labels, text) if other else None
     common.attach_model(extractor, model, runtime, precision, threads)
     if other is not None and other._stamp is None:  # a bare schema is read with the same model and embedder
         other._use(extractor._model())

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -64,8 +65,7 @@ class Fitted:
         unlearnt = {question.field for question in plan.questions if question.key not in learnt}
         fields = frozenset(plan.fields) - unlearnt if self.calibrated and not stale else frozenset()
         unchecked = frozenset(f for f in plan.fields if isinstance(f, OpenField) and f.key not in self.values)
-        record = self.record
-        return Calibration(fields, unchecked, record and (lambda product: apply_platt(record, product)), stale)
+        return Calibration(fields, unchecked, partial(apply_platt, self.record) if self.record else None, stale)
 
 
 def as_scores(logprobs: Floats, allowed_mass: float = 1.0) -> Scores:

@@ -31,7 +31,7 @@ class LabelChecker:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._validators = {f: validator_for(f.schema) for f in plan.fields if isinstance(f, OpenField)}
-        self._indexes = {
+        self._indexes: dict[Field, dict[str, int]] = {
             f: {
                 identity(None if option is ABSENT else option): index
                 for index, option in enumerate(f.members if isinstance(f, SetField) else f.options)

@@ -37,7 +37,7 @@ class Trained:
     @cached_property
     def row_losses(self) -> Floats:
         """Zero where the label is unknown."""
-        return losses(self.head.blend.logprobs(self.tables), self.labels) * (self.labels != UNKNOWN)
+        return np.where(self.labels == UNKNOWN, 0.0, losses(self.head.blend.logprobs(self.tables), self.labels))
 
     @cached_property
     def logprobs(self) -> Floats:
@@ -152,7 +152,8 @@ class Trainer:
         if uses_nearness:
             tables[-1] = target.nearness
             beliefs.append((0.4, 0.4))
-        prior = Prior(*zip(*beliefs, strict=True), bias_spread=min(1.0, max(0.2, 4 / target.options)))  # type: ignore[call-arg, misc]
+        weights, spreads = zip(*beliefs, strict=True)
+        prior = Prior(weights, spreads, bias_spread=min(1.0, max(0.2, 4 / target.options)))
         labels = target.labels[: self._checked]
         shared = (duals / len(sources)).astype(np.float32)
         head = Head(

@@ -1,0 +1,84 @@
+import csv
+import json
+
+import pytest
+from support import tickets
+from typer.testing import CliRunner
+
+from fieldwise import Extractor, InputError
+from fieldwise.cli import reports
+from fieldwise.cli.main import app
+
+HOSTILE = "<script>alert(1)</script>"
+
+
+def run(*arguments):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    return result.exit_code, json.loads(result.stdout or "null")
+
+
+@pytest.fixture
+def files(tmp_path):
+    schema = tickets.schema("urgent")
+    schema["properties"] = {
+        "urgent": {"type": "boolean"},
+        "queue": {"enum": [name + HOSTILE for name in tickets.TOPICS]},
+    }
+    schema["required"] = ["urgent", "queue"]
+    (tmp_path / "schema.json").write_text(json.dumps(schema))
+    for name, count, seed in (("train", 130, 0), ("dev", 12, 1)):
+        with (tmp_path / f"{name}.csv").open("w", newline="") as file:
+            rows = zip(*tickets.rows(count, "queue", "urgent", seed=seed), strict=True)
+            cells = [[text, own["queue"] + HOSTILE, own["urgent"]] for text, own in rows]
+            csv.writer(file).writerows([["text", "queue", "urgent"], *cells])
+    return tmp_path
+
+
+def test_fit_then_predict_and_eval(files, tiny_folder, capsys, monkeypatch):
+    schema, task, page = files / "schema.json", files / "t.task", files / "report.html"
+    options = ["--model", tiny_folder, "--threads", 1, "--max-error", 0.1, "--gate", "queue"]
+    status, report = run("fit", schema, files / "train.csv", "-o", task, *options)
+    assert (status, report["gate"], report["bound"]["wrong"]) == (0, ["/queue"], 0)
+
+    result = run("predict", task, "refund now 7")[1]
+    assert (result["value"], result["review_reasons"]) == ({"urgent": True, "queue": "billing" + HOSTILE}, [])
+    stale = run("predict", task, "refund now 7", "--precision", "float32")[1]
+    assert stale["review_reasons"] == [{"code": "stale_calibration", "field": None}]
+
+    status, report = run("eval", task, files / "dev.csv", "--html", page, "--baseline", schema)
+    baseline = report.pop("baseline")
+    assert (status, report) == (0, Extractor.load(task).evaluate(files / "dev.csv").to_dict())
+    wrong = sum(round(12 * (1 - field["accuracy"])) for field in baseline["report"]["fields"].values())
+    assert wrong > 0
+    assert [change["change"] for change in baseline["changes"]] == ["fixed"] * wrong
+    html = page.read_text("utf-8")
+    assert (html.count("<svg"), "<script" in html, "&lt;script" in html, "http://" in html) == (2, False, True, False)
+
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    reports.print_report(report | {"baseline": baseline}, as_json=False)
+    assert f"{wrong} fixed, 0 broken" in capsys.readouterr().out
+
+
+def test_fit_refuses_before_any_work(files):
+    schema, train = files / "schema.json", files / "train.csv"
+    for output, message in ((train, "also an input"), (files / "no" / "t.task", "cannot write")):
+        with pytest.raises(InputError, match=message):
+            run("fit", schema, train, "-o", output, "--model", "/no/model")
+    assert run("fit", schema, train, "-o", files / "t.task", "--max-error", 5)[0] == 2
+    train.write_text(f"text,queue\nhello,billing{HOSTILE}\nbye,sales\n")
+    with pytest.raises(InputError, match=r"row 3.*queue"):
+        run("fit", schema, train, "-o", files / "t.task", "--model", "/no/model")
+
+
+def test_evaluate_counts_what_a_plain_loop_counts():
+    model = tickets.model(context_length=400)
+    extractor = Extractor(tickets.schema("odd", "tone"), model=model, threshold=0.3)
+    texts, labels = tickets.rows(30, "odd", "tone")
+    results = list(extractor.predict_many(texts))
+    report = extractor.evaluate([*texts, "long " * 500, "unlabelled"], [*labels, labels[0], {}])
+    wrong = sum(result.value != label for result, label in zip(results, labels, strict=True))
+    assert (report.rows, report.record["accuracy"]) == (31, pytest.approx((30 - wrong) / 31))
+    assert report.fields["/odd"]["accuracy"] == pytest.approx(30 / 31)
+    assert report.fields["/tone"]["confusions"] == [{"expected": "cross", "found": "calm", "rows": wrong}]
+    assert [failure["row"] for failure in report.failures] == ["row 30"]
+    assert json.loads(json.dumps(report.to_dict(), allow_nan=False)) == report.to_dict()
