@@ -98,12 +98,8 @@ def test_fields_are_compared_as_json_values(ours, theirs, expected):
 
 
 def test_what_cannot_be_raced_fairly_is_refused():
-    ruled = TICKET | {
-        "if": {"properties": {"late": {"const": True}}},
-        "then": {"properties": {"urgent": {"const": True}}},
-    }
-    with pytest.raises(SchemaError, match="#/if: no race is possible"):
-        race_of(ruled, "never loaded")
+    with pytest.raises(SchemaError, match="#/properties/serial/enum: no race is possible"):
+        race_of(record(serial={"enum": [10**20, 10**20 + 1]}), "never loaded")
     with pytest.raises(InputError, match="independent"):
         Race(Extractor(TICKET, independent=True))
 
@@ -140,6 +136,14 @@ def test_bench_times_the_four_examples(monkeypatch):
     )
     assert all(row["agreement"]["compared"] == 2 * row["fields"] for row in report["schemas"])
     assert "skips forced tokens" in report["baseline"]
+
+
+def test_bench_takes_a_task_file(monkeypatch, tmp_path):
+    model = stub_model(wants(*ANSWERS))
+    Extractor(TICKET, model=model, embedder=None).save(tmp_path / "ticket.task")
+    monkeypatch.setattr("fieldwise.api.reopening.open_stamped", lambda *stamp, **settings: model)
+    [row] = bench(monkeypatch, model, str(tmp_path / "ticket.task"), "The parcel came late.")["schemas"]
+    assert (row["name"], row["agreement"]["differing_fields"]) == ("ticket.task", ["/late"])
 
 
 def test_bench_takes_a_schema_and_a_piped_text_and_has_a_table(monkeypatch, tmp_path, capsys):

@@ -26,8 +26,6 @@ BASELINE = (
     "It skips forced tokens: keys and punctuation take no pass of their own."
 )
 
-# A grammar for the whole object cannot enforce these, so spans are written as strings and sets as arrays.
-_PARALLEL_ONLY = ("x-span", "uniqueItems")
 _BUDGET, _BUDGET_PER_FIELD = 1024, 32  # tokens
 
 
@@ -60,7 +58,7 @@ class Race:
         plan = extractor._plan
         budget = _BUDGET + _BUDGET_PER_FIELD * (len(plan.fields) + len(plan.questions))
         try:
-            self._request = generation_request("text", _for_grammar(plan.schema.document), max_tokens=budget)
+            self._request = generation_request("text", _without_spans(plan.schema.document), max_tokens=budget)
         except SchemaError as error:
             prefix = "no race is possible, since token by token, "
             raise SchemaError((path, prefix + problem) for path, problem in error.problems) from error
@@ -123,8 +121,8 @@ class Race:
             theirs.append(self.token_by_token(text))
             on_lap()
         compared = [field for laps in zip(ours, theirs, strict=True) for field in self.compare(*laps)]
-        parallel = _summary(ours, set_up_seconds + prompt_seconds)
-        token_by_token = _summary(theirs, prompt_seconds)
+        parallel = _summary(ours, set_up_seconds, prompt_seconds)
+        token_by_token = _summary(theirs, 0.0, prompt_seconds)
         return {
             "fields": sum(not isinstance(field, ObjectField) for field in self._extractor._plan.fields),
             "parallel": parallel,
@@ -148,15 +146,16 @@ class Race:
         return [*earlier, last | {"content": last["content"] + text.strip() + notes}]
 
 
-def _for_grammar(schema: Any) -> Any:
+def _without_spans(schema: Any) -> Any:
+    """A grammar for the whole object cannot hold a value to the text, so spans are written as plain strings."""
     if isinstance(schema, list):
-        return [_for_grammar(item) for item in schema]
+        return [_without_spans(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
     return {
-        key: value if key in ("const", "enum") and not isinstance(value, dict) else _for_grammar(value)
+        key: value if key in ("const", "enum") and not isinstance(value, dict) else _without_spans(value)
         for key, value in schema.items()
-        if not (key in _PARALLEL_ONLY and value is True)
+        if not (key == "x-span" and value is True)
     }
 
 
@@ -172,13 +171,14 @@ def _key(value: Any, is_set: bool) -> object:
     return value if value is ABSENT else identity(value)
 
 
-def _summary(laps: Sequence[Lap], once_seconds: float) -> dict[str, Any]:
+def _summary(laps: Sequence[Lap], set_up_seconds: float, prompt_seconds: float) -> dict[str, Any]:
     """The first lap is the first call. Times and counts are medians over the others."""
     first, *warm = laps
     seconds = [lap.seconds for lap in warm]
     counts = ("input_tokens", "cached_tokens", "output_tokens", "passes")
     return {
-        "first_seconds": once_seconds + first.seconds,
+        # Fitted heads may not use the prompt at all, and one too large to keep is computed in every lap.
+        "first_seconds": set_up_seconds + (prompt_seconds if first.usage.cached_tokens else 0.0) + first.seconds,
         "warm_seconds": median(seconds),
         "warm_range_seconds": [min(seconds), max(seconds)],
         **{name: median_low(asdict(lap.usage)[name] for lap in warm) for name in counts},

@@ -61,7 +61,7 @@ def _own_text(schema: str, text: str | None) -> str:
     carried = preset_text(schema) if text is None else None
     if carried is None or not sys.stdin.isatty():
         text = common.argument_or_input(text, "TEXT")
-    return as_text(text or carried or "")
+    return as_text(text if (text or "").strip() else carried or "")
 
 
 def print_report(report: dict[str, Any]) -> None:
