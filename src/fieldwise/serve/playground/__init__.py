@@ -1,0 +1,1 @@
+"""The playground: schemas, texts and the race, in a browser on this machine."""
