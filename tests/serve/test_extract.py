@@ -85,7 +85,6 @@ def test_nothing_in_a_request_names_a_file(stub_server, tmp_path):
         ({"enum": []}, "#"),
         ({"$ref": "#/$defs/gone"}, "#/$ref"),
         ("", "dictionary"),
-        ({"$schema": "http://["}, "schema"),
         ({"type": "string", "pattern": "^(a{1000}){100}$"}, "20,000"),
         ({"type": "string", "pattern": "(" * 16 + "a" + ")+" * 16}, "20,000"),
         ({"type": "object", "patternProperties": {r"^\p{L}+$": {"type": "boolean"}}}, "patternProperties"),

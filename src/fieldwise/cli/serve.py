@@ -42,7 +42,7 @@ def serve(
     places = _by_name(tasks or [])
     if not all(map(find_spec, ("fastapi", "prometheus_client", "uvicorn", "zstandard"))):
         raise FieldwiseError('the server needs FastAPI; run pip install ".[serve]" in a clone of fieldwise')
-    from fieldwise.serve.running import bind, run
+    from fieldwise.serve.running import bind, run, share_one_heap
     from fieldwise.serve.service import Service
 
     opened = {
@@ -50,6 +50,7 @@ def serve(
         for name, place in places.items()
     }
     with bind(host, port) as listener:
+        share_one_heap()
         shared = None
         # Task files first: they name a model, which plain schemas can then share.
         for extractor in sorted(opened.values(), key=lambda own: own._stamp is None):

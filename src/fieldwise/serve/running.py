@@ -1,7 +1,10 @@
 """Puts the routes on a socket, and takes them off it without dropping work."""
 
+import ctypes
 import ipaddress
 import logging
+import os
+import platform
 import signal
 import socket
 import threading
@@ -13,6 +16,14 @@ from fieldwise.core.errors import InputError
 from fieldwise.serve.app import create_app
 from fieldwise.serve.errors import log
 from fieldwise.serve.service import Service
+
+_M_ARENA_MAX = -8  # from glibc's malloc.h
+
+
+def share_one_heap() -> None:
+    """glibc gives threads heaps of their own, and each would grow to hold a whole pass and a whole body in turn."""
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def bind(host: str, port: int) -> socket.socket:
