@@ -40,7 +40,8 @@ def span_grammars(schema: Schema, text: str) -> Iterator[str]:
             chunks = [c if c == _GAP else json.dumps(c, ensure_ascii=False)[1:-1] for c in chunks]
             # Escaped white space is no better at the edges than plain.
             edges = r"~/\\[nrt](?s:.*)|(?s:.*)\\[nrt]/"
-            rules = f'start: " [" {_items(schema)} "]" /{DELIMITER}/\nSPAN: "\\"" ({" & ".join(terms)} & {edges} & PIECE) "\\""'
+            quoted = f'"\\"" ({" & ".join(terms)} & {edges} & PIECE) "\\""'
+            rules = f'start: " [" {_items(schema)} "]" /{DELIMITER}/\nSPAN: {quoted}'
         yield LLMatcher.grammar_from_lark(f"{rules}\nPIECE: %regex {json.dumps({'substring_chunks': chunks})}")
 
 

@@ -67,10 +67,9 @@ class FieldCompiler:
             ways = (self._open,) if path in self._whole else (self._set, self._union, self._object, self._open)
             found = next(filter(None, (way(stated, common) for way in ways)), None)
         inner = self.problems[known_problems:]
-        if isinstance(found, ObjectField) and inner and all(problem == _NO_VALUE for _, problem in inner):
-            # The grammar's narrowing knows how to leave out an impossible object, or variant.
-            if optional or nullable or not stated.keys().isdisjoint(("anyOf", "oneOf")):
-                raise EntangledError(path, inner)
+        has_way_out = optional or nullable or not stated.keys().isdisjoint(("anyOf", "oneOf"))
+        if isinstance(found, ObjectField) and has_way_out and {problem for _, problem in inner} == {_NO_VALUE}:
+            raise EntangledError(path, inner)  # narrowing for a grammar leaves out an impossible object or variant
         if found is None and not optional and not inner:
             self.problems.append((merged[PATH], _NO_VALUE))
         self._leaves += not isinstance(found, ObjectField)

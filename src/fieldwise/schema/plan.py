@@ -117,7 +117,8 @@ def _read(source: Any) -> tuple[Checked, Inlined]:
     newest = next(readings)
     draft, inlined = newest if newest[1].fits_draft else next((r for r in readings if r[1].fits_draft), newest)
     python_type = source if is_pydantic_class(source) else None
-    return Checked(document, validator_for(document, draft), python_type), inlined
+    # A document with problems is refused before any value is checked, and a validator might choke on it.
+    return Checked(document, validator_for(not inlined.problems and document, draft), python_type), inlined
 
 
 def _order_waves(root: Field, problems: list[tuple[str, str]]) -> None:

@@ -6,6 +6,7 @@ which stays in the result for `without_repeats` to enforce.
 """
 
 import math
+from decimal import Context, Decimal
 from fractions import Fraction
 from itertools import combinations, count, islice
 from typing import Any
@@ -22,7 +23,8 @@ from fieldwise.schema.options import finite_options
 from fieldwise.schema.validation import validator_for
 
 _MAX_SUBSCHEMAS = 20_000  # spreading a schema over its unions multiplies it
-_LARGEST = 10**15  # floats hold whole numbers exactly up to about here, and llguidance holds numbers as floats
+_DIGITS = 15  # what a float holds exactly, and llguidance holds numbers as floats
+_LARGEST = 10**_DIGITS
 _LARGEST_STEP = 10_000  # llguidance takes a state for each remainder
 _FINEST_STEP = 10**8
 _BOUNDS = ("exclusiveMaximum", "exclusiveMinimum", "maximum", "minimum")
@@ -162,9 +164,8 @@ class Narrower:
                     own.append(written)
             if part.get("format") in FORMAT_PATTERNS:
                 formats.append(FORMAT_PATTERNS[part["format"]])
-            elif name := GRAMMAR_FORMATS.get(part.get("format", "")):
-                if narrowed.setdefault("format", name) != name:
-                    self._refuse(part, "format", "a string can have only one format")
+            elif (name := GRAMMAR_FORMATS.get(part.get("format", ""))) and narrowed.setdefault("format", name) != name:
+                self._refuse(part, "format", "a string can have only one format")
         lengths = narrowed.get("minLength", 0), narrowed.get("maxLength")
         if patterns.is_contradiction(patterns.string_problem((*own, *formats), *lengths)):
             return False
@@ -197,7 +198,7 @@ class Narrower:
             elif sign * narrowed.get(keyword, 0) < -largest:
                 self._refuse(schema, keyword, f"a grammar cannot bound numbers beyond {largest:.0e}")
                 del narrowed[keyword]
-        return narrowed if _has_room(narrowed, step) else False
+        return _has_room(narrowed, step) and _closed_towards_zero(narrowed)
 
     def _array(self, schema: Schema) -> Schema | bool:
         narrowed = self._sized(schema, "Items")
@@ -215,7 +216,7 @@ class Narrower:
         if fewest < 2 and not prefix:  # dropping repeats can neither make it too short nor move an item
             return narrowed | {"uniqueItems": True}
         if isinstance(items, dict) and "enum" in items and not prefix:
-            sizes = range(fewest, min(most, len(items["enum"])) + 1)
+            sizes = range(fewest, int(min(most, len(items["enum"]))) + 1)
             sets = list(islice((list(c) for size in sizes for c in combinations(items["enum"], size)), MAX_CASES + 1))
             if len(sets) <= MAX_CASES:
                 return self._listed(schema, sets)
@@ -314,6 +315,18 @@ def _has_inexact_number(value: Any) -> bool:
     if isinstance(value, dict | list):
         return any(map(_has_inexact_number, value.values() if isinstance(value, dict) else value))
     return type(value) in (int, float) and abs(value) > 2**53
+
+
+def _closed_towards_zero(bounds: Schema) -> Schema:
+    """An exclusive bound on the side of zero as the next number in, which is inclusive.
+
+    Otherwise 1.5000...01 could round to 1.5, and llguidance admits 0 between an exclusive 0 and 0.5.
+    """
+    for own, inclusive, sign in (("exclusiveMinimum", "minimum", 1), ("exclusiveMaximum", "maximum", -1)):
+        if bounds["type"] == ["number"] and (size := sign * bounds.get(own, -sign)) >= 0:
+            inside = float(Context(prec=_DIGITS - 1).next_plus(Decimal(str(size)))) if size else 10.0 ** (2 - _DIGITS)
+            bounds = without(bounds, own) | {inclusive: sign * max(inside, sign * bounds.get(inclusive, 0))}
+    return bounds
 
 
 def _has_room(bounds: Schema, step: Fraction | None) -> bool:
