@@ -87,7 +87,7 @@ def test_nothing_in_a_request_names_a_file(stub_server, tmp_path):
         ("", "dictionary"),
         ({"type": "string", "pattern": "^(a{1000}){100}$"}, "20,000"),
         ({"type": "string", "pattern": "(" * 16 + "a" + ")+" * 16}, "20,000"),
-        ({"type": "object", "patternProperties": {r"^\p{L}+$": {"type": "boolean"}}}, "patternProperties"),
+        ({"type": "object", "patternProperties": {"a{99999}": {"type": "boolean"}}}, "20,000"),
         ({"description": "x" * 1_100_000}, "1,048,576"),
     ],
 )

@@ -18,26 +18,20 @@ def checked_source(schema: Any, *place: str | int) -> str:
     source = json.dumps(schema, ensure_ascii=False)
     if len(source) > _MAX_CHARACTERS:
         raise InvalidBody(Problem(place, f"this takes more than {_MAX_CHARACTERS:,} characters; split it"))
-    for pattern, is_for_names in _patterns(schema):
+    for pattern in _patterns(schema):
         if _unrolled_size(pattern) > _MAX_REPEATS:
             message = f"the pattern {pattern[:100]!r} requires more than {_MAX_REPEATS:,} repeats; use minLength"
             raise InvalidBody(Problem(place, message, "invalid_schema"))
-        if is_for_names:  # jsonschema matches these with `re`, which knows less than `regex`
-            try:
-                re.compile(pattern)
-            except (re.error, RecursionError, OverflowError) as error:
-                message = f"patternProperties cannot use {pattern[:100]!r} ({error}); spell it more plainly"
-                raise InvalidBody(Problem(place, message, "invalid_schema")) from None
     return source
 
 
-def _patterns(value: Any) -> Iterator[tuple[str, bool]]:
+def _patterns(value: Any) -> Iterator[str]:
     """Wherever they stand, since a `$ref` can make a schema of any object."""
     if isinstance(value, dict):
         if isinstance(value.get("pattern"), str):
-            yield value["pattern"], False
+            yield value["pattern"]
         if isinstance(value.get("patternProperties"), dict):
-            yield from ((pattern, True) for pattern in value["patternProperties"])
+            yield from value["patternProperties"]
     for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
         yield from _patterns(inner)
 
