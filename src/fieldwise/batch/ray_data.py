@@ -3,6 +3,7 @@
 import json
 import logging
 import pickle
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from importlib import import_module
@@ -14,13 +15,14 @@ from fieldwise.batch.worker import Answers, Item, Worker
 from fieldwise.core.errors import FieldwiseError, InputError, ModelError
 
 _THREADS = 4  # for each actor: more actors would each hold another copy of the model
-_MOST_RESTARTS = 5  # a batch that kills every actor must end the run, not hold it for ever
+_MOST_ATTEMPTS = 4  # Ray Data retries without end, so a batch that kills every actor would hold the run for ever
 
 
 class _Actor:
     """Takes and returns blocks of one row, which holds a whole batch."""
 
-    def __init__(self, open_extractor: Callable[..., Extractor[Any]], threads: int) -> None:
+    def __init__(self, open_extractor: Callable[..., Extractor[Any]], threads: int, attempts: Any) -> None:
+        self._attempts = attempts
         self._open = partial(open_extractor, threads=threads)
         self._worker: Worker | None = None
 
@@ -28,11 +30,28 @@ class _Actor:
         batch = [Item(*item) for item in json.loads(block["batch"][0].as_py())]
         reply: Answers | FieldwiseError
         try:
+            if batch and import_module("ray").get(self._attempts.count.remote(batch[0].row)) > _MOST_ATTEMPTS:
+                raise ModelError(
+                    f"{_MOST_ATTEMPTS} Ray workers died on the batch that starts at {batch[0].place}, most likely "
+                    "for lack of memory; lower --workers, then run this again to go on"
+                )
             self._worker = self._worker or Worker(self._open())
             reply = Answers(self._worker.facts, list(self._worker.outcomes(batch)))
         except FieldwiseError as error:  # as data, so that it arrives as itself and not in Ray's traceback
             reply = error
         return {"reply": [pickle.dumps(reply)]}
+
+
+def _attempt_counter(ray: Any) -> Any:
+    class Attempts:  # local, so that it travels by value and its process imports nothing of ours
+        def __init__(self) -> None:
+            self._counts: Counter[int] = Counter()
+
+        def count(self, first_row: int) -> int:
+            self._counts[first_row] += 1
+            return self._counts[first_row]
+
+    return ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(Attempts).remote()
 
 
 def answer_on_ray(
@@ -64,7 +83,7 @@ def answer_on_ray(
         )
         replies = ray.data.from_arrow_refs(blocks).map_batches(
             _Actor,
-            fn_constructor_args=(open_extractor, threads),
+            fn_constructor_args=(open_extractor, threads, _attempt_counter(ray)),
             # A cluster that is busy or still growing starts with whatever is free.
             compute=ray.data.ActorPoolStrategy(
                 min_size=1,
@@ -76,8 +95,6 @@ def answer_on_ray(
             batch_format="pyarrow",
             num_cpus=threads,
             num_gpus=gpus,
-            max_restarts=_MOST_RESTARTS,
-            max_task_retries=_MOST_RESTARTS,
         )
         try:
             for block in replies.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):

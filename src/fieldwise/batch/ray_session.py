@@ -23,7 +23,8 @@ def ray_session(address: str = LOCAL) -> Iterator[Any]:
     """Yields the `ray` module, which reads these settings when it is first imported."""
     if find_spec("ray") is None:
         raise InputError('--ray needs Ray; install it with pip install ".[ray]" in a clone of fieldwise')
-    settings = {"RAY_USAGE_STATS_ENABLED": "0"}
+    log_level = os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")  # Ray's notices would bury the summary
+    settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_BACKEND_LOG_LEVEL": log_level}
     options: dict[str, Any] = {}
     with ExitStack() as stack:
         if address == LOCAL or address.startswith(_LOOPBACK):
@@ -33,6 +34,7 @@ def ray_session(address: str = LOCAL) -> Iterator[Any]:
         if address == LOCAL:
             settings |= _private_home(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fieldwise-ray-"))))
             settings["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"  # or `uv run` makes it copy the working folder
+            settings["RAY_worker_niceness"] = "0"  # the same share of a busy machine as a run without Ray
             options["include_dashboard"] = False
         stack.enter_context(_environment(settings))
         import ray
