@@ -13,7 +13,6 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -23,7 +22,6 @@ from accuracy_tables import print_tables
 from fieldwise import Extractor, GenerationError, InputError, Model, Result
 from fieldwise.core.runtime import DEFAULT_EMBEDDER, DEFAULT_MODEL
 from fieldwise.decode.trie import Scores
-from fieldwise.engine.open_fields import Written
 from fieldwise.engine.reading import Reading
 from fieldwise.engine.shortlist import option_texts
 from fieldwise.runtimes.loading import open_embedder
@@ -67,48 +65,46 @@ def texts_of(rows):
 
 
 class BranchMemory:
-    """The unfitted readings of the dev rows. A branch's scores do not depend on what is fitted, so they serve again."""
+    """The unfitted scores of the dev rows. A branch's scores do not depend on what is fitted, so they serve again.
+
+    Open fields are read anew, since an unfitted extractor may have taken a second look at them.
+    """
 
     def __init__(self, path):
         self._path = path
-        self.rows = {row["text"]: row for row in read_lines(path)} if path.exists() else {}
+        self.rows = {row["text"]: row["scores"] for row in read_lines(path)} if path.exists() else {}
 
-    def attach(self, extractor, *, record=False):
+    def attach(self, extractor):
         reader = extractor._reader()
         original, plan = reader.read, reader.plan
-        by_key = {field.key: field for field in plan.fields}
+        closed = [question for question in plan.questions if not isinstance(question.field, OpenField)]
+        has_open = any(isinstance(field, OpenField) for field in plan.fields)
 
         def read(text, usage, *, given=None, revise=None, **options):
             known = self.rows.get(text) if len(plan.waves) == 1 else None
-            if known is None:
+            if known is None or (has_open and revise is None):
                 reading = yield from original(text, usage, given=given, revise=revise, **options)
-                if record:
-                    self._keep(text, reading)
+                if revise is None:
+                    self._keep(text, {question.key: reading.scores[question.key] for question in closed})
                 return reading
             scores = dict(given or {})
-            for question in (q for q in plan.questions if q.key not in scores):
-                logprobs, exact, mass = known["scores"][question.key]
+            for question in (q for q in closed if q.key not in scores):
+                logprobs, exact, mass = known[question.key]
                 own = Scores(np.array(logprobs), np.array(exact), mass)
                 scores[question.key] = revise(question, own) if revise else own
+            if has_open:
+                return (yield from original(text, usage, given=scores, revise=revise, **options))
             reading = Reading(plan, scores)
             reading.decide(plan.fields)
-            stated = [f for f in plan.fields if isinstance(f, OpenField) and reading.is_stated(f)]
-            reading.written = {by_key[k]: Written(**own) for k, own in known["written"].items() if by_key[k] in stated}
-            if missing := [field for field in stated if field not in reading.written]:
-                reading.written |= (yield from original(text, usage, given=scores, only=missing)).written
             return reading
 
         reader.read = read
         return extractor
 
-    def _keep(self, text, reading):
-        self.rows[text] = {
-            "text": text,
-            "scores": {k: [s.logprobs.tolist(), s.exact.tolist(), s.allowed_mass] for k, s in reading.scores.items()},
-            "written": {field.key: asdict(written) for field, written in reading.written.items()},
-        }
+    def _keep(self, text, scores):
+        self.rows[text] = {key: [s.logprobs.tolist(), s.exact.tolist(), s.allowed_mass] for key, s in scores.items()}
         with self._path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(self.rows[text]) + "\n")
+            file.write(json.dumps({"text": text, "scores": self.rows[text]}) + "\n")
 
 
 def answers(extractor, rows):
@@ -166,7 +162,7 @@ def unfitted(task):
     extractor, was_fresh = task.extractor(), not task.memory.rows
     extractor._warm()
     started = time.perf_counter()
-    rows = answers(task.memory.attach(extractor, record=True), task.dev)
+    rows = answers(task.memory.attach(extractor), task.dev)
     return {"rows": rows, "seconds_a_row": (time.perf_counter() - started) / len(rows) if was_fresh else None}
 
 

@@ -166,3 +166,19 @@ def test_a_value_is_closed_where_the_context_ends():
     ).predict("A.")
     assert len(result.value["notes"]) == 2
     assert ("cut_short", "/notes") in [(reason.code, reason.field) for reason in result.review_reasons]
+
+
+PLACE = record(area={"enum": ["harbour", "old town"]}, near={"type": ["string", "null"]})
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [("harbour", None), ("the Anchor by the harbour", "the Anchor"), ("Harbour", "Harbour")]
+)
+def test_a_nullable_field_that_took_its_neighbours_words_is_read_again_seeing_them(first, second):
+    model = stub_model(wants(json.dumps({"near": first}), json.dumps({"area": "harbour", "near": second})))
+    assert Extractor(PLACE, model=model).predict("A café by the harbour.").value == {"area": "harbour", "near": second}
+
+
+def test_a_field_with_words_of_its_own_is_read_once():
+    model = stub_model(wants('{"near": "harbourside"}', '{"area": "harbour", "near": null}'))
+    assert Extractor(PLACE, model=model).predict("A café by the harbour.").value["near"] == "harbourside"

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fieldwise.decode.prompt import empty_answers, empty_option, shows_empty_answer
 from fieldwise.decode.trie import Scores
-from fieldwise.schema.fields import Field
+from fieldwise.schema.fields import STATED, Field
 
 # Texts about nothing in particular. What a field answers to them is its lean.
 NEUTRAL_TEXTS = (
@@ -23,6 +23,7 @@ _TRUST = 0.7
 # These log-odds take that back.
 _TOWARD_NULL = 2.0
 _TOWARD_FALSE = 2.0
+_UNLISTED_SHARE = 0.5  # of that, for a field with no listed options to tempt the model
 
 
 def stated_count(options: Sequence[Any]) -> int:
@@ -58,7 +59,7 @@ def corrected(
     if bias is not None:
         logprobs[:stated] = np.logaddexp.reduce(logprobs[:stated]) + normalised((logprobs + bias)[:stated])
     if stated < len(options):
-        logprobs[-1] += offsets[options[-1] is False]
+        logprobs[-1] += offsets[options[-1] is False] * (_UNLISTED_SHARE if options[0] is STATED else 1)
     return Scores(normalised(logprobs), scores.exact, scores.allowed_mass)
 
 

@@ -159,7 +159,8 @@ def _describe(field: Field, is_shortlisted: bool, *, brief: bool) -> str:
     words = [f"{indent}- {_keys(field)[-1]}:", field.description]
     if field.variant:
         tag, picks = field.variant
-        words.append(f"(when {tag.path[-1]} is {' or '.join(to_json(tag.options[pick]) for pick in picks)})")
+        cases = " or ".join(to_json(_nulled(tag.options)[pick]) for pick in picks)
+        words.append(f"(when {tag.path[-1]} is {cases})")
     if is_shortlisted:
         words.append(f"One of the options given after the text{_or_null(field)}.")
     elif not (brief and field.description and _is_plain_boolean(field)):
@@ -175,8 +176,10 @@ def _allowed(field: Field, before_options: str, indent: str) -> str:
     if isinstance(field, SetField):
         members = [_member_key(member) for member in field.members]
         return "true or false for each of:" + _list_options(members, field.member_descriptions, indent)
+    if isinstance(field, OpenField) and field.is_span:
+        return f"{'list of pieces' if 'items' in field.schema else 'words'} copied from the text{_or_null(field)}"
     if isinstance(field, OpenField):
-        return ("words copied from the text" if field.is_span else _sketch(field.schema)) + _or_null(field)
+        return _sketch(field.schema) + _or_null(field)
     return "object" + _or_null(field)
 
 

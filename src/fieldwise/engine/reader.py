@@ -13,6 +13,7 @@ from fieldwise.decode import grammar, lean
 from fieldwise.decode.grammar import Constraint
 from fieldwise.decode.prompt import Wording
 from fieldwise.decode.trie import Fork, Scores
+from fieldwise.engine.contests import contested
 from fieldwise.engine.leans import Leans
 from fieldwise.engine.loaded import Engine
 from fieldwise.engine.open_fields import OpenReading
@@ -45,7 +46,7 @@ class Reader:
         """`embedder` is needed only where the wording shortlists a field."""
         self.engine, self.plan = engine, plan
         self.script = Script(engine, plan, settings, wording)
-        self._embedder = embedder
+        self._embedder, self._independent = embedder, settings.independent
         self._offsets = (0.0, 0.0) if settings.independent else lean.empty_offsets(plan.fields)
         self._leans = Leans(engine, plan, self.script)
         self._constraints: dict[Field, Constraint] = {}
@@ -79,30 +80,41 @@ class Reader:
         reading.truncated = kept != text
         usage.input_tokens += len(tokens)
 
+        # What was fitted, and certified, is the first reading of each field.
+        settles_contests = given is None and revise is None and only is None and not self._independent
+
+        def read_wave(seen: Mapping[Field, Seen]) -> Steps[None]:
+            """Decides the fields that are the keys of `seen`, and then writes those that are open and stated."""
+            opened: dict[Field, OpenReading] = {
+                f: self._open(f, kept, seen[f]) for f in seen if isinstance(f, OpenField)
+            }
+            routines: dict[Question | Field, Routine[Scores]] = {
+                q: self._score(q, seen[q.field], opened.get(q.field), shortlists.get(q))
+                for q in asked
+                if q.field in seen
+            }
+            # A field that must be stated has no question, but its first token is read in the same pass.
+            routines |= {field: own.presence() for field, own in opened.items() if len(field.options) == 1}
+            for key, scores in (yield from together(tree, routines)).items():
+                if isinstance(key, Question):
+                    reading.scores[key.key] = revise(key, scores) if revise else scores
+            reading.decide(seen)
+            if stated := [field for field in opened if reading.is_stated(field)]:
+                drafter = Drafter(tokens)
+                reading.written |= yield from together(tree, {f: opened[f].write(tree.room, drafter) for f in stated})
+                usage.output_tokens += sum(opened[field].tokens_written for field in stated)
+
         with self.script.tree(tokens, usage) as tree:
             yield from self._leans.measure(asked)
             for wave in self.plan.waves:
                 now = [field for field in fields if field.wave == wave]
                 seen = {f: {n: reading.value_of(n) for n in f.needs if n.applies(reading.picks)} for f in now}
-                opened: dict[Field, OpenReading] = {
-                    f: self._open(f, kept, seen[f]) for f in now if isinstance(f, OpenField)
-                }
-                routines: dict[Question | Field, Routine[Scores]] = {
-                    q: self._score(q, seen[q.field], opened.get(q.field), shortlists.get(q))
-                    for q in asked
-                    if q.field in seen
-                }
-                # A field that must be stated has no question, but its first token is read in the same pass.
-                routines |= {field: own.presence() for field, own in opened.items() if len(field.options) == 1}
-                for key, scores in (yield from together(tree, routines)).items():
-                    if isinstance(key, Question):
-                        reading.scores[key.key] = revise(key, scores) if revise else scores
-                reading.decide(now)
-                if stated := [field for field in opened if reading.is_stated(field)]:
-                    drafter = Drafter(tokens)
-                    writing = {field: opened[field].write(tree.room, drafter) for field in stated}
-                    reading.written |= yield from together(tree, writing)
-                    usage.output_tokens += sum(opened[field].tokens_written for field in stated)
+                yield from read_wave(seen)
+                losers, settled = contested(reading, now if settles_contests else [])
+                if losers:
+                    for field in losers:
+                        del reading.picks[field], reading.written[field]
+                    yield from read_wave({field: {**seen[field], **settled} for field in losers})
         return reading
 
     def _shortlists(self, questions: list[Question], text: str) -> dict[Question, _Shortlist]:
