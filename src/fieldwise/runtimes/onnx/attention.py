@@ -5,8 +5,10 @@ that room, so one fused kernel sees a contiguous sequence. The layout depends on
 its numbers the same to the last bit whatever else is in the pass.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +19,7 @@ from fieldwise.runtimes.onnx.architecture import Architecture
 from fieldwise.runtimes.sessions import open_session
 
 Floats = NDArray[np.float32]
-_MASKED_TILE = 128  # queries a masked kernel call, which skips the keys after them
+_TILE = 96  # the most queries in a kernel call, which holds all their scores and skips the keys after them
 _FEWEST_UNMASKED = 64  # fewer queries than this save less than a kernel call of their own costs
 _SPARE_TOKENS = 640  # room kept after a trunk; pages that are never written cost no memory
 _HIDDEN = np.float32(-1e30)
@@ -103,13 +105,20 @@ class Layout:
             unforked += len(segment.tokens)
         if unforked < min(count, _FEWEST_UNMASKED):
             unforked = 0
-        self.tiles = [Tile(slice(first_row, first_row + unforked), before + unforked, None)] if unforked else []
+        self.tiles = [
+            Tile(slice(first_row + start, first_row + stop), before + stop, None) for start, stop in _cut(0, unforked)
+        ]
         visible = tree_visibility(self.earlier, group) if unforked < count else np.empty((0, 0), np.bool_)
-        for start in range(unforked, count, _MASKED_TILE):
-            stop = min(start + _MASKED_TILE, count)
+        for start, stop in _cut(unforked, count):
             bias = np.zeros((1, 1, stop - start, before + stop), np.float32)
             bias[0, 0, :, past:][~visible[start:stop, : before + stop - past]] = _HIDDEN
             self.tiles.append(Tile(slice(first_row + start, first_row + stop), before + stop, bias))
+
+
+def _cut(start: int, stop: int) -> Iterable[tuple[int, int]]:
+    """The fewest tiles, of about equal size."""
+    edges = np.linspace(start, stop, math.ceil((stop - start) / _TILE) + 1).round()
+    return pairwise(map(int, edges))
 
 
 class Attention:
@@ -157,12 +166,13 @@ def _graph(shape: Architecture, biased: bool) -> bytes:
 
     inputs = dict.fromkeys(("queries", "keys", "values", "past_keys", "past_values"), TensorProto.FLOAT)
     inputs |= dict.fromkeys(("last", "total"), TensorProto.INT32)
-    names = list(inputs)
+    graph = GraphBuilder()
+    # A sink of no weight changes no number. It turns off the kernel's flash path, which is a fifth slower on a tile.
+    sink = graph.constant(np.full(shape.heads, _HIDDEN))
+    names = [*inputs, "", "", "", "bias" if biased else "", sink]  # the rotary inputs are unused
     if biased:
         inputs["bias"] = TensorProto.FLOAT
-        names += ["", "", "", "bias"]  # after the kernel's unused rotary inputs
     outputs = ["attended", "all_keys", "all_values"]
-    graph = GraphBuilder()
     heads = {"num_heads": shape.heads, "kv_num_heads": shape.key_heads}
     graph.op("GroupQueryAttention", *names, outputs=outputs, domain=CONTRIB, **heads)
     return graph.serialize({name: (kind, None) for name, kind in inputs.items()}, outputs)
