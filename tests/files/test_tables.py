@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from fieldwise import InputError
+from fieldwise.core.text import decode_text
 from fieldwise.files.sources import open_table
 from fieldwise.files.texts import column_names, id_column_of, text_columns_of, text_of
 
@@ -204,3 +205,9 @@ def test_several_text_columns_are_one_record(tmp_path):
 def test_an_unusable_file_names_the_cause(tmp_path, name, content, message):
     with pytest.raises(InputError, match=message):
         read(saved(tmp_path, name, content))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
+def test_a_byte_order_mark_is_believed_whatever_follows_it(encoding):
+    text = "\x01\x02 form feed \x0c é"
+    assert decode_text(("\ufeff" + text).encode(encoding), "text") == text

@@ -11,11 +11,13 @@ _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 def _encoding_of(content: bytes, name: str) -> str:
+    if content.startswith(_WIDE_MARKS):
+        return "utf-32" if content.startswith(codecs.BOM_UTF32_LE) else "utf-16"
     from charset_normalizer import from_bytes
 
     # Left to guess among all code pages, the library often takes Western text for another language's.
     # Any even number of bytes is some text in UTF-16, so that needs a sign of its own.
-    is_wide = b"\0" in content or content.startswith(_WIDE_MARKS)
+    is_wide = b"\0" in content
     encodings = ["utf_8", "cp1252", *(["utf_16", "utf_16_le", "utf_16_be", "utf_32"] if is_wide else [])]
     best = from_bytes(content, cp_isolation=encodings, threshold=1.0).best()
     if best is None:
@@ -43,9 +45,7 @@ def stream_encoding(stream: IO[bytes], name: str) -> str:
     """The encoding of a file too large to hold. UTF-8 with a few damaged bytes is still UTF-8."""
     stream.seek(0)
     start = stream.read(64)
-    if start.startswith(_WIDE_MARKS):
-        return "utf-32" if start.startswith(codecs.BOM_UTF32_LE) else "utf-16"
-    if b"\0" in start[:4]:
+    if start.startswith(_WIDE_MARKS) or b"\0" in start[:4]:
         return _encoding_of(start, name)
     stream.seek(0)
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
