@@ -109,3 +109,26 @@ def test_missing_files_are_named(tmp_path):
     (first := tmp_path / "big-00001-of-00002.gguf").write_bytes(b"GGUF")
     with pytest.raises(ModelError, match=r"has no big-00002-of-00002\.gguf"):
         Model(first)
+
+
+@pytest.mark.parametrize("shape", ["sliding", "hybrid"])
+def test_a_cache_filled_by_a_path_computed_twice_starts_afresh(shape, folder_of, monkeypatch):
+    monkeypatch.setattr("fieldwise.runtimes.llamacpp.runtime._FIRST_CELLS", 512)
+    runtime = open_runtime("llamacpp", folder_of(shape))
+    trunk = Segment(None, [3, 4])
+    text = Segment(trunk, random_tokens(random.Random(0), 300))
+    first, second = (Segment(text, [token], WHOLE_VOCABULARY) for token in (5, 6))
+    runtime.extend([[trunk]])
+    runtime.extend([[text, first]])
+    runtime._give_up(next(sequence for sequence, tip in runtime._tips.items() if tip is text))
+    runtime.extend([[second]])
+    assert first not in runtime._tips.values()
+    assert_like_reference(folder_of(shape), [first, second])
+
+
+def test_a_tokenizer_that_would_abort_on_an_unknown_character_is_refused(tmp_path):
+    folder = write_checkpoint(tmp_path, tokenizer=sentencepiece_tokenizer())
+    definition = folder / "tokenizer.json"
+    definition.write_text(definition.read_text(encoding="utf-8").replace("<0xF", "<0yF"), encoding="utf-8")
+    with pytest.raises(ModelError, match="lacks tokens for single bytes"):
+        open_runtime("llamacpp", folder)

@@ -2,12 +2,11 @@
 
 import os
 import sys
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
+from fieldwise.cli import bench, demo, evaluate, fit, generate, predict, pull, run, serve
 from fieldwise.core.errors import FieldwiseError
 
 app = typer.Typer(
@@ -17,9 +16,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _name in ("predict", "run", "fit", "evaluate", "generate", "serve", "demo", "bench", "pull"):
-    if find_spec(f"fieldwise.cli.{_name}"):
-        app.command({"evaluate": "eval"}.get(_name, _name))(getattr(import_module(f"fieldwise.cli.{_name}"), _name))
+app.command()(predict.predict)
+app.command()(run.run)
+app.command()(fit.fit)
+app.command("eval")(evaluate.evaluate)
+app.command()(generate.generate)
+app.command()(serve.serve)
+app.command()(demo.demo)
+app.command()(bench.bench)
+app.command()(pull.pull)
 
 
 def _print_version(asked: bool) -> None:

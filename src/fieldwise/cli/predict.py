@@ -47,6 +47,8 @@ def predict(
         threshold=threshold,
         truncate=truncate,
     )
+    if extractor._fitted is None or extractor._fitted.needs_prompt(extractor._plan):
+        extractor._model()._engine.keep_schemas_on_disk()
     if explain:
         print(explanation(extractor._reader(), text), file=sys.stderr)
     result = extractor.predict(text)
