@@ -217,3 +217,11 @@ def test_a_failure_in_mid_stream_reaches_the_client_as_an_error(serve):
     stream = client_of(serve(stub_model(logits))).chat.completions.create(**HELLO, stream=True)
     with pytest.raises(openai.APIError, match="RuntimeError"):
         list(stream)
+
+
+def test_a_wrong_base_url_or_api_is_told_the_right_one(stub_server):
+    without_v1 = openai.OpenAI(base_url=stub_server.url, api_key="unused", max_retries=0)
+    with pytest.raises(openai.NotFoundError, match="a base URL that ends in /v1"):
+        without_v1.chat.completions.create(**HELLO)
+    with pytest.raises(openai.NotFoundError, match=r"chat\.completions"):
+        client_of(stub_server).responses.create(model="any", input="Hello")

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 from fieldwise import Extractor, InputError
 from fieldwise.cli.main import app
+from fieldwise.cli.serve import _by_name
 
 
 def test_it_serves_its_tasks_and_finishes_the_work_in_hand_on_sigterm(tiny_model, tmp_path, monkeypatch):
@@ -62,3 +63,9 @@ def test_a_taken_port_is_reported_before_a_model_is_loaded(tmp_path):
         arguments = ["serve", "--port", str(taken.getsockname()[1]), "--model", str(tmp_path)]
         with pytest.raises(InputError, match="--port"):
             CliRunner().invoke(app, arguments, catch_exceptions=False)
+
+
+def test_tasks_are_named_by_file_class_or_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    places = ["a/triage.task", "a/types.py:Ticket", "invoice/schema.json", "fraud/schema.yaml", "schema.json"]
+    assert list(_by_name(places)) == ["triage", "Ticket", "invoice", "fraud", tmp_path.name]

@@ -129,3 +129,9 @@ def test_compiled_schemas_are_kept_within_a_bound_and_by_their_order(serve, monk
         assert "".join(post(server, text="Hello", schema=schema).json()["value"]) == names
         hits.append(sample(server, "schema_cache_lookups_total", outcome="hit"))
     assert hits == [0, 0, 1, 1, 2, 2]
+
+
+def test_an_unknown_field_is_named_with_a_remedy(stub_server):
+    (problem,) = post(stub_server, text="a", schema=SCHEMA, model="any").json()["detail"]
+    assert problem["loc"] == ["body", "model"]
+    assert "leave it out" in problem["msg"]

@@ -186,3 +186,11 @@ def test_many_clients_get_their_own_answers(serve, tiny_model):
     assert report["distinct_answers"] == [32] * 4
     assert report["outcomes"]["200"] > 32
     assert httpx.get(f"{server.url}/healthz", trust_env=False).is_success
+
+
+def test_health_checks_answer_head_and_other_routes_name_their_method(serve):
+    server = serve(stub_model(), api_key="secret")
+    assert [server.head(path).status_code for path in ("/healthz", "/readyz")] == [200, 503]
+    server.headers["authorization"] = "Bearer secret"
+    refused = server.get("/v1/extract")
+    assert (refused.status_code, refused.json()["detail"]["message"]) == (405, "method not allowed; send a POST")

@@ -13,6 +13,7 @@ from typesafe_sdk import (
     TypeSafeAuthenticationError,
     TypeSafeBadRequestError,
     TypeSafeClient,
+    TypeSafeNotFoundError,
 )
 
 from fieldwise.serve import system_one
@@ -134,6 +135,7 @@ def test_the_model_sees_structured_content_and_no_id(serve):
     "question",
     [
         {"type": "noul"},
+        FAULTY | {"unknown": 1},
         {"type": "choice", "criteria": {"only": None}},
         {"type": "choice", "criteria": {"": None, " ": None, "a": None, "A": None, 'a"': None, "<|im_end|>": None}},
         {"type": "choice", "criteria": {"\u00e9": None, "e\u0301": None}},
@@ -158,6 +160,7 @@ def test_odd_but_valid_questions_are_answered_in_full(tiny_server, question):
             ["questions", "q", "score", "criteria", 1],
         ),
         ({"questions": {"q": {"type": "box"}}}, ["questions", "q"]),
+        ({"questions": {"q": {"type": "noul", "question": "Is it hot?"}}}, ["questions", "q", "noul"]),
         ({"questions": {"": FAULTY}}, ["questions", "", "[key]"]),
         ({"assets": {"photo": {"part": "photo"}}}, ["assets"]),
         ({"state": 7}, ["state"]),
@@ -167,3 +170,9 @@ def test_a_bad_request_is_located(stub_server, changes, place):
     response = ask(stub_server, **{"questions": {"q": FAULTY}, **changes})
     assert response.status_code == 422
     assert [entry["loc"] for entry in response.json()["detail"]] == [["body", *place]]
+
+
+def test_a_base_url_with_v1_is_told_to_drop_it(stub_server):
+    client = TypeSafeClient(base_url=f"{stub_server.url}/v1", api_key="unused")
+    with client, pytest.raises(TypeSafeNotFoundError, match="a base URL without /v1"):
+        client.system_one(state="Hello", questions={"q": Noul(instructions="Is it?")})

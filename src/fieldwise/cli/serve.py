@@ -1,5 +1,6 @@
 """`fieldwise serve`."""
 
+import os
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,7 +17,8 @@ def serve(
         list[str] | None,
         typer.Argument(
             metavar="[TASK]...",
-            help="Task files or schemas to keep warm. Each is named by its file, without the suffix, or by its class.",
+            help="Task files or schemas to keep warm. Each is named by its file, without the suffix, or by its class. "
+            "A schema.json is named by its folder.",
         ),
     ] = None,
     host: Annotated[str, typer.Option("--host", help="The address to listen on.")] = "127.0.0.1",
@@ -81,6 +83,8 @@ def _by_name(places: list[str]) -> dict[str, str]:
     for place in places:
         file_name, _, class_name = place.rpartition(":")
         name = class_name if file_name.endswith(".py") else Path(place).stem
+        if name == "schema":  # as in the examples, where the folder tells them apart
+            name = Path(os.path.abspath(place)).parent.name or name
         if name in named:
             raise typer.BadParameter(f"{named[name]} and {place} are both named {name}; rename one", param_hint="TASK")
         named[name] = place

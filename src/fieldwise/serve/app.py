@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 
 from fieldwise.serve.chat import chat_completion
 from fieldwise.serve.chat_request import ChatRequest
-from fieldwise.serve.errors import CHAT_PATH, Refusal
+from fieldwise.serve.errors import CHAT_PATH, NoSuchRoute, Refusal
 from fieldwise.serve.extract import Extraction, ExtractRequest
 from fieldwise.serve.gate import OPEN_PATHS, Gate
 from fieldwise.serve.reference import describe_bodies, reference_page
@@ -62,11 +62,13 @@ def create_app(service: Service) -> FastAPI:
         """The model, as both TypeSafe's and OpenAI's clients read it, and the names of the tasks."""
         return JSONResponse(_model_list(service))
 
+    @app.head("/healthz", include_in_schema=False)
     @app.get("/healthz")
     async def healthz() -> Response:
         """200 for as long as the process serves."""
         return JSONResponse({"status": "ok"})
 
+    @app.head("/readyz", include_in_schema=False)
     @app.get("/readyz", responses={503: {"description": "Still warming up."}})
     async def readyz() -> Response:
         """200 once the model and the tasks are warm, and 503 until then."""
@@ -87,9 +89,11 @@ def create_app(service: Service) -> FastAPI:
 
     @app.exception_handler(HTTPException)
     async def no_such_route(request: Request, error: HTTPException) -> Response:
-        kind = "not_found" if error.status_code == 404 else "method_not_allowed"
-        refusal = Refusal(error.status_code, kind, f"{error.detail.lower()}; /docs lists the routes", error.headers)
-        return refusal_response(refusal, request.scope["path"])
+        path = request.scope["path"]
+        if error.status_code == 404:
+            return refusal_response(NoSuchRoute(path), path)
+        message = f"{error.detail.lower()}; send a {'POST' if path in _BODIES else 'GET'}"
+        return refusal_response(Refusal(error.status_code, "method_not_allowed", message, error.headers), path)
 
     document = app.openapi()
     describe_bodies(document, _BODIES, has_key=service.api_key is not None)

@@ -16,6 +16,11 @@ from fieldwise.serve.errors import InvalidBody, Problem, Refusal
 MAX_BODY_BYTES = 8 << 20
 _MAX_DEPTH = 160  # the deepest schema that compiles takes 128 levels of JSON
 _ENCODINGS = ("identity", "zstd", "gzip")
+# In place of Pydantic's messages, which name no remedy.
+_MESSAGES = {
+    "extra_forbidden": "there is no such field here; leave it out, or see /docs for the fields",
+    "missing": "this field is required; add it",
+}
 
 Body = TypeVar("Body", bound=pydantic.BaseModel)
 
@@ -54,7 +59,10 @@ def parse_body(sent: bytes, encoding: str, kind: type[Body]) -> Body:
         return kind.model_validate(document, strict=True)
     except pydantic.ValidationError as error:
         found = error.errors(include_url=False, include_input=False, include_context=False)
-        problems = (Problem(e["loc"], e["msg"].removeprefix("Value error, "), e["type"]) for e in found)
+        problems = (
+            Problem(e["loc"], _MESSAGES.get(e["type"], e["msg"].removeprefix("Value error, ")), e["type"])
+            for e in found
+        )
         raise InvalidBody(*problems) from None
 
 

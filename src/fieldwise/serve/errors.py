@@ -68,6 +68,24 @@ class InvalidBody(Refusal):
         return _openai_error(400, str(self), _dotted(self.problems[0].place) or None, self.problems[0].kind)
 
 
+class NoSuchRoute(Refusal):
+    """Most often a wrong base URL. The path does not tell whose client it is, so the body has both layouts."""
+
+    def __init__(self, path: str) -> None:
+        if path in ("/v1/v1/systemone", "/v1/v1/models"):
+            remedy = "TypeSafe's client adds /v1 itself, so give it a base URL without /v1"
+        elif path in ("/chat/completions", "/models"):
+            remedy = "give OpenAI's client a base URL that ends in /v1"
+        elif path.endswith(("/responses", "/completions")):
+            remedy = f"use {CHAT_PATH}, which is chat.completions in OpenAI's client"
+        else:
+            remedy = "/docs lists the routes"
+        super().__init__(404, "not_found", f"there is no such route; {remedy}")
+
+    def for_path(self, path: str) -> tuple[int, dict[str, Any]]:
+        return self.status, self.for_system_one()[1] | self.for_openai()[1]
+
+
 def _dotted(place: Place) -> str:
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).removeprefix(".")
 

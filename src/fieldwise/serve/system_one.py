@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, PlainValidator, WithJsonSchema, field_validator
+from pydantic import BaseModel, Field, PlainValidator, WithJsonSchema, field_validator, model_validator
 
 from fieldwise.core.results import Usage
 from fieldwise.core.values import to_json
@@ -34,6 +34,16 @@ class NoulQuestion(BaseModel):
     type: Literal["noul"]
     instructions: Content | None = None
     criteria: NoulCriteria | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _question_is_not_misplaced(cls, given: Any) -> Any:
+        """Unknown fields are ignored, so one that held the whole question would get an answer to nothing."""
+        if isinstance(given, dict) and given.get("instructions") is None and given.get("criteria") is None:
+            for name in given:
+                if name not in cls.model_fields:
+                    raise ValueError(f"{name[:100]!r} is not read, so nothing is asked; ask in instructions")
+        return given
 
 
 class ChoiceQuestion(BaseModel):
