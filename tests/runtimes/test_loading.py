@@ -8,7 +8,7 @@ from runtimes.harness import open_model, require
 
 import fieldwise
 from fieldwise import Model, ModelError
-from fieldwise.runtimes import loading
+from fieldwise.runtimes import checkpoint, loading
 
 LLAMA = {"model_type": "llama", "hidden_size": 64, "num_attention_heads": 4}
 
@@ -72,3 +72,14 @@ def test_no_vendor_is_imported_outside_the_runtimes():
     outside = [path for path in package.rglob("*.py") if not path.is_relative_to(package / "runtimes")]
     assert outside
     assert [path.name for path in outside if vendor.search(path.read_text(encoding="utf-8"))] == []
+
+
+@pytest.mark.parametrize("runtime", ["auto", "onnx", "llamacpp"])
+def test_other_ways_of_naming_a_gguf_file_are_told_ours(runtime, tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoint, "_download", lambda *_: tmp_path)  # a repository of GGUF files alone
+    for name in ("llama3:8b", "owner/tiny-GGUF:Q4_K_M", "owner/tiny-GGUF"):
+        with pytest.raises(ModelError, match=re.escape("owner/repository:file.gguf")):
+            Model(name, runtime=runtime)
+    (tmp_path / "tiny.gguf").write_bytes(b"GGUF")
+    with pytest.raises(ModelError, match=re.escape(f"such as {tmp_path / 'tiny.gguf'}")):
+        Model(tmp_path, runtime=runtime)

@@ -2,11 +2,13 @@
 
 import os
 import platform
+import re
 import sys
 from collections.abc import Callable
 from functools import lru_cache
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from fieldwise.core.errors import ModelError
@@ -29,6 +31,8 @@ _IMPLEMENTATIONS = {
 }
 RUNTIMES = ("auto", *_IMPLEMENTATIONS)
 _LINUX_GPU_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # NVIDIA, AMD, WSL
+_TAGGED_NAME = re.compile(r"[\w.-][\w./-]+:[\w.-]+")  # llama3:8b, owner/repository:Q4_K_M
+_NAME_A_GGUF = "name a GGUF file by its path, or as owner/repository:file.gguf"
 
 
 def open_runtime(
@@ -51,14 +55,26 @@ def open_runtime(
         if runtime not in ("auto", "llamacpp"):
             raise ModelError(f"the {runtime} runtime cannot read {name}, a GGUF file; use runtime='llamacpp' or 'auto'")
         return _implementation("llamacpp", name)(find_gguf(name, revision, refresh=refresh), **options)
+    _refuse_near_gguf(name)
     if runtime == "llamacpp":
         raise ModelError(f"{name} is no GGUF file; name one by its path, or as owner/repository:file.gguf")
     if runtime != "auto":
         _implementation(runtime, name)  # a missing extra is reported before anything is downloaded
     checkpoint = find_checkpoint(name, revision, refresh=refresh)
+    if not (checkpoint.folder / "config.json").is_file():
+        raise ModelError(f"{name} has no config.json; name a safetensors checkpoint, or {_NAME_A_GGUF}")
     if runtime == "auto":
         runtime = choose_runtime(checkpoint.read_json("config.json"), precision=precision, device=device)
     return _implementation(runtime, name)(checkpoint, **options)
+
+
+def _refuse_near_gguf(name: str) -> None:
+    """Other tools take a tag or a folder for a GGUF file. Read as a checkpoint, those get a misleading error."""
+    path = Path(name).expanduser()
+    if _TAGGED_NAME.fullmatch(name) and not os.path.exists(path):
+        raise ModelError(f"{name} ends in a tag, and tags are not looked up; {_NAME_A_GGUF}")
+    if os.path.isdir(path) and not (path / "config.json").is_file() and (files := sorted(path.glob("*.gguf"))):
+        raise ModelError(f"{name} is a folder; name the GGUF file in it, such as {files[0]}")
 
 
 def choose_runtime(config: dict[str, Any], *, precision: str = "auto", device: str | None = None) -> str:
