@@ -123,3 +123,10 @@ def test_the_models_own_answers_never_pass_for_labels(tmp_path):
         labels_of(tmp_path, "text,queue,queue_probability,needs_review\na,billing,0.9,false\n")
     with pytest.raises(InputError, match=r"no row .* is marked"):
         labels_of(tmp_path, "text,queue,queue_probability,reviewed\na,billing,0.9,\nb,billing,0.9,no\n")
+
+
+def test_a_row_that_is_put_off_is_not_reviewed(tmp_path):
+    marks = ["yes", "AB", "2024-03-15", "✅", "-", "??", "TODO", "to do", "pending", "skip", "not yet"]
+    lines = "".join(f"a {mark},billing,0.9,{mark}\n" for mark in marks)
+    rows = labels_of(tmp_path, "text,queue,queue_probability,reviewed\n" + lines)
+    assert rows.texts == [f"a {mark}" for mark in marks[:4]]

@@ -1,7 +1,9 @@
+import bz2
 import csv
 import gzip
 import io
 import json
+import lzma
 import random
 
 import openpyxl
@@ -75,6 +77,8 @@ SAME_ROWS = {
     "array.json": json.dumps(OBJECTS),
     "array.jsonl": json.dumps(OBJECTS, indent=2),
     "wrapped.json": json.dumps({"count": 3, "tickets": OBJECTS}, indent=2),
+    "columns.json": json.dumps({name: [row[name] for row in OBJECTS] for name in ("id", "text")}),
+    "pandas.json": json.dumps({name: dict(enumerate(row[name] for row in OBJECTS)) for name in ("id", "text")}),
     "pretty.jsonl": "\n".join(json.dumps(row, indent=2) for row in OBJECTS),
 }
 
@@ -174,6 +178,32 @@ def test_a_cell_that_says_text_is_not_the_header(tmp_path):
     assert read(saved(tmp_path, "rows.csv", content)) == [("1", "The lid will not close"), ("2", "It came a week late")]
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "The lid is loose\nIt came late\ntext\nNo sound\n",
+        "The lid is loose\nIt came late\n\nreview\nNo sound\n",
+        "Please call, text, or email me\nIt came late\nNo sound\n",
+    ],
+)
+def test_a_list_of_texts_loses_no_line_to_a_word_that_could_name_a_column(tmp_path, content):
+    assert [text for _, text in read(saved(tmp_path, "lines.txt", content))] == list(filter(None, content.split("\n")))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "texts"),
+    [
+        ("headed.txt", "\nFeedback\nLate\nNo sound\n", ["Late", "No sound"]),
+        ("short.csv", "id,title\n1,Red mug\n", ["Red mug"]),
+        ("unused.csv", "id,comment,verbatim\n1,,The lid is loose\n", ["The lid is loose"]),
+        ("wrapped.json", '{"texts": ["Late", "No sound"]}', ["Late", "No sound"]),
+        ("one.jsonl", '{"text": {"subject": "Late"}}', [{"subject": "Late"}]),
+    ],
+)
+def test_the_text_is_found_where_only_one_reading_makes_sense(tmp_path, name, content, texts):
+    assert [text for _, text in read(saved(tmp_path, name, content))] == texts
+
+
 def test_several_text_columns_are_one_record(tmp_path):
     path = saved(
         tmp_path, "rows.csv", "id,Subject,BODY\n1,Where is it now,It was due on Monday\n2,,Just the body here\n"
@@ -195,6 +225,11 @@ def test_several_text_columns_are_one_record(tmp_path):
         ("twice.csv", "text,text\na,b\n", "more than one column"),
         ("headless.csv", "1,The lid will not close\n2,It came a week late\n", "no header"),
         ("no-text.csv", "id,created\n1,2024-03-01\n", "cannot tell which column"),
+        ("names.csv", "id,created,customer\n1,2024-03-01,Ann Lee\n", "cannot tell which column"),
+        ("long-names.csv", "id,customer,message\n1,Mary Ann van Dyke,Refund\n", '"customer", "message" with --text'),
+        ("rows.csv.bz2", bz2.compress(b"text\na\n"), "unpack it"),
+        ("rows.csv.xz", lzma.compress(b"text\na\n"), "unpack it"),
+        ("page.xls", "<html><table><tr><td>text</td></tr></table></html>", "is HTML"),
         ("cut.json", '[\n{"text": "a"},\n{"te', "not valid JSON.*line 3"),
         ("cut.parquet", b"PAR1abc", "not a readable Parquet"),
         ("cut.xlsx", b"PK\x03\x04abc", "not a readable xlsx"),

@@ -4,7 +4,7 @@ import csv
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
-from itertools import count
+from itertools import count, islice
 
 from fieldwise.files.grid import Header, Line, find_header, grid_table
 from fieldwise.files.table import Row, Table
@@ -22,7 +22,7 @@ def delimited_table(name: str, text: TextLines, wanted: Collection[str], *, may_
     headers = {delimiter: find_header(_records(text, delimiter), wanted) for delimiter in _DELIMITERS}
     delimiter = max(headers, key=lambda delimiter: _merit(headers[delimiter]))
     header = headers[delimiter]
-    if may_be_lines and header and not _is_table(header, delimiter):
+    if may_be_lines and header and not _is_table(header, delimiter, text):
         return Table(name=name, columns=["text"], rows=partial(_plain_lines, text))
     if header and len(header.line.cells) == 1:  # with one column, nobody quotes commas
         delimiter = _NO_DELIMITER
@@ -36,10 +36,15 @@ def _merit(header: Header | None) -> tuple[bool, float, int]:
     return header.is_known, header.regularity if width > 1 else 0.3, width
 
 
-def _is_table(header: Header, delimiter: str) -> bool:
+def _is_table(header: Header, delimiter: str, text: TextLines) -> bool:
+    """A word such as "review" in a list of texts must not make a title of the lines above it."""
     cells = header.line.cells
+    if len(cells) == 1:
+        return header.is_known and not any(line.strip() for line in islice(text(), header.line.number - 1))
     has_names = delimiter == "\t" or all(len(cell.split()) <= 2 for cell in cells)
-    return header.is_known or (len(cells) > 1 and bool(header.below) and header.regularity > 0.9 and has_names)
+    if header.is_known:
+        return has_names or header.regularity > 0.5
+    return has_names and bool(header.below) and header.regularity > 0.9
 
 
 def _plain_lines(text: TextLines) -> Iterator[Row]:

@@ -1,6 +1,7 @@
 """Reads labelled rows for `fit` and `eval`: a file of labels, bare texts, or the corrected output of a run."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,13 +11,14 @@ from fieldwise.core.values import identity
 from fieldwise.files.cells import CellReader, as_truth, means_null, parsed_json, takes_null
 from fieldwise.files.layout import Added, FieldPath, column_name, find_added_columns, leaves, unguard_formula
 from fieldwise.files.sources import open_table
-from fieldwise.files.table import Row, Table, is_blank, listed, loose
+from fieldwise.files.table import Row, Table, cell_text, is_blank, listed, loose
 from fieldwise.files.texts import RowText, column_names, text_columns_of, text_of
 from fieldwise.schema.fields import ABSENT, Field, ObjectField, SetField
 from fieldwise.schema.plan import Plan
 
 _UNKNOWN = object()
 _EMPTY = object()  # an empty cell in a reviewed row, where it is the answer "none"
+_NOT_YET = re.compile(r"[-\u2013\u2014?]+|to.?do|tbd|pending|later|skip(ped)?|un(sure|reviewed)|not\b.*", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +87,8 @@ def read_labels(
 
 def _is_marked(cell: Any) -> bool:
     """Initials or a date mark a row as well as a yes does."""
-    return not is_blank(cell) and not means_null(cell) and as_truth(cell) is not False
+    is_put_off = _NOT_YET.fullmatch(cell_text(cell).strip()) is not None
+    return not (is_blank(cell) or means_null(cell) or is_put_off or as_truth(cell) is False)
 
 
 def _run_shape(table: Table, plan: Plan) -> _Shape | None:

@@ -51,7 +51,7 @@ def _parse_line(line: str) -> Any:
 
 
 def _parse_document(name: str, content: str) -> list[Any]:
-    """An array, an object that wraps one array of objects, or objects one after another."""
+    """An array, an object that wraps one array of objects, an object of columns, or objects one after another."""
     values, position = [], 0
     try:
         while (position := _BETWEEN_VALUES.match(content, position).end()) < len(content):  # type: ignore[union-attr]
@@ -62,7 +62,19 @@ def _parse_document(name: str, content: str) -> list[Any]:
     if len(values) == 1 and isinstance(values[0], dict) and "text" not in map(loose, values[0]):
         arrays = [v for v in values[0].values() if isinstance(v, list) and v and all(isinstance(i, dict) for i in v)]
         values = arrays if len(arrays) == 1 else values
+    if len(values) == 1 and isinstance(values[0], dict):
+        return _transposed(values[0]) or values
     return values[0] if len(values) == 1 and isinstance(values[0], list) else values
+
+
+def _transposed(document: dict[str, Any]) -> list[dict[str, Any]]:
+    """The rows of an object whose values are all columns: arrays, or objects keyed by row number as pandas writes."""
+    columns = [dict(enumerate(cells)) if isinstance(cells, list) else cells for cells in document.values()]
+    if not columns or not all(isinstance(cells, dict) and cells.keys() == columns[0].keys() for cells in columns):
+        return []
+    if not all(str(key).isdecimal() for key in columns[0]):
+        return []
+    return [{name: cells[key] for name, cells in zip(document, columns, strict=True)} for key in columns[0]]
 
 
 def _table_of(name: str, values: Callable[[], Iterator[tuple[int, Any]]]) -> Table:

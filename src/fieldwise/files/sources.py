@@ -24,6 +24,7 @@ STANDARD_INPUT = "-"
 
 _TEXT_SUFFIXES = (".txt", ".text", ".md", ".rst", ".eml", ".log", ".htm", ".html", ".xml", ".json", "")
 _NOT_TABLES = {b"\xd0\xcf\x11\xe0": "an old or password-protected Excel workbook", b"%PDF": "a PDF document"}
+_OTHER_COMPRESSION = (b"BZh9", b"\xfd7zX", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf")
 
 
 @contextmanager
@@ -80,6 +81,8 @@ def _file_table(name: str, suffix: str, stream: IO[bytes], wanted: Collection[st
         return workbook_table(name, stream, wanted)
     if magic in _NOT_TABLES:
         raise InputError(f"{name} is {_NOT_TABLES[magic]}; save its rows as xlsx or CSV")
+    if magic in _OTHER_COMPRESSION:
+        raise InputError(f"{name} is compressed, and not with gzip; unpack it first")
     encoding = stream_encoding(stream, name)
     decoded = stack.enter_context(io.TextIOWrapper(stream, encoding, errors="replace"))
 
@@ -91,6 +94,8 @@ def _file_table(name: str, suffix: str, stream: IO[bytes], wanted: Collection[st
     first = next((line.strip() for line in text() if line.strip()), "")
     if not first:
         raise InputError(f"{name} is empty; give a file with rows")
+    if suffix == ".xls" and first.startswith("<"):
+        raise InputError(f"{name} is HTML or XML under a workbook's name; open it and save its rows as xlsx or CSV")
     is_csv = suffix in (".csv", ".tsv")
     looks_like_json = first in ("[", "{") or "".join(first[:20].split()).startswith(('{"', "[{", '["'))
     if suffix in (".json", ".jsonl", ".ndjson") or looks_like_json:

@@ -35,7 +35,10 @@ def text_columns_of(table: Table, given: str | Sequence[str] | None, others: Col
     prose = [column for column in candidates if _is_prose([row.cells.get(column) for row in sample])]
     named = [column for column in candidates if loose(column) in TEXT_NAMES]
     worded = [c for c in candidates if any(re.search(r"[^\W\d]{2}", cell_text(row.cells.get(c))) for row in sample)]
-    found = prose or named or [column for column in worded if not _is_id(column)]
+    if prose and set(prose).isdisjoint(named):  # long names and addresses pass for prose beside short messages
+        prose += [column for column in named if column in worded]
+    rest = [column for column in candidates if not _is_id(column)]
+    found = prose or named or [column for column in worded if rest == [column]]
     if len(found) != 1:
         choices = listed(found or table.columns)
         raise InputError(
