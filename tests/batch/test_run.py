@@ -1,11 +1,13 @@
 import csv
 import datetime
 import json
+import shutil
 import sqlite3
 import zlib
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -206,6 +208,21 @@ def test_restart_discards_an_unfinished_run(tmp_path, harm, message):
     assert run(tmp_path, restart=True).resumed == 0
 
 
+def test_an_unfinished_run_of_format_1_still_resumes(tmp_path, monkeypatch):
+    """The file was left by a run that stopped after one batch. Never make it again: add one for a new format."""
+    write_csv(tmp_path / "in.csv", [["id", "text"], *([f"{i:03}", f"Ticket {i}" * (i != 1)] for i in range(40))])
+    shutil.copy(Path(__file__).with_name("format-1.unfinished"), tmp_path / "out.csv.unfinished")
+    extractor = extractor_for()
+    identity = extractor._identity() | {"wording": "format 1"}  # a new prompt is rightly refused, and is no new format
+    monkeypatch.setattr(extractor, "_identity", lambda: identity)
+    tally = run(tmp_path, "out.csv", extractor=extractor)
+    rows = read_rows(tmp_path / "out.csv")
+    assert (tally.resumed, tally.errors, [row["id"] for row in rows]) == (32, 1, [f"{i:03}" for i in range(40)])
+    assert [rows[0][name] for name in ("queue", "urgent", "confidence")] == ["tech", "true", "0.871889480022057"]
+    assert rows[1]["error"].startswith("row 3: the text is empty")
+    assert float(rows[39]["confidence"]) == pytest.approx(extractor.predict("Ticket 39").confidence)
+
+
 def test_an_input_that_changes_during_the_run_is_refused(tmp_path):
     write_tickets(tmp_path)
     with pytest.raises(InputError, match="changed during the run"):
@@ -248,3 +265,11 @@ def test_the_command_reads_standard_input_and_sums_up(tmp_path, monkeypatch):
     assert [row["id"] for row in read_rows(tmp_path / "new" / "out.jsonl")] == [1, 2]
     for extra in (["more.csv"], ["--workers", "2"], ["--ray", "more.csv"]):
         assert CliRunner().invoke(app, arguments + extra).exit_code == 2
+
+
+def test_the_command_says_at_the_start_which_column_it_chose(tmp_path, monkeypatch):
+    monkeypatch.setattr("fieldwise.cli.common.open_extractor", lambda schema, **options: extractor_for())
+    arguments = ["run", "schema.json", "-", "-o", str(tmp_path / "out.jsonl"), "--overwrite"]
+    for extra, is_said in (([], True), (["--text", "note"], False)):
+        message = CliRunner().invoke(app, arguments + extra, input="id,note\n1,The lid is loose\n").stderr
+        assert message.startswith("Reading the column 'note'") == is_said

@@ -56,7 +56,9 @@ def test_fit_then_predict_and_eval(files, tiny_folder, capsys, monkeypatch):
 
     monkeypatch.setattr("sys.stdout.isatty", lambda: True)
     reports.print_report(report | {"baseline": baseline}, as_json=False)
-    assert f"{wrong} fixed, 0 broken" in capsys.readouterr().out
+    shown = capsys.readouterr().out
+    assert f"{wrong} fixed, 0 broken" in shown
+    assert f"{baseline['report']['record']['accuracy']:.3f}" in shown.partition("The baseline")[2]
 
 
 def test_fit_refuses_before_any_work(files):
@@ -68,6 +70,12 @@ def test_fit_refuses_before_any_work(files):
     train.write_text(f"text,queue\nhello,billing{HOSTILE}\nbye,sales\n")
     with pytest.raises(InputError, match=r"row 3.*queue"):
         run("fit", schema, train, "-o", files / "t.task", "--model", "/no/model")
+
+
+def test_fit_says_before_loading_a_model_that_it_found_no_labels(files):
+    (files / "train.csv").write_text("text,category\nhello,billing\n")
+    arguments = ["fit", files / "schema.json", files / "train.csv", "-o", files / "t.task", "--model", "/no/model"]
+    assert 'has no labels under "urgent", "queue"' in CliRunner().invoke(app, list(map(str, arguments))).stderr
 
 
 def test_evaluate_counts_what_a_plain_loop_counts():

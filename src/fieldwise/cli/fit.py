@@ -1,5 +1,6 @@
 """`fieldwise fit`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -39,6 +40,8 @@ def fit(
     """Learn from labelled rows, or from the model's own answers to bare texts, and write a task file."""
     from fieldwise.api.labelled import from_file
     from fieldwise.cli.reports import print_report
+    from fieldwise.files.layout import column_name, leaves
+    from fieldwise.files.table import listed
 
     if max_error is not None and not 0 < max_error < 1:
         raise typer.BadParameter("give a share between 0 and 1, such as 0.05", param_hint="--max-error")
@@ -51,11 +54,15 @@ def fit(
     common.check_writable(output, labels, *([] if is_task else [schema]))
     gated = extractor._checked_gate(max_error, None if gate is None else [name.strip() for name in gate.split(",")])
     rows = from_file(extractor._plan, labels, text)
+    if max_error is None and not any(truth.values for truth in rows.truths):  # perhaps only a misnamed column
+        names = listed([column_name(path) for path in leaves(extractor._plan)])
+        print(f"{labels} has no labels under {names}, so fit learns from the model's own answers.", file=sys.stderr)
     if is_task and model is not None:  # a task that is fitted again may move to another model
         extractor._stamp = extractor._wording = None
     common.attach_model(extractor, model, runtime, precision, threads)
     extractor._fit(rows, max_error, gated).save(output)
     assert extractor.fit_report is not None
     print_report(extractor.fit_report.to_dict(), as_json=as_json)
+    print(f"Wrote {output}.", file=sys.stderr)
     if extractor.fit_report.failures:
         raise typer.Exit(3)

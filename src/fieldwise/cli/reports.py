@@ -3,7 +3,7 @@
 import json
 import sys
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rich import box
@@ -72,6 +72,7 @@ def sections(report: dict[str, Any]) -> list[Section]:
     ]
     found.append(Section("Commonest confusions", ["field", "label", "answer", "rows"], rows))
     if "baseline" in report:
+        found.append(replace(_scores(report["baseline"]["report"]), title="The baseline"))
         changes = report["baseline"]["changes"]
         counts = Counter(change["change"] for change in changes)
         title = ", ".join(f"{counts[kind]:,} {kind}" for kind in ("fixed", "broken", "still wrong"))

@@ -97,7 +97,7 @@ def run(
     )
     started = time.monotonic()
     try:
-        with _progress() as show:
+        with _progress(is_text_named=bool(text)) as show:
             tally = run_file(request, answer, show)
     except KeyboardInterrupt:
         print("Stopped. The same command goes on from here.", file=sys.stderr)
@@ -132,7 +132,7 @@ def _open_copy(name: str, content: bytes, class_suffix: str, **options: Any) -> 
 
 
 @contextmanager
-def _progress() -> Iterator[Callable[[Tally], None]]:
+def _progress(*, is_text_named: bool) -> Iterator[Callable[[Tally], None]]:
     """The bar starts with the first answers, since loading a model has bars of its own."""
     from rich import progress
     from rich.console import Console
@@ -151,6 +151,8 @@ def _progress() -> Iterator[Callable[[Tally], None]]:
 
     def show(tally: Tally) -> None:
         if not bar.tasks:
+            if not is_text_named and (column := tally.text_columns[0]).lower() != "text":
+                print(f"Reading the column {column!r}; --text names another.", file=sys.stderr)
             if tally.resumed:
                 print(f"Resuming after {tally.resumed:,} of {tally.rows:,} rows.", file=sys.stderr)
             bar.add_task("", total=tally.rows, completed=tally.resumed, rate="")
