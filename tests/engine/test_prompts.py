@@ -53,6 +53,8 @@ def test_a_reasoning_block_is_closed_before_the_answer(ending):
     model = stub_model(template=CHATML + ending)
     Extractor(FLAG, model=model).predict("Nine is odd.")
     assert last_prompt(model).rpartition("<think>")[2].split() == ["</think>", '{"flag":']
+    assert model.generate("Is nine odd?", schema={"type": "boolean"}).text in ("true", "false")
+    assert last_prompt(model).rpartition("<think>")[2].split()[0] == "</think>"
 
 
 def test_little_mass_on_the_allowed_answers_is_a_review_reason():

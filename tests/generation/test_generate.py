@@ -95,6 +95,18 @@ def test_any_budget_gives_valid_json_from_generate_and_stream():
         assert "".join(model.stream("A note.", schema=schema, max_tokens=budget)) == generation.text
 
 
+@pytest.mark.parametrize(
+    ("schema", "closed"),
+    [
+        ({"properties": {"next": {"$ref": "#"}}}, "{}"),
+        ({"type": "array", "items": {"type": "string"}}, "[]"),
+        ({"properties": {"a": {"type": "array", "items": {"type": "string"}}}, "required": ["a"]}, '{"a": []}'),
+    ],
+)
+def test_closing_opens_no_member_that_is_not_needed(schema, closed):
+    assert stub_model(wants(closed[0])).generate("A note.", schema=schema, max_tokens=1).text == closed
+
+
 def test_a_stream_never_shows_a_repeat_that_is_dropped():
     schema = {"type": "array", "items": {"type": "integer"}, "uniqueItems": True}
     assert "".join(stub_model(wants("[4, 4, 5]")).stream("A note.", schema=schema)) == "[4, 5]"
@@ -139,6 +151,11 @@ def test_a_grammar_with_no_end_is_an_error(grammar):
 def test_bad_arguments_raise_before_anything_is_streamed(options, error, cause):
     with pytest.raises(error, match=cause):
         stub_model().stream(**{"prompt": "A note."} | options)
+
+
+def test_a_file_name_is_not_taken_for_a_grammar():
+    with pytest.raises(SchemaError, match=r"give the text of sql/select\.lark"):
+        stub_model().generate("A note.", grammar="sql/select.lark")
 
 
 def test_a_prompt_beyond_the_context_is_refused_with_both_counts():

@@ -174,6 +174,7 @@ WILD = {
     | {"$defs": {"x": of("array", items={"$ref": "#/$defs/x"}, minItems=1)}},
     "impossible variant": {"anyOf": [of("object", properties={"a": False}, required=["a"]), of("null")]},
     "unique pair": of("array", items=of("array", items={"enum": [1, 2, 3]}, uniqueItems=True, minItems=2), minItems=1),
+    "closed map": of("object", patternProperties={"^k": WHOLE}, unevaluatedProperties=False),
     "anything": {},
     "true": True,
 }

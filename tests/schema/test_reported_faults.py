@@ -28,6 +28,15 @@ def test_logits_and_tokenizer_may_differ_in_size(spare_rows):
     assert max(map(max, runtime.paths)) < min(runtime.size, runtime.size - spare_rows)
 
 
+@pytest.mark.parametrize("wanted", [1, 128, 255])
+def test_each_of_255_options_with_a_long_common_start_is_reached_whole(wanted):
+    options = [f"depot south gate locker {number:03}" for number in range(1, 256)]
+    schema, answer = record(place={"enum": options}), {"place": options[wanted - 1]}
+    model, text = stub_model(wants(json.dumps(answer))), f"It is in locker {wanted}."
+    assert Extractor(schema, model=model, embedder=None).predict(text).value == answer
+    assert json.loads(model.generate(text, schema=schema).text) == answer
+
+
 @pytest.mark.parametrize("town", ["Århus", "京都", "جنوب", "🛶"])
 def test_non_ascii_options_are_shown_and_returned_as_they_are(town):
     schema = json.loads(json.dumps(record(town={"enum": ["Århus", "京都", "جنوب", "🛶"]}), ensure_ascii=True))

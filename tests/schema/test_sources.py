@@ -70,6 +70,15 @@ def test_a_preset_or_its_fields_alone(tmp_path):
     assert [question.key for question in compile_plan({"late": FIELDS["late"]}).questions] == ["/late"]
     (tmp_path / "p.json").write_text(json.dumps(preset))
     assert preset_text(str(tmp_path / "p.json")) == "It came by sea."
+    (tmp_path / "p.yaml").write_text("context: It flew.\nschema:\n  late: {type: boolean}")
+    assert preset_text(str(tmp_path / "p.yaml")) == "It flew."
+
+
+@pytest.mark.parametrize("kind", [{}, {"type": "Enum"}, {"type": "choice"}, {"type": "selection"}, {"type": "string"}])
+def test_a_preset_keeps_its_choices_however_it_names_their_type(kind):
+    fields = {"late": {"type": "Boolean"}, "route": kind | {"choices": ["SEA", "AIR"]}}
+    for source in ({"title": "Parcels", "schema": fields}, fields):
+        assert [field.options for field in compile_plan(source).fields[1:]] == [(True, False), ("AIR", "SEA")]
 
 
 @pytest.mark.parametrize(

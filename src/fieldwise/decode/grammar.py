@@ -139,6 +139,8 @@ def from_text(grammar: str) -> str:
             raise
         except Exception as error:  # the converter raises bare exceptions
             raise SchemaError(f"the GBNF grammar cannot be used: {_first_line(str(error))}") from error
+    if re.fullmatch(r"\S+\.(?:lark|gbnf)", grammar):
+        raise SchemaError(f"the grammar is a file's name; give the text of {grammar}")
     if grammar.lstrip().startswith("{"):
         raise SchemaError("the grammar is JSON, not Lark or GBNF; give a JSON Schema as the schema")
     return checked(LLMatcher.grammar_from_lark(grammar), "the Lark grammar")

@@ -23,6 +23,10 @@ _CLOSING_TRIES = 8
 _RIVALS = 6  # how many of the likeliest tokens are checked for ending the value in the same way
 
 
+def _is_in_string(text: bytes) -> bool:
+    return b'"' in _CLOSED_STRINGS.sub(b"", text)
+
+
 @dataclass(frozen=True, slots=True)
 class Sampler:
     temperature: float
@@ -128,23 +132,25 @@ class JsonWriter(Writer):
             starts.append((Constraint(self._vocabulary, self._fallback), b""))
         for constraint, text in starts:
             for attempt in range(_CLOSING_TRIES):
-                ending = self._walk_to_end(constraint.copy(), random.Random(attempt), wander=attempt > 0)
-                if ending is not None:
-                    self.text, self.done, self.cut_short = text + ending, True, True
+                whole = self._walk_to_end(constraint.copy(), text, random.Random(attempt), wander=attempt > 0)
+                if whole is not None:
+                    self.text, self.done, self.cut_short = whole, True, True
                     return True
         return False
 
-    def _walk_to_end(self, constraint: Constraint, chance: random.Random, *, wander: bool) -> bytes | None:
-        single, ending = self._vocabulary.single_bytes, b""
+    def _walk_to_end(self, constraint: Constraint, text: bytes, chance: random.Random, *, wander: bool) -> bytes | None:
+        single, start = self._vocabulary.single_bytes, len(text)
         # Plain characters and small digits first; brackets last, since they open more to close.
         others = sorted(single, key=lambda byte: (byte in b"[{\\", not byte.isalnum(), byte >= b"\x7f", byte))
         while not constraint.may_end:
-            if len(ending) > _CLOSING_BYTES // (_CLOSING_TRIES if wander else 1):
+            if len(text) - start > _CLOSING_BYTES // (_CLOSING_TRIES if wander else 1):
                 return None
             allowed = constraint.allowed()
             closers = [byte for byte in _CLOSERS if byte in single and allowed[single[byte]]]
             rest = [byte for byte in others if allowed[single[byte]] and byte not in _CLOSERS]
-            if closers == [b","] and len(rest) > 20:  # inside a string that may not end yet
+            if text.endswith((b"{", b"[")) and closers[1:] and not _is_in_string(text):
+                closers = closers[-1:]  # a quote would open one more member
+            elif closers == [b","] and len(rest) > 20:  # inside a string that may not end yet
                 closers = []
             elif len(rest) > 20:
                 closers = closers[:1] if closers[:1] == [b'"'] else []
@@ -155,12 +161,12 @@ class JsonWriter(Writer):
             else:
                 return None
             constraint.consume([token])
-            ending += self._vocabulary.token_bytes[token]
-        return ending
+            text += self._vocabulary.token_bytes[token]
+        return text
 
     def _masked(self, logprobs: NDArray[np.float32]) -> NDArray[np.float32]:
         masked = super()._masked(logprobs)
-        if _ENOUGH_DIGITS.search(self.text[-41:]) and b'"' not in _CLOSED_STRINGS.sub(b"", self.text):
+        if _ENOUGH_DIGITS.search(self.text[-41:]) and not _is_in_string(self.text):
             no_digits = np.where(self._vocabulary.starts_with_digit, np.float32(-np.inf), masked)
             if no_digits.max() > -np.inf:
                 self.cut_short = self.cut_short or bool(no_digits.max() < masked.max())

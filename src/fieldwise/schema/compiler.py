@@ -32,6 +32,14 @@ _NO_VALUE = "no value is valid here; allow at least one"
 _SET_KEYWORDS = {"items", "maxItems", "minItems", "type", "uniqueItems"}
 
 
+def _span_on_items(schema: Schema) -> Schema:
+    """`x-span` on a list speaks of its items."""
+    if not schema.get("x-span") or "items" not in schema or intended_types(without(schema, "x-span")) != {"array"}:
+        return schema
+    items = conjunction({"x-span": True, PATH: schema[PATH]}, schema["items"])
+    return without(schema, "x-span") | {"items": items}
+
+
 class FieldCompiler:
     """Problems are collected, so that one error can list them all. The objects at `whole` become open fields."""
 
@@ -51,6 +59,7 @@ class FieldCompiler:
         nullable, stated = self._split_null(merged) if options is None else (False, merged)
         if options is None and nullable and (rest := finite_options(stated, self._definitions)) is not None:
             options = [*rest, Described(None)]
+        stated = _span_on_items(stated)
         depends_on = stated.get("x-depends-on", [])
         depends_on = [depends_on] if isinstance(depends_on, str) else depends_on
         common: dict[str, Any] = {

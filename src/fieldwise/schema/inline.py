@@ -146,6 +146,8 @@ class _Inliner:
             or any("$ref" in part or ("contains" in part and "contains" in naming) for part in certain)
         ):
             self._refuse(f"{path}/{keyword}", f"{keyword} cannot be enforced beside branches; use {catch_all} in each")
+        if all(part.keys().isdisjoint(naming) for part in certain[1:]):
+            return rest | {catch_all: schema[keyword]}
         same: Schema = {catch_all: schema[keyword], PATH: path}
         for key in naming:
             if key in MAP_OF_SUBSCHEMAS and (names := [name for part in certain for name in part.get(key, ())]):

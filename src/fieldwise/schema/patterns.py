@@ -66,6 +66,16 @@ def for_grammar(pattern: str) -> str:
     return "".join(map(narrowed, PARTS.findall(pattern)))
 
 
+def with_anchors_for_boundaries(pattern: str) -> tuple[str, list[str]]:
+    """A grammar has no `\\b`. At a pattern's end, an anchor and a second pattern for a word character imply it."""
+    parts, edges = PARTS.findall(pattern), []
+    if (first := int(parts[:1] == ["^"])) < len(parts) and parts[first] == r"\b":
+        parts, edges = ["^", *parts[first + 1 :]], [r"^\w"]
+    if (last := len(parts) - 1 - (parts[-1:] == ["$"])) >= 0 and parts[last] == r"\b":
+        parts, edges = [*parts[:last], "$"], [*edges, r"\w$"]
+    return "".join(parts), edges
+
+
 def in_unicode(pattern: str) -> str:
     """For llguidance, with the character classes as wide as Python takes them."""
     return re.sub(r"\\.", lambda escape: _UNICODE_CLASSES.get(escape[0], escape[0]), pattern)

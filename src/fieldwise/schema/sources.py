@@ -6,64 +6,33 @@ import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin
 
 import pydantic
 import yaml
-from pydantic.json_schema import GenerateJsonSchema
 
 from fieldwise.core.errors import InputError, SchemaError
 from fieldwise.core.text import read_text
 from fieldwise.schema.keywords import ASSERTIONS, Schema
+from fieldwise.schema.pydantic_types import ExactTypes
 
 _WRAPPERS = ("function", "json_schema", "schema", "parameters", "input_schema")
-_MOST_PLACES = 8  # a grammar takes no finer multipleOf
 _MAX_VALUES = 2_000_000  # YAML aliases can make a small file stand for a huge document
 
 
-class _ExactTypes(GenerateJsonSchema):
-    """Pydantic describes a Decimal as a number or any string, and leaves out its digits and time zones."""
-
-    def decimal_schema(self, schema: Any) -> Schema:
-        names = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
-        number: Schema = {"type": "number"}
-        number |= {keyword: float(schema[name]) for name, keyword in names.items() if name in schema}
-        places = schema.get("decimal_places")
-        if "multiple_of" in schema or places is not None:
-            number["multipleOf"] = float(schema.get("multiple_of") or f"1e-{min(places, _MOST_PLACES)}")
-        if "max_digits" in schema:
-            digits = schema["max_digits"]
-            splits = range(min(digits, _MOST_PLACES) + 1) if places is None else [places]
-            number["anyOf"] = [
-                {"exclusiveMinimum": -(10 ** (digits - p)), "exclusiveMaximum": 10 ** (digits - p)}
-                | ({"multipleOf": float(f"1e-{p}")} if places is None else {})
-                for p in splits
-            ]
-        return number
-
-    def datetime_schema(self, schema: Any) -> Schema:
-        return {
-            "type": "string",
-            "format": "date-time-local" if schema.get("tz_constraint") == "naive" else "date-time",
-        }
-
-
 def is_pydantic_class(source: object) -> bool:
-    return isinstance(source, type) and issubclass(source, pydantic.BaseModel)
+    return isinstance(source, type) and issubclass(source, pydantic.BaseModel) and source is not pydantic.BaseModel
 
 
 def to_document(source: Any) -> Schema | bool:
     """A JSON Schema of plain JSON values that shares nothing with `source`."""
     if is_pydantic_class(source):
         try:
-            source = source.model_json_schema(schema_generator=_ExactTypes)
+            source = source.model_json_schema(schema_generator=ExactTypes)
         except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation) as error:
             raise SchemaError(f"{source.__name__} has no JSON Schema: {error.message}") from error
     if not isinstance(source, Mapping | bool):
-        raise SchemaError(
-            f"a schema is a Pydantic class or a JSON Schema dict, not {type(source).__name__}; "
-            "read a schema file with json.load first"
-        )
+        raise SchemaError(f"a schema is a Pydantic class or a JSON Schema dict, {_what_instead(source)}")
     try:
         document: Schema | bool = _plain(source, "#", [_MAX_VALUES])
     except RecursionError:
@@ -71,6 +40,15 @@ def to_document(source: Any) -> Schema | bool:
     if isinstance(document, bool):
         return document
     return _from_preset(document) if _is_preset(document) else _unwrapped(document)
+
+
+def _what_instead(source: object) -> str:
+    if isinstance(source, pydantic.BaseModel):
+        return f"not an instance; give the class {type(source).__name__} itself"
+    if isinstance(source, type) or get_origin(source) is not None:
+        name = source.__name__ if isinstance(source, type) else source
+        return f"not {name}; make it a field of a BaseModel, or wrap it in pydantic.RootModel"
+    return f"not {type(source).__name__}; read a schema file with json.load first"
 
 
 def _unwrapped(document: Schema) -> Schema:
@@ -107,22 +85,31 @@ def _is_preset(document: Schema) -> bool:
     return (
         isinstance(fields, dict)
         and bool(fields)
-        and all(isinstance(field, dict) and isinstance(field.get("type"), str) for field in fields.values())
+        and all(isinstance(field, dict) and _preset_type(field) for field in fields.values())
         and ("schema" not in document or "properties" not in document)
         and (
-            any(field["type"] == "enum" for field in fields.values())
+            any(_preset_type(field) == "enum" for field in fields.values())
             or not any(name in ASSERTIONS or name in _WRAPPERS or name == "contentSchema" for name in fields)
         )
     )
+
+
+def _preset_type(field: Schema) -> str | None:
+    """The demo takes a type in any case, and has three more ways to say `enum`."""
+    kind = field.get("type", "enum" if isinstance(field.get("choices"), list) else None)
+    if not isinstance(kind, str):
+        return None
+    return "enum" if kind.lower() in ("choice", "selection") else kind.lower()
 
 
 def _from_preset(preset: Schema) -> Schema:
     fields = preset.get("schema", preset)
     properties = {}
     for name, field in fields.items():
-        properties[name] = {key: value for key, value in field.items() if key != "choices"}
-        if field["type"] == "enum":
-            del properties[name]["type"]
+        properties[name] = {key: value for key, value in field.items() if key not in ("choices", "type")}
+        if (kind := _preset_type(field)) != "enum":
+            properties[name]["type"] = kind
+        if kind == "enum" or ("choices" in field and kind != "boolean"):
             properties[name]["enum"] = field.get("choices", [])
     schema = {"type": "object", "properties": properties, "required": list(properties)}
     return schema | ({"description": preset["description"]} if "schema" in preset and "description" in preset else {})
@@ -186,8 +173,8 @@ def read_schema(place: str) -> Any:
 def preset_text(place: str) -> str | None:
     """The sample text that a preset carries; None for any other kind of schema."""
     try:
-        content = json.loads(read_text(Path(place)))
-    except (InputError, ValueError, RecursionError):
+        content = parse_schema(read_text(Path(place)))
+    except (InputError, SchemaError):
         return None
     text = content.get("context") if isinstance(content, dict) and _is_preset(content) else None
     return text if isinstance(text, str) else None

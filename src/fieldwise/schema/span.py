@@ -8,5 +8,6 @@ from typing import Any
 class Span:
     """Use as `Annotated[str, Span()]`: the value is a verbatim piece of the text, with its offsets."""
 
-    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
+    @classmethod  # so that a bare `Span` works too
+    def __get_pydantic_json_schema__(cls, schema: Any, handler: Any) -> dict[str, Any]:
         return {**handler(schema), "x-span": True}

@@ -152,11 +152,15 @@ class Narrower:
 
     def _string(self, schema: Schema) -> Schema | bool:
         narrowed = self._sized(schema, "Length")
+        lengths = narrowed.get("minLength", 0), narrowed.get("maxLength")
         own: list[str] = []
         formats: list[str] = []
         for part in parts(schema):
             if "pattern" in part:
                 written = patterns.for_grammar(part["pattern"])
+                anchored, edges = patterns.with_anchors_for_boundaries(written)
+                if edges and not patterns.string_problem((anchored, *edges), *lengths):
+                    written, formats = anchored, formats + edges
                 problem = patterns.string_problem((written,))
                 if problem and not patterns.is_contradiction(problem):
                     self._refuse(part, "pattern", " ".join(problem.split())[:200])
@@ -166,7 +170,6 @@ class Narrower:
                 formats.append(FORMAT_PATTERNS[part["format"]])
             elif (name := GRAMMAR_FORMATS.get(part.get("format", ""))) and narrowed.setdefault("format", name) != name:
                 self._refuse(part, "format", "a string can have only one format")
-        lengths = narrowed.get("minLength", 0), narrowed.get("maxLength")
         if patterns.is_contradiction(patterns.string_problem((*own, *formats), *lengths)):
             return False
         narrowed |= {"pattern": own[0]} if own else {}
