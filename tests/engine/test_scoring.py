@@ -14,6 +14,7 @@ from tokenizers import Tokenizer
 
 from fieldwise import Extractor, Model
 from fieldwise.core.results import Usage
+from fieldwise.decode.prompt import Wording
 from fieldwise.decode.trie import UNRESOLVED_MASS, build_trie
 from fieldwise.engine.branches import RequestTree
 from fieldwise.engine.rounds import score_options, together
@@ -122,8 +123,14 @@ def test_a_likely_first_token_does_not_lock_in_an_unlikely_option():
 
 
 def test_a_nonsense_option_does_not_win_at_the_token_boundary(small_model):
-    result = Extractor(schema_of(verdict={"enum": ["true claim", "~^qx"]}), model=small_model).predict("Snow is cold.")
-    assert result.value == {"verdict": "true claim"}
+    """The options stay out of the prompt: a model this small would copy any listed one, whatever its tokens."""
+    extractor = Extractor(schema_of(verdict={"enum": ["true claim", "~^qx"]}), model=small_model)
+    extractor._wording = Wording("Give your verdict on the text, as JSON.")
+    reader = extractor._reader()
+    frame, (question,) = reader.script.frame, reader.plan.questions
+    tries = {0: reader.script.trie(question, {})}
+    (scores,) = model_scores(small_model, frame.trunk, frame.text_tokens("Snow is cold."), tries).values()
+    assert np.exp(scores.logprobs[question.options.index("true claim")]) > 0.99
 
 
 def test_the_order_of_options_changes_nothing(tiny_folder):

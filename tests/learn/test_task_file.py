@@ -89,13 +89,14 @@ def test_a_newer_format_is_refused(tmp_path):
 
 def test_damage_anywhere_is_an_error_or_harmless(tmp_path):
     content, generator, path = FORMAT_1.read_bytes(), random.Random(0), tmp_path / "bad.task"
-    identity, refused = Extractor.load(FORMAT_1)._identity(), 0
+    model = tickets.model(hidden=True)
+    identity, refused = Extractor.load(FORMAT_1, model=model)._identity(), 0
     places = [*range(40), *range(len(content) - 150, len(content)), *generator.sample(range(len(content)), 50)]
     flipped = [content[:place] + bytes([content[place] ^ 0x41]) + content[place + 1 :] for place in places]
     for damaged in [b"", b"{}", content[:-30], *flipped]:
         path.write_bytes(damaged)
         try:
-            assert Extractor.load(path)._identity() == identity
+            assert Extractor.load(path, model=model)._identity() == identity
         except InputError as error:
             refused += "is damaged" in str(error)
     assert refused > 100

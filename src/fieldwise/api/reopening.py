@@ -7,7 +7,7 @@ from fieldwise.api.model import Model
 from fieldwise.api.task_file import ModelStamp
 from fieldwise.core.errors import ModelError
 from fieldwise.core.runtime import Embedder, RuntimeInfo
-from fieldwise.runtimes.loading import open_embedder
+from fieldwise.runtimes.loading import open_embedder, revisions_compare
 
 _PRECISIONS = ("float32", "bfloat16", "float16")
 
@@ -42,9 +42,7 @@ def open_stamped(
 
 def is_stale(stamp: ModelStamp, info: RuntimeInfo) -> bool:
     """Whether the arithmetic differs from the task's. Other weights are an error."""
-    # A GGUF file and the checkpoint that it came from have no revision in common.
-    incomparable = (stamp.runtime == "llamacpp") != (info.runtime == "llamacpp")
-    if info.revision != stamp.revision and not incomparable:
+    if info.revision != stamp.revision and revisions_compare(stamp.runtime, info.runtime):
         raise ModelError(
             f"the task was made with the model {stamp.name} (revision {stamp.revision[:12]}), not {info.model} "
             f"(revision {info.revision[:12]}); use that model, or fit again with this one"

@@ -64,7 +64,7 @@ class Script:
         if needed >= limit:
             raise SchemaError(
                 f"the schema's prompt takes {needed:,} tokens and {engine.info.model} holds {limit:,}; "
-                "shorten the descriptions and examples, split the schema, or pass independent=True"
+                "shorten the descriptions, instructions and examples, split the schema, or pass independent=True"
             )
 
     @contextmanager

@@ -92,6 +92,16 @@ def choose_runtime(config: dict[str, Any], *, precision: str = "auto", device: s
     return "onnx" if onnx_can and device in (None, "auto") and not _torch_has_gpu() else "torch"
 
 
+def revisions_compare(first_runtime: str, second_runtime: str) -> bool:
+    """A GGUF file and the checkpoint that it came from have no revision in common."""
+    return (first_runtime == "llamacpp") == (second_runtime == "llamacpp")
+
+
+def reserves_gpu(runtime: str) -> bool:
+    """Whether a cluster should give each worker on this runtime a GPU."""
+    return runtime == "torch"
+
+
 def _implementation(runtime: str, model: str) -> Callable[..., Runtime]:
     remedy = f'run `pip install ".[{runtime}]"` in a clone of fieldwise'
     if not _is_installed(runtime):
