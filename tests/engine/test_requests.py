@@ -99,3 +99,8 @@ def test_threads_that_share_a_model_each_get_their_own_answer(tiny_folder):
         together = list(pool.map(lambda case: shared[case[0]].predict(case[1]).fields, cases))
     fresh = [Extractor(schema, model=model) for schema in schemas]
     assert together == [fresh[which].predict(text).fields for which, text in cases]
+
+
+def test_an_embedder_that_is_no_name_is_refused():
+    with pytest.raises(InputError, match="None for none"):
+        Extractor({"type": "boolean"}, embedder=False)

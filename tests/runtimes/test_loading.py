@@ -74,6 +74,13 @@ def test_no_vendor_is_imported_outside_the_runtimes():
     assert [path.name for path in outside if vendor.search(path.read_text(encoding="utf-8"))] == []
 
 
+def test_no_runtime_is_named_outside_the_runtimes():
+    package = Path(fieldwise.__file__).parent
+    outside = [path for path in package.rglob("*.py") if not path.is_relative_to(package / "runtimes")]
+    name = re.compile('"(onnx|mlx|torch|llamacpp)"')
+    assert [path.name for path in outside if name.search(path.read_text(encoding="utf-8"))] == []
+
+
 @pytest.mark.parametrize("runtime", ["auto", "onnx", "llamacpp"])
 def test_other_ways_of_naming_a_gguf_file_are_told_ours(runtime, tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoint, "_download", lambda *_: tmp_path)  # a repository of GGUF files alone

@@ -88,6 +88,8 @@ class Extractor(Generic[T]):
             check_number("threshold", threshold, 0, 1)
         if instructions is not None and not isinstance(instructions, str):
             raise InputError(f"instructions must be a string, not {type(instructions).__name__}")
+        if not isinstance(embedder, str | os.PathLike | None):
+            raise InputError(f"embedder is a name, a folder, or None for none, not {embedder!r}")
         self._plan = compile_plan(schema)
         check_grammars(self._plan.fields)
         instructions = instructions and check_unicode(instructions, "the instructions")

@@ -162,7 +162,8 @@ def _distil(extractor: Extractor[Any], rows: Labelled, chosen: list[int], gated:
     fitted, fields, record, failures = distil(
         extractor._reader(), extractor._embedder(), texts, truncate=extractor._truncate
     )
-    notes = ["No row has labels, so the heads learnt the model's own answers. Agreement with them is not accuracy."]
+    learnt = "the heads learnt the model's own answers. Agreement with them is not accuracy"
+    notes = [f"No row has labels, so {learnt if fields else 'no field could be sped up'}."]
     if kept := [f.pointer for f in plan.fields if is_answer(f) and f.pointer not in fields]:
         notes.append(f"The model still reads these, which are open or have answers it never gave: {', '.join(kept)}.")
     if poor := [pointer for pointer, summary in fields.items() if summary["agreement"] < _POOR_AGREEMENT]:

@@ -85,12 +85,13 @@ def run(
     answer = partial(answer_here, partial(common.open_extractor, schema, threads=threads, **options))
     if ray:
         from fieldwise.batch.ray_data import answer_on_ray
+        from fieldwise.runtimes.loading import reserves_gpu
 
         # A bad schema should not have to wait for Ray to start.
         common.read_extractor(schema, embedder=embedder, instructions=instructions)
         address = address or "local"
         opener = partial(common.open_extractor, schema) if address == "local" else _travelling(schema)
-        pool: dict[str, Any] = {"workers": workers, "threads": threads, "use_gpus": runtime == "torch"}
+        pool: dict[str, Any] = {"workers": workers, "threads": threads, "use_gpus": reserves_gpu(runtime)}
         answer = partial(answer_on_ray, partial(opener, **options), address=address, **pool)
     request = RunRequest(
         source=file, output=output, text=text or (), id=id_column, audit=audit, overwrite=overwrite, restart=restart
