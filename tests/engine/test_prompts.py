@@ -7,7 +7,7 @@ from support.tiny import CHATML, sentencepiece_tokenizer
 
 from fieldwise import Extractor, ModelError, SchemaError, TextTooLongError
 
-FLAG = {"type": "object", "properties": {"flag": {"type": "boolean"}}, "required": ["flag"]}
+FLAG = {"type": "object", "properties": {"flag": {"type": ["boolean", "null"]}}, "required": ["flag"]}
 
 
 def last_prompt(model):

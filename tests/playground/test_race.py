@@ -156,3 +156,12 @@ def test_bench_takes_a_schema_and_a_piped_text_and_has_a_table(monkeypatch, tmp_
     table = " ".join(capsys.readouterr().out.split())
     for expected in ("[bold].json", f"{row['speedup']:.1f}x 8/12 token by token", "skips forced tokens"):
         assert expected in table
+
+
+def test_a_lone_boolean_is_asked_after_the_text_on_both_sides():
+    schema = {"properties": {"late": {"type": "boolean", "description": "Was it late?"}}, "required": ["late"]}
+    model = stub_model(wants('{"late": false}'))
+    race, runtime = Race(Extractor(schema, model=model)), model._engine.runtime
+    for side in (lambda text: race.parallel(text)[0], race.token_by_token):
+        assert side("On time.").value == {"late": False}
+        assert b"On time.\n\nlate: Was it late? true or false?" in runtime.spell(runtime.paths[-1])

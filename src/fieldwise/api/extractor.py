@@ -15,7 +15,7 @@ from fieldwise.api.task_file import EmbedderStamp, ModelStamp, Task
 from fieldwise.core.errors import GenerationError, InputError, SchemaError
 from fieldwise.core.results import Report, Result, Usage
 from fieldwise.core.runtime import DEFAULT_EMBEDDER, DEFAULT_MODEL, Embedder
-from fieldwise.decode.prompt import Wording
+from fieldwise.decode.prompt import Wording, is_one_question
 from fieldwise.engine.fitted import Fitted, FittedReader
 from fieldwise.engine.open_fields import check_grammars
 from fieldwise.engine.ordered import run_many, run_one
@@ -93,7 +93,9 @@ class Extractor(Generic[T]):
         self._plan = compile_plan(schema)
         check_grammars(self._plan.fields)
         instructions = instructions and check_unicode(instructions, "the instructions")
-        self._settings = PromptSettings(instructions, self._worked_examples(examples), independent)
+        worked = self._worked_examples(examples)
+        independent = independent or (not worked and is_one_question(self._plan.fields))  # examples stay cached
+        self._settings = PromptSettings(instructions, worked, independent)
         self._threshold = self._own_threshold = threshold
         self._certified_threshold: float | None = None
         self._truncate = truncate

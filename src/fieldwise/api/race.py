@@ -17,7 +17,7 @@ from fieldwise.api.model import generation_request
 from fieldwise.core.errors import InputError, SchemaError
 from fieldwise.core.results import Generation, Result, Usage
 from fieldwise.core.values import identity
-from fieldwise.decode.prompt import shortlist_note
+from fieldwise.decode.prompt import is_one_question, shortlist_note
 from fieldwise.engine.shortlist import narrowed_to
 from fieldwise.schema.fields import ABSENT, ChoiceField, ObjectField, SetField
 
@@ -52,7 +52,7 @@ class Comparison:
 class Race:
     def __init__(self, extractor: Extractor[Any]) -> None:
         """Raises `SchemaError` where only the parallel side can keep to the schema. Needs no model."""
-        if extractor._settings.independent:
+        if extractor._settings.independent and not is_one_question(extractor._plan.fields):
             raise InputError("independent fields share no prompt that could be raced; give the task's schema instead")
         self._extractor = extractor
         plan = extractor._plan
@@ -136,7 +136,8 @@ class Race:
         }
 
     def _messages(self, text: str) -> list[dict[str, str]]:
-        reader, notes = self._extractor._reader(), ""
+        reader = self._extractor._reader()
+        notes = "".join(reader.script.note(question.field) for question in reader.plan.questions)
         embedder = self._extractor._embedder() if reader.indexes else None
         embedding = embedder.embed([text])[0] if embedder else None
         for field, index in reader.indexes.items():

@@ -44,10 +44,12 @@ def option_bias(options: Sequence[Any], neutral: NDArray[np.float64]) -> NDArray
     return bias
 
 
-def empty_offsets(fields: Sequence[Field]) -> tuple[float, float]:
-    """The log-odds added to null and to false. A lone yes or no gets none, and two get half."""
+def empty_offsets(fields: Sequence[Field], *, independent: bool) -> tuple[float, float]:
+    """The log-odds added to null and to false. The lean to true grows with the number of answers to pick from."""
+    if independent:
+        return 0.0, _TOWARD_FALSE / 2
     if not shows_empty_answer(fields):
-        return 0.0, 0.0
+        return 0.0, _TOWARD_FALSE / 4
     return _TOWARD_NULL, _TOWARD_FALSE * (1 - 1 / len(empty_answers(fields)))
 
 

@@ -66,6 +66,12 @@ def one_field_wording() -> Wording:
     return Wording(demonstrations.QUESTION_TASK, demonstrations.QUESTIONS, "Text: ")
 
 
+def is_one_question(fields: Collection[Field]) -> bool:
+    """A lone yes or no is answered better when it is asked after the text, as an independent field is."""
+    read = [field for field in fields if not (isinstance(field, ObjectField) and len(field.options) == 1)]
+    return len(read) == 1 and _is_plain_boolean(read[0])
+
+
 def empty_option(options: Sequence[Any]) -> int | None:
     """The index of the option that says "no" or "not stated", if there is one."""
     if (
@@ -84,7 +90,7 @@ def empty_answers(fields: Collection[Field]) -> list[Any]:
 
 
 def shows_empty_answer(fields: Collection[Field]) -> bool:
-    """A lone yes or no is answered evenly; the lean to true comes with having several to pick from."""
+    """A lone yes or no needs no such example; the strong lean to true comes with having several to pick from."""
     answers = empty_answers(fields)
     return len(answers) > 1 or any(answer is not False for answer in answers)
 

@@ -47,7 +47,7 @@ class Reader:
         self.engine, self.plan = engine, plan
         self.script = Script(engine, plan, settings, wording)
         self._embedder, self._independent = embedder, settings.independent
-        self._offsets = (0.0, 0.0) if settings.independent else lean.empty_offsets(plan.fields)
+        self._offsets = lean.empty_offsets(plan.fields, independent=settings.independent)
         self._leans = Leans(engine, plan, self.script)
         self._constraints: dict[Field, Constraint] = {}
         self.indexes: dict[Field, OptionIndex] = {
