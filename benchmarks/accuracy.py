@@ -67,7 +67,7 @@ def texts_of(rows):
 class BranchMemory:
     """The unfitted scores of the dev rows. A branch's scores do not depend on what is fitted, so they serve again.
 
-    Open fields are read anew, since an unfitted extractor may have taken a second look at them.
+    Open fields are read anew, since a second look at one depends on the other answers.
     """
 
     def __init__(self, path):

@@ -74,6 +74,23 @@ def test_an_option_that_the_labels_never_show_still_wins():
     assert accuracy(extractor, "queue") == 1
 
 
+def test_a_text_with_an_unseen_answer_is_hedged_between_heads_and_branches():
+    """The labels teach that `urgent` is the opposite of what the model says."""
+    texts, labels = tickets.rows(200, "queue", "urgent")
+    kept = [row for row, label in enumerate(labels) if label["queue"] != "shipping"]
+    extractor = Extractor(tickets.schema("queue", "urgent"), model=tickets.model(knows=["queue", "urgent"]))
+
+    def chance_of_urgent(text):
+        return next(option.probability for option in extractor.predict(text).fields["/urgent"].options if option.value)
+
+    unfitted = chance_of_urgent("parcel now 1")
+    extractor.fit([texts[row] for row in kept], [labels[row] | {"urgent": not labels[row]["urgent"]} for row in kept])
+    assert chance_of_urgent("refund now 1") < 0.05
+    assert chance_of_urgent("parcel now 1") == pytest.approx(unfitted / 2, abs=0.03)
+    assert extractor.predict("refund now 1").fields["/urgent"].calibrated
+    assert not any(answer.calibrated for answer in extractor.predict("parcel now 1").fields.values())
+
+
 def test_an_open_field_is_calibrated_to_how_often_it_is_right():
     texts, labels = tickets.rows(150, "code")
     labels[::2] = [{"code": "A" if label["code"] == "B" else "B"} for label in labels[::2]]

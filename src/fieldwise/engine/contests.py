@@ -4,6 +4,7 @@ Fields are read side by side, so one that the text does not state tends to copy 
 is read once more, seeing the settled answers. The model may well repeat itself: two fields can truly be equal.
 """
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -30,7 +31,7 @@ def contested(reading: Reading, fields: Sequence[Field]) -> tuple[list[OpenField
 
 
 def _claim(reading: Reading, field: Field) -> float:
-    """The log-probability of being stated. It is 0, the strongest, for a required value or one of a list's options."""
+    """The log-probability of being stated. A required value, or one of a list's options, outranks any."""
     if isinstance(field, OpenField) and len(field.options) > 1:
         return float(reading.scores[field.key].logprobs[reading.picks[field]])
-    return 0.0
+    return math.inf

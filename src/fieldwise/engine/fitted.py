@@ -8,6 +8,7 @@ import numpy as np
 
 from fieldwise.core.results import Usage
 from fieldwise.core.runtime import Embedder
+from fieldwise.decode.lean import has_lean
 from fieldwise.decode.trie import Scores
 from fieldwise.engine.features import HiddenStates, Nearness
 from fieldwise.engine.loaded import Engine
@@ -123,16 +124,42 @@ class FittedReader:
             reading.decide(self._plan.fields)
             return reading
 
+        novel: list[Question] = []
+
         def revise(question: Question, scores: Scores) -> Scores:
             key = question.key
             if key not in fitted.branches:
                 return scores
+            if has_lean(question.options) and is_overruled(scores.logprobs, fitted.margins.get(key)):
+                novel.append(question)
             logprobs = fitted.branches[key].logprobs(branch_tables(scores.logprobs, heads.get(key)))
             return corrected_scores(scores, logprobs, fitted.margins.get(key), uses_head=key in heads)
 
         reading = yield from self.reader.read(text, usage, truncate=truncate, given=given, revise=revise)
+        if novel and len(self._plan.questions) > 1:
+            return (yield from self._hedged(self.reader, text, usage, truncate, reading.scores))
         for field, written in reading.written.items():
             if field.key in fitted.values:
                 chance = apply_platt(fitted.values[field.key], written.probability)
                 reading.written[field] = replace(written, probability=chance)
+        return reading
+
+    def _hedged(
+        self, reader: Reader, text: str, usage: Usage, truncate: bool, fitted: Mapping[str, Scores]
+    ) -> Steps[Reading]:
+        """Reads again a text whose answer is an option that no label showed.
+
+        Such a text is unlike those that the heads learnt from, in its other fields too. Nothing says whether they
+        or the model's branches are right about it, so each gets half the say.
+        """
+
+        def hedge(question: Question, model: Scores) -> Scores:
+            if question.key in self._fitted.margins:  # anything fitted votes against this one's unseen options
+                return model
+            own = fitted[question.key]
+            mean = np.logaddexp(model.logprobs, own.logprobs) - np.log(2)
+            return Scores(mean, model.exact | own.exact, model.allowed_mass)
+
+        reading = yield from reader.read(text, usage, truncate=truncate, revise=hedge)
+        reading.unfamiliar = True
         return reading

@@ -80,9 +80,6 @@ class Reader:
         reading.truncated = kept != text
         usage.input_tokens += len(tokens)
 
-        # What was fitted, and certified, is the first reading of each field.
-        settles_contests = given is None and revise is None and only is None and not self._independent
-
         def read_wave(seen: Mapping[Field, Seen]) -> Steps[None]:
             """Decides the fields that are the keys of `seen`, and then writes those that are open and stated."""
             opened: dict[Field, OpenReading] = {
@@ -110,7 +107,7 @@ class Reader:
                 now = [field for field in fields if field.wave == wave]
                 seen = {f: {n: reading.value_of(n) for n in f.needs if n.applies(reading.picks)} for f in now}
                 yield from read_wave(seen)
-                losers, settled = contested(reading, now if settles_contests else [])
+                losers, settled = contested(reading, [] if self._independent else now)
                 if losers:
                     for field in losers:
                         del reading.picks[field], reading.written[field]

@@ -35,6 +35,7 @@ class Reading:
     picks: dict[Field, int] = field(default_factory=dict)  # an index into each decided field's options
     written: dict[Field, Written] = field(default_factory=dict)
     truncated: bool = False
+    unfamiliar: bool = False  # unlike the labelled texts, so they vouch for nothing in it
 
     def decide(self, fields: Collection[Field]) -> None:
         """Picks each field's likeliest option; coupled fields get their likeliest valid combination."""
@@ -172,6 +173,8 @@ def to_result(
     with_spans: bool,
     calibration: Calibration = UNFITTED,
 ) -> Result[Any]:
+    if reading.unfamiliar:
+        calibration = Calibration(stale=calibration.stale)
     value = reading.value_of(reading.plan.root)
     typed = reading.plan.schema.typed(value)
     results = reading.field_results(with_spans=with_spans)

@@ -15,7 +15,7 @@ from fieldwise.engine.reading import Reading
 from fieldwise.engine.scheduler import Job
 from fieldwise.engine.truth import Truth
 from fieldwise.learn.softmax import FLOOR, Floats, Indexes
-from fieldwise.schema.fields import STATED, Field, Question
+from fieldwise.schema.fields import STATED, ChoiceField, Field, Question
 
 Flags = NDArray[np.bool_]
 
@@ -87,13 +87,17 @@ class BranchSample:
             return None
 
         def revise(question: Question, scores: Scores) -> Scores:
-            self.scores[question][row] = scores
+            self.scores[question].setdefault(row, scores)  # a second look at a field does not replace the first
             return as_labelled(question) or scores
 
         others = (question for question in self._reader.plan.questions if question not in questions)
         given = {q.key: scores for q in others if (scores := as_labelled(q) or self._guess(q, row))}
         only = {*values, *(question.field for question in questions)}
         only |= {outer.variant[0] for field in only for outer in field.line() if outer.variant}
+        if values:  # a written value may be contested by any answer that is known already
+            only |= {
+                field for field in self._reader.plan.fields if isinstance(field, ChoiceField) and field.key in given
+            }
         usage = Usage()
         steps = self._reader.read(
             self._texts[row], usage, truncate=self._truncate, given=given, revise=revise, only=only
