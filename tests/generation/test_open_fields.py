@@ -182,3 +182,9 @@ def test_a_nullable_field_that_took_its_neighbours_words_is_read_again_seeing_th
 def test_a_field_with_words_of_its_own_is_read_once():
     model = stub_model(wants('{"near": "harbourside"}', '{"area": "harbour", "near": null}'))
     assert Extractor(PLACE, model=model).predict("A café by the harbour.").value["near"] == "harbourside"
+
+
+def test_a_required_field_that_copied_an_earlier_one_is_read_again():
+    model = stub_model(wants('{"seller": "Nord",', '{"buyer": "Nord"}', '{"seller": "Nord", "buyer": "Sud"}'))
+    schema = record(seller={"type": "string"}, buyer={"type": "string"})
+    assert Extractor(schema, model=model).predict("Nord sold to Sud.").value == {"seller": "Nord", "buyer": "Sud"}
