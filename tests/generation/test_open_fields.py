@@ -117,7 +117,7 @@ def test_the_probability_is_that_of_the_choices_made():
 
 
 def test_passes_follow_the_longest_value_and_forced_tokens_take_none():
-    value = {f"f{index}": "qzjxkwvq" for index in range(8)}
+    value = {f"f{index}": f"qzjxkwv{index}" for index in range(8)}
     model = meaning(value)
     passes = []
     for names in (["f0"], value):
