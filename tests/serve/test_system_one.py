@@ -1,4 +1,5 @@
 import json
+import math
 import random
 import subprocess
 import sys
@@ -114,6 +115,11 @@ def test_questions_do_not_affect_one_another(tiny_server):
         picks = {f"id {chance.random()} 🎯": chance.randrange(4) for _ in range(size)}
         found = answers(tiny_server, {name: questions[pick] for name, pick in picks.items()})
         assert found == {name: alone[pick] for name, pick in picks.items()}
+
+
+def test_a_noul_loses_its_lean_to_true_as_an_independent_field_does(serve):
+    found = answers(serve(stub_model()), {"q": FAULTY})["q"]
+    assert found["noul"] == pytest.approx(1 / (1 + math.e))
 
 
 def test_the_served_model_answers_to_its_own_name_and_to_jevs(stub_server):

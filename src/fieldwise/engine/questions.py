@@ -87,7 +87,8 @@ def answer(
         scores = votes.get(ask) or Scores(np.zeros(1), np.ones(1, np.bool_))
         if own.index:
             scores = own.index.combine(nearness[ask], shortlists[ask], scores)
-        logprobs = lean.normalised(scores.logprobs + (0 if own.bias is None else own.bias))
+        offsets = lean.empty_offsets([own.field], independent=True)
+        logprobs = lean.corrected(scores, own.field.options, own.bias, offsets).logprobs
         answers[ask] = np.exp(logprobs)[np.argsort(own.order)]
     return [answers[ask] for ask in asks]
 
