@@ -16,7 +16,7 @@ def open_session(graph: Path | bytes, threads: int | None) -> onnxruntime.Infere
     options.log_severity_level = 3
     options.enable_mem_pattern = False  # it plans for each new shape, and shapes rarely repeat
     options.add_session_config_entry("session.use_env_allocators", "1")
-    # A pool that spun on after its run would take the cores from the next session.
+    # A pool that spun on after its run would take the cores from the next stage's.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     source = graph if isinstance(graph, bytes) else str(graph)
     return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
