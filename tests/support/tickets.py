@@ -97,3 +97,6 @@ class WordEmbedder:
             for word in filter(str.isalpha, text.split()):
                 vector[crc32(word.encode()) % 16] += 1
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+OPEN_EMBEDDER = "fieldwise.api.reopening.open_embedder"  # what to patch to put that one in
