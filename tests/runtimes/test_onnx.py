@@ -28,11 +28,21 @@ def rope(kind, **settings):
     return {"rope_parameters": {"rope_type": kind, "rope_theta": 5000.0, **settings}}
 
 
+GRANITE = {
+    "embedding_multiplier": 12.0,
+    "attention_multiplier": 0.1,
+    "residual_multiplier": 0.22,
+    "logits_scaling": 8.0,
+}
 CHECKPOINTS = {
     "qwen2, tied, sharded": ("qwen2", {"tie_word_embeddings": True, "shard_size": "100KB"}),
     "qwen3, wide heads, bfloat16": ("qwen3", {"head_dim": 32, "dtype": "bfloat16"}),
     "llama with biases": ("llama", {"attention_bias": True, "mlp_bias": True, "num_key_value_heads": 4}),
     "odd widths": ("llama", {"hidden_size": 72, "intermediate_size": 100, "head_dim": 24, "dtype": "float16"}),
+    "smollm3": ("smollm3", {"num_hidden_layers": 5, "tie_word_embeddings": True}),
+    "smollm3, its own layers": ("smollm3", {"no_rope_layers": [0, 1, 0]}),
+    "granite": ("granite", GRANITE | {"tie_word_embeddings": True}),
+    "granite with biases": ("granite", GRANITE | {"attention_bias": True, "mlp_bias": True}),
     "linear rope": ("llama", rope("linear", factor=4.0)),
     "dynamic rope": ("llama", rope("dynamic", factor=4.0)),
     "llama3 rope": (
@@ -51,7 +61,9 @@ def test_float32_equals_transformers(name, tmp_path):
     np.testing.assert_allclose(every_position(runtime_of(folder), tokens), all_logprobs(folder, tokens), atol=3e-4)
 
 
-@pytest.mark.parametrize("name", ["qwen2, tied, sharded", "qwen3, wide heads, bfloat16", "llama with biases"])
+@pytest.mark.parametrize(
+    "name", ["qwen2, tied, sharded", "qwen3, wide heads, bfloat16", "llama with biases", "smollm3", "granite"]
+)
 def test_int8_stays_close(name, tmp_path):
     family, settings = CHECKPOINTS[name]
     folder = write_checkpoint(tmp_path, family, **settings)

@@ -1,4 +1,4 @@
-"""The shape of a Llama, Qwen2 or Qwen3 checkpoint, read from its config."""
+"""The shape of a checkpoint, read from its config."""
 
 import math
 from dataclasses import dataclass
@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_FAMILIES = ("llama", "qwen2", "qwen3")
+from fieldwise.runtimes.onnx.families import Variation, family_names, variation_of
+
 _ROPE_TYPES = ("default", "linear", "dynamic", "llama3", "yarn")
 
 
@@ -23,12 +24,13 @@ class Architecture:
     norm_epsilon: float
     rope_frequencies: NDArray[np.float32]  # [head_width / 2], radians a position
     rope_gain: float
+    variation: Variation
 
 
 def unsupported_feature(config: dict[str, Any]) -> str | None:
     """What keeps this checkpoint from the ONNX runtime, or None."""
     family = config.get("model_type")
-    if family not in _FAMILIES:
+    if family not in family_names():
         return f"the architecture {family!r}"
     if config.get("quantization_config") or config.get("quantization"):
         return f"{family} weights that are already quantised"
@@ -65,6 +67,7 @@ def read_architecture(config: dict[str, Any]) -> Architecture:
         norm_epsilon=config.get("rms_norm_eps", 1e-6),
         rope_frequencies=frequencies.astype(np.float32),
         rope_gain=gain,
+        variation=variation_of(config),
     )
 
 

@@ -58,7 +58,7 @@ class StageWriter:
         self._head = hadamard(shape.head_width, RESIDUAL_BLOCK)
 
     def write_embedding(self) -> None:
-        table = rotate(self._weights[_EMBEDDING], self._residual)
+        table = rotate(self._weights[_EMBEDDING] * self._shape.variation.embedding_scale, self._residual)
         np.save(self._folder / "embedding.npy", table.astype(np.float16) if self._quantised else table)
 
     def write_stage(self, index: int) -> None:
@@ -72,15 +72,15 @@ class StageWriter:
                 hidden = self._finish_layer(graph, f"model.layers.{index - 1}.")
             if index < shape.layers:
                 widths |= {"cos": shape.head_width // 2, "sin": shape.head_width // 2}
-                outputs = self._start_layer(graph, f"model.layers.{index}.", hidden)
+                outputs = self._start_layer(graph, index, hidden)
                 outputs += [hidden] if index > 0 else []
             else:
                 outputs = [self._predict(graph, hidden)]
         inputs = {name: (TensorProto.FLOAT, ("tokens", width)) for name, width in widths.items()}
         (self._folder / f"stage{index}.onnx").write_bytes(graph.serialize(inputs, outputs))
 
-    def _start_layer(self, graph: GraphBuilder, layer: str, hidden: str) -> list[str]:
-        shape, weights = self._shape, self._weights
+    def _start_layer(self, graph: GraphBuilder, index: int, hidden: str) -> list[str]:
+        shape, weights, layer = self._shape, self._weights, f"model.layers.{index}."
         normed = self._normed(graph, hidden)
         gain = weights[layer + "input_layernorm.weight"]
         cos, sin = (graph.reshape(name, 1, -1, shape.head_width // 2) for name in ("cos", "sin"))
@@ -92,19 +92,27 @@ class StageWriter:
                 values = self._rotated_linear(graph, normed, weight, bias, self._head)
                 outputs.append(graph.reshape(values, 1, -1, heads * shape.head_width))
                 continue
-            values = graph.linear(normed, weight, bias)
-            if (head_gain := weights.optional(f"{layer}self_attn.{name}_norm.weight")) is not None:
-                values = self._rms_norm(graph, graph.reshape(values, -1, shape.head_width), head_gain)
+            # The attention kernel divides by the root of the head width, so any other scale goes into the queries.
+            own_scale = shape.variation.attention_scale
+            scale = own_scale * shape.head_width**0.5 if own_scale and name == "q" else 1.0
+            if shape.variation.head_norms:
+                values = graph.reshape(graph.linear(normed, weight, bias), -1, shape.head_width)
+                values = self._rms_norm(graph, values, weights[f"{layer}self_attn.{name}_norm.weight"] * scale)
+            else:
+                values = graph.linear(normed, weight * scale, None if bias is None else bias * scale)
             values = graph.reshape(values, 1, -1, heads * shape.head_width)
-            outputs.append(graph.op("RotaryEmbedding", values, cos, sin, num_heads=heads))
+            if index not in shape.variation.unrotated_layers:
+                values = graph.op("RotaryEmbedding", values, cos, sin, num_heads=heads)
+            outputs.append(values)
         return outputs
 
     def _finish_layer(self, graph: GraphBuilder, layer: str) -> str:
-        weights = self._weights
+        weights, scale = self._weights, self._shape.variation.residual_scale
 
         def add_to_residual(hidden: str, given: Activation, name: str, rotation: Floats) -> str:
-            weight = rotate(weights[f"{layer}{name}.weight"], rotation)
+            weight = rotate(weights[f"{layer}{name}.weight"] * scale, rotation)
             bias = weights.optional(f"{layer}{name}.bias")
+            bias = None if bias is None else bias * scale
             return graph.op("Add", hidden, self._rotated_linear(graph, given, weight, bias, self._residual))
 
         hidden = add_to_residual("hidden", graph.activation("attended"), "self_attn.o_proj", self._head)
@@ -132,7 +140,9 @@ class StageWriter:
         weight = self._weights.optional("lm_head.weight")
         weight = self._weights[_EMBEDDING] if weight is None else weight
         # The rows share a large mean that the softmax ignores; without it they quantise more finely.
-        weight = (weight - weight.mean(axis=0)) * self._weights["model.norm.weight"]
+        weight = (weight - weight.mean(axis=0)) * (
+            self._weights["model.norm.weight"] * self._shape.variation.logit_scale
+        )
         logits = graph.linear(self._normed(graph, hidden), rotate(weight, self._residual), None)
         return graph.op("LogSoftmax", logits, axis=-1)
 
