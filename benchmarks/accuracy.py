@@ -13,6 +13,7 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -21,12 +22,12 @@ from accuracy_tables import print_tables
 
 from fieldwise import Extractor, GenerationError, InputError, Model, Result
 from fieldwise.core.runtime import DEFAULT_EMBEDDER, DEFAULT_MODEL
-from fieldwise.decode.trie import Scores
-from fieldwise.engine.reading import Reading
-from fieldwise.engine.shortlist import option_texts
+from fieldwise.engine.trie import Scores
 from fieldwise.runtimes.loading import open_embedder
 from fieldwise.schema.fields import ChoiceField, OpenField
 from fieldwise.schema.plan import compile_plan
+from fieldwise.scoring.reading import Reading
+from fieldwise.scoring.shortlist import option_texts
 
 STAGES = ("majority", "tfidf", "embedder", "fitted", "unfitted", "bounded", "json")
 BOUNDED_TASKS = ("snips_intent", "banking77")
@@ -75,30 +76,26 @@ class BranchMemory:
         self.rows = {row["text"]: row["scores"] for row in read_lines(path)} if path.exists() else {}
 
     def attach(self, extractor):
-        reader = extractor._reader()
-        original, plan = reader.read, reader.plan
+        tree = extractor._pipeline.tree()
+        score, plan = tree.score, tree.spec.plan
         closed = [question for question in plan.questions if not isinstance(question.field, OpenField)]
-        has_open = any(isinstance(field, OpenField) for field in plan.fields)
 
-        def read(text, usage, *, given=None, revise=None, **options):
-            known = self.rows.get(text) if len(plan.waves) == 1 else None
-            if known is None or (has_open and revise is None):
-                reading = yield from original(text, usage, given=given, revise=revise, **options)
-                if revise is None:
-                    self._keep(text, {question.key: reading.scores[question.key] for question in closed})
-                return reading
-            scores = dict(given or {})
-            for question in (q for q in closed if q.key not in scores):
-                logprobs, exact, mass = known[question.key]
-                own = Scores(np.array(logprobs), np.array(exact), mass)
-                scores[question.key] = revise(question, own) if revise else own
-            if has_open:
-                return (yield from original(text, usage, given=scores, revise=revise, **options))
-            reading = Reading(plan, scores)
-            reading.decide(plan.fields)
-            return reading
+        def recalled(request):
+            if request.revise is None or request.text not in self.rows or len(plan.levels) > 1:
+                return request
+            given = dict(request.given)
+            for question in (q for q in closed if q.key not in given):
+                logprobs, exact, mass = self.rows[request.text][question.key]
+                given[question.key] = request.revise(question, Scores(np.array(logprobs), np.array(exact), mass))
+            return replace(request, given=given)
 
-        reader.read = read
+        def remembering(requests):
+            for request, reading in zip(requests, score(list(map(recalled, requests))), strict=True):
+                if request.revise is None and isinstance(reading, Reading):
+                    self._keep(request.text, {question.key: reading.scores[question.key] for question in closed})
+                yield reading
+
+        tree.score = remembering
         return extractor
 
     def _keep(self, text, scores):
@@ -160,7 +157,7 @@ def embedder(task):
 
 def unfitted(task):
     extractor, was_fresh = task.extractor(), not task.memory.rows
-    extractor._warm()
+    extractor.predict("ok")
     started = time.perf_counter()
     rows = answers(task.memory.attach(extractor), task.dev)
     return {"rows": rows, "seconds_a_row": (time.perf_counter() - started) / len(rows) if was_fresh else None}
@@ -180,9 +177,9 @@ def fit(task, max_error=None):
 
 def fitted(task, max_error=None):
     extractor, found = fit(task, max_error)
-    needs_prompt = extractor._fitted.needs_prompt(extractor._plan)
+    needs_prompt = extractor._pipeline.task.fitted.needs_prompt(extractor._pipeline.spec.plan)
     if max_error is None and (not needs_prompt or task.name == "nlupp_banking"):
-        extractor._warm()
+        extractor.predict("ok")
         started = time.perf_counter()
         timed = answers(extractor, task.dev[:_TIMED_ROWS])
         found["seconds_a_row"] = (time.perf_counter() - started) / len(timed)

@@ -74,7 +74,7 @@ def packing(folder, options):
     values, loop_wall, loop_cpu = (first + second for first, second in zip(before, after, strict=True))
     written = [json.loads(line)["value"] for line in output.read_text().splitlines()]
     same = sum(ours == theirs for ours, theirs in zip(written, values, strict=True))
-    print(f"{extractor._model()}, {len(texts)} texts, {same} with the same value on both sides")
+    print(f"{extractor._pipeline.engine().info.model}, {len(texts)} texts, {same} with the same value on both sides")
     print(f"predict in a loop: {loop_wall:.1f} s; run: {wall:.1f} s")
     print(f"run is {loop_wall / wall:.2f} times as fast ({loop_cpu / cpu:.2f} in CPU time)")
 

@@ -87,7 +87,7 @@ def speed(arguments: argparse.Namespace) -> dict:
         rows = []
         for name in arguments.examples:
             example = load_example(name)
-            race = Race(Extractor(example.schema, model=model, embedder=None))
+            race = Race(Extractor(example.schema, model=model, embedder=None)._pipeline)
             row = race.measure(example.text, example.texts[: arguments.texts], lambda: None)
             rows.append({"example": name, **row})
             ours, theirs = row["parallel"], row["token_by_token"]

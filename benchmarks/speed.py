@@ -83,8 +83,8 @@ class Entry:
         self._example, self._save = example, save
         self.record: dict[str, Any] = {
             "prompt_tokens": {
-                "fieldwise": len(extractor._reader().script.frame.trunk),
-                "llama.cpp": len(self.case.frame.trunk),
+                "fieldwise": len(extractor._pipeline.tree().script.frame.prefix),
+                "llama.cpp": len(self.case.frame.prefix),
             },
             "settings": {},
             "rounds": [],

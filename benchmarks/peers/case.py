@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from fieldwise import Extractor
-from fieldwise.decode import prompt
-from fieldwise.decode.chat import Frame
-from fieldwise.decode.trie import Fork
-from fieldwise.engine.script import Script
+from fieldwise.engine.chat import Frame
+from fieldwise.engine.trie import Fork
+from fieldwise.prompts import wording as prompt
 from fieldwise.schema.fields import ChoiceField
 from fieldwise.schema.sources import read_schema
+from fieldwise.scoring.script import Script
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 _FULL_TICKET_CHARACTERS = 900
@@ -61,13 +61,15 @@ def example_texts(example: str) -> list[str]:
 
 def case_for(extractor: Extractor[Any]) -> Case:
     """The extractor's own prompt, except that a list which it would shortlist is written out in full."""
-    reader = extractor._reader()
-    plan, script = reader.plan, reader.script
+    reader = extractor._pipeline.tree()
+    plan, script = reader.spec.plan, reader.script
     fields = plan.fields[1:]
     if not all(isinstance(field, ChoiceField) and field.parent is plan.root for field in fields):
         raise SystemExit("the peers take only flat schemas of enums and booleans; choose another example")
     if script.wording.shortlisted:
-        wording = prompt.compose(plan.root, instructions=None, examples=(), shortlisted=(), independent=False)
-        script = Script(reader.engine, plan, extractor._settings, wording)
+        wording = prompt.compose(
+            reader.spec.profile, plan.root, instructions=None, examples=(), shortlisted=(), independent=False
+        )
+        script = Script(reader.spec, wording, reader.engine)
     choices = [Choice(q.field.path[-1], q.field.description, q.options, script.trie(q, {})) for q in plan.questions]
     return Case(script.frame, tuple(choices))

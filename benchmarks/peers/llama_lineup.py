@@ -39,7 +39,7 @@ def llama_peers(
     with ExitStack() as stack:
         contexts = {}
         for flash in flash_settings:
-            context = Context(model, case.frame.trunk, room, sequences=len(leaves), flash=flash)
+            context = Context(model, case.frame.prefix, room, sequences=len(leaves), flash=flash)
             contexts[flash] = stack.enter_context(closing(context))
         trials: dict[str, dict[bool, float]] = {}
         for name in dict.fromkeys("cached" if name == "uncached" else name for name in names):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fieldwise.decode.trie import Fork, Tokens
+from fieldwise.engine.trie import Fork, Tokens
 from peers.case import Case
 from peers.llama_context import MOST_SEQUENCES, Context
 

@@ -12,7 +12,7 @@ from pathlib import Path
 TESTS = str(Path(__file__).parents[1])
 
 
-def open_extractor(schema, *, threshold=None, **options):
+def open_pipeline(schema, *, threshold, folder, **options):
     sys.path.insert(0, TESTS)
     import numpy as np
     from support.stub import stub_model
@@ -21,10 +21,10 @@ def open_extractor(schema, *, threshold=None, **options):
     from fieldwise.schema.sources import read_schema
 
     model = stub_model(lambda runtime, written: np.random.default_rng(zlib.crc32(written)).normal(size=runtime.size))
-    extractor = Extractor(read_schema(schema), model=model, threshold=threshold, embedder=None)
-    predict_many = extractor.predict_many
-    extractor.predict_many = lambda texts, **how: predict_many(logged(texts, options["folder"]), **how)
-    return extractor
+    pipeline = Extractor(read_schema(schema), model=model, threshold=threshold, embedder=None)._pipeline
+    predict_many = pipeline.predict_many
+    pipeline.predict_many = lambda texts: predict_many(logged(texts, folder))
+    return pipeline
 
 
 def logged(texts, folder):
@@ -42,7 +42,9 @@ def logged(texts, folder):
 if __name__ == "__main__":
     from functools import partial
 
-    from fieldwise.cli import common, main
+    from fieldwise.cli import main
+    from fieldwise.cli.flags import Flags
 
-    common.open_extractor = partial(open_extractor, folder=Path.cwd())
+    # A partial travels to Ray's actors by value, where a patched method would not.
+    Flags.open_pipeline = property(lambda flags: partial(open_pipeline, threshold=flags.threshold, folder=Path.cwd()))
     main.main()

@@ -59,7 +59,7 @@ def test_a_killed_worker_changes_nothing_and_ray_stays_on_loopback(folder):
 def test_a_cluster_finishes_what_one_machine_began(folder, tiny_folder, tiny_model):
     folder.write_tickets(40)
     extractor = Extractor(json.loads((folder.path / "schema.json").read_text()), model=tiny_model)
-    answer = partial(answer_here, lambda: extractor)
+    answer = partial(answer_here, lambda resumed: extractor._pipeline)
     request = RunRequest(source=str(folder.path / "in.csv"), output=folder.path / "whole.jsonl")
     run_file(request, answer)
     with pytest.raises(ZeroDivisionError):

@@ -19,6 +19,7 @@ from typer.testing import CliRunner
 from fieldwise import Extractor, InputError
 from fieldwise.batch.run import RunRequest, run_file
 from fieldwise.batch.worker import answer_here
+from fieldwise.cli.flags import Flags
 from fieldwise.cli.main import app
 from fieldwise.files.labels import read_labels
 
@@ -49,7 +50,9 @@ def extractor_for(schema=SIMPLE, **options):
 
 def run(tmp_path, output="out.jsonl", *, source="in.csv", extractor=None, on_progress=lambda tally: None, **options):
     request = RunRequest(source=str(tmp_path / source), output=tmp_path / output, **options)
-    return run_file(request, partial(answer_here, lambda: extractor or extractor_for()), on_progress)
+    return run_file(
+        request, partial(answer_here, lambda resumed: (extractor or extractor_for())._pipeline), on_progress
+    )
 
 
 def write_csv(path, rows):
@@ -140,10 +143,10 @@ def test_a_reviewed_output_reads_back_as_the_values_that_were_written(tmp_path, 
     extractor, output = extractor_for(AWKWARD), tmp_path / f"out{suffix}"
     run(tmp_path, output.name, extractor=extractor, audit=5)
     with pytest.raises(InputError, match=r"no row .* is marked"):
-        read_labels(output, extractor._plan)
+        read_labels(output, extractor._pipeline.spec.plan)
     rows, prefix = read_rows(output), "fieldwise_" * (suffix != ".jsonl")
     write_rows(output, [row | {prefix + "reviewed": "Yes" if i else None} for i, row in enumerate(rows)])
-    labelled = read_labels(output, extractor._plan)
+    labelled = read_labels(output, extractor._pipeline.spec.plan)
     assert labelled.texts == texts[1:]
     assert json.dumps(labelled.labels) == json.dumps([result.value for result in extractor.predict_many(texts[1:])])
     audited = [row[prefix + "audit"] in (True, "true") for row in rows]
@@ -159,7 +162,7 @@ def test_review_confirms_a_field_left_out_and_not_a_failed_row(tmp_path, suffix)
     write_rows(output, [row | {"reviewed": "x"} for row in read_rows(output)])
     expected = [{"queue": None} | result.value for result in extractor.predict_many(texts)]
     assert any(label["queue"] is None for label in expected)
-    assert read_labels(output, extractor._plan).labels == expected
+    assert read_labels(output, extractor._pipeline.spec.plan).labels == expected
 
 
 def test_the_audit_sample_ignores_the_answers_and_skips_errors(tmp_path):
@@ -178,8 +181,8 @@ def test_a_changed_run_is_refused_and_loses_nothing(tmp_path, changed):
     interrupt(tmp_path)
     write_tickets(tmp_path, 71 if changed == "input" else 70)
     other_model = extractor_for()
-    runtime = other_model._model()._engine.runtime
-    runtime.info = other_model._model()._engine.info = replace(runtime.info, model="other")
+    runtime = other_model._pipeline.engine().runtime
+    runtime.info = other_model._pipeline.engine().info = replace(runtime.info, model="other")
     options = {
         "schema": {"extractor": extractor_for(record(queue={"enum": ["a", "b"]}))},
         "model": {"extractor": other_model},
@@ -213,8 +216,10 @@ def test_an_unfinished_run_of_format_1_still_resumes(tmp_path, monkeypatch):
     write_csv(tmp_path / "in.csv", [["id", "text"], *([f"{i:03}", f"Ticket {i}" * (i != 1)] for i in range(40))])
     shutil.copy(Path(__file__).with_name("format-1.unfinished"), tmp_path / "out.csv.unfinished")
     extractor = extractor_for()
-    identity = extractor._identity() | {"wording": "format 1"}  # a new prompt is rightly refused, and is no new format
-    monkeypatch.setattr(extractor, "_identity", lambda: identity)
+    identity = extractor._pipeline.identity() | {
+        "wording": "format 1"
+    }  # a new prompt is rightly refused, and is no new format
+    monkeypatch.setattr(extractor._pipeline, "identity", lambda: identity)
     tally = run(tmp_path, "out.csv", extractor=extractor)
     rows = read_rows(tmp_path / "out.csv")
     assert (tally.resumed, tally.errors, [row["id"] for row in rows]) == (32, 1, [f"{i:03}" for i in range(40)])
@@ -256,7 +261,7 @@ def test_a_run_that_dies_just_after_publishing_ends_cleanly(tmp_path, monkeypatc
 
 def test_the_command_reads_standard_input_and_sums_up(tmp_path, monkeypatch):
     opened = extractor_for(threshold=1.0)
-    monkeypatch.setattr("fieldwise.cli.common.open_extractor", lambda schema, **options: opened)
+    monkeypatch.setattr(Flags, "open_pipeline", lambda *given, **options: opened._pipeline)
     arguments = ["run", "schema.json", "-", "-o", str(tmp_path / "new" / "out.jsonl")]
     finished = CliRunner().invoke(app, arguments, input="Charged twice\nNo sound\n")
     assert finished.exit_code == 0
@@ -268,7 +273,7 @@ def test_the_command_reads_standard_input_and_sums_up(tmp_path, monkeypatch):
 
 
 def test_the_command_says_at_the_start_which_column_it_chose(tmp_path, monkeypatch):
-    monkeypatch.setattr("fieldwise.cli.common.open_extractor", lambda schema, **options: extractor_for())
+    monkeypatch.setattr(Flags, "open_pipeline", lambda *given, **options: extractor_for()._pipeline)
     arguments = ["run", "schema.json", "-", "-o", str(tmp_path / "out.jsonl"), "--overwrite"]
     for extra, is_said in (([], True), (["--text", "note"], False)):
         message = CliRunner().invoke(app, arguments + extra, input="id,note\n1,The lid is loose\n").stderr

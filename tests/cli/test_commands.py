@@ -8,7 +8,7 @@ import sys
 import pytest
 from support.stub import stub_model, wants
 
-from fieldwise.cli import common
+from fieldwise.cli.flags import Flags
 from fieldwise.cli.main import main
 
 SCHEMA = {
@@ -41,7 +41,7 @@ def command(monkeypatch, tmp_path):
         streams = {"stdin": Stream(stdin, terminal=terminal), "stdout": Stream(terminal=terminal), "stderr": Stream()}
         with monkeypatch.context() as patch:
             if answers is not None:
-                patch.setattr(common, "open_model", lambda *_: stub_model(wants(*answers)))
+                patch.setattr(Flags, "open_model", lambda *_: stub_model(wants(*answers))._engine)
             for name, value in {"argv": ["fieldwise", *map(str, arguments)], **streams}.items():
                 patch.setattr(sys, name, value)
             with pytest.raises(SystemExit) as stop:

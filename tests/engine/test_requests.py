@@ -1,4 +1,4 @@
-"""The trunk cache, packing and what a request leaves behind."""
+"""The prefix cache, packing and what a request leaves behind."""
 
 import itertools
 from concurrent.futures import ThreadPoolExecutor
@@ -30,7 +30,7 @@ def test_the_cache_keeps_to_its_budget_and_drops_the_least_recently_used():
     first, second, third = (Extractor(flags(1, mark * 1000), model=model) for mark in "~^|")
     cached = [e.predict("Hello.").usage.cached_tokens > 0 for e in (first, second, first, third, first, second)]
     assert cached == [False, False, True, False, True, False]
-    assert model._engine.trunks.held_bytes <= 3500
+    assert model._engine.prefixes.held_bytes <= 3500
 
 
 def test_nothing_is_held_with_no_cache():
@@ -85,7 +85,7 @@ def test_a_cancelled_request_stops_between_chunks():
     model = stub_model()
     sizes = record_passes(model)
     with pytest.raises(CancelledError):
-        Extractor(flags(1), model=model)._predict("~" * 5000, lambda: len(sizes) == 2)
+        Extractor(flags(1), model=model)._pipeline.predict("~" * 5000, lambda: len(sizes) == 2)
     assert len(sizes) == 2
     assert all(segment.parent is None for segment in model._engine.runtime.held)
 

@@ -11,7 +11,7 @@ from support.stub import stub_model, wants
 from fieldwise import Extractor, InputError
 from fieldwise.core import examples
 from fieldwise.core.examples import EXAMPLES, examples_folder, load_example
-from fieldwise.decode.grammar import Constraint, from_text
+from fieldwise.engine.grammar import Constraint, from_text
 
 SQL = (examples_folder() / "sql" / "select.lark").read_text()
 
@@ -28,7 +28,9 @@ def test_every_folder_with_a_schema_is_listed():
 def test_an_example_compiles_and_has_distinct_texts(name):
     example = load_example(name)
     jsonschema.Draft202012Validator.check_schema(example.schema)
-    assert [field.path[0] for field in Extractor(example.schema)._plan.fields[1:]] == example.schema["required"]
+    assert [field.path[0] for field in Extractor(example.schema)._pipeline.spec.plan.fields[1:]] == example.schema[
+        "required"
+    ]
     assert len({example.text, *example.texts}) == 1 + len({row["id"] for row in rows(name, "texts.jsonl")}) > 8
 
 

@@ -129,8 +129,7 @@ def test_passes_follow_the_longest_value_and_forced_tokens_take_none():
 
 
 def test_fields_decoded_together_equal_fields_decoded_one_at_a_time(tiny_model):
-    from fieldwise.core.results import Usage
-    from fieldwise.engine.scheduler import Job
+    from fieldwise.scoring.scorer import Request
 
     schema = record(
         name={"type": "string", "maxLength": 20},
@@ -148,10 +147,9 @@ def test_fields_decoded_together_equal_fields_decoded_one_at_a_time(tiny_model):
     )
     text = "The parcel came a week after the promised day and the invoice was charged twice."
     extractor = Extractor(schema, model=tiny_model)
-    together, reader = extractor.predict(text), extractor._reader()
-    for field in reader.plan.fields[1:-1]:
-        usage = Usage()
-        reading = reader.engine.scheduler.run(Job(reader.read(text, usage, only=[field]), usage))
+    together, reader = extractor.predict(text), extractor._pipeline.tree()
+    for field in reader.spec.plan.fields[1:-1]:
+        (reading,) = reader.score([Request(text, only=[field])])
         assert list(reading.written) == [field]
         assert reading.written[field].value == together.fields[field.pointer].value
         assert reading.written[field].probability == pytest.approx(together.fields[field.pointer].probability, rel=1e-3)

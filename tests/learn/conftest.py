@@ -1,9 +1,9 @@
 import pytest
-from support.tickets import WordEmbedder
+from support.tickets import OPEN_EMBEDDER, WordEmbedder
 
 
 @pytest.fixture(autouse=True)
 def word_embedder(monkeypatch):
     embedder = WordEmbedder()
-    monkeypatch.setattr("fieldwise.api.reopening.open_embedder", lambda name, **options: embedder)
+    monkeypatch.setattr(OPEN_EMBEDDER, lambda name, **options: embedder)
     return embedder

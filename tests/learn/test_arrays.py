@@ -9,7 +9,7 @@ from sklearn.metrics import f1_score
 from support import tickets
 
 from fieldwise.learn import bound, metrics, training
-from fieldwise.learn.softmax import Prior, apply_platt, fit_blend, fit_platt
+from fieldwise.learn.softmax import Prior, apply_platt, fit_platt, fit_stacking
 from fieldwise.learn.training import UNKNOWN, Target, Trainer
 
 
@@ -46,19 +46,19 @@ def test_a_stored_head_scores_a_row_as_training_did(monkeypatch, part_rows):
         assert found == pytest.approx(trained.logprobs[row], abs=5e-3)
 
 
-def test_a_blend_recovers_a_temperature_and_a_bias():
+def test_a_stacking_recovers_a_temperature_and_a_bias():
     generator = np.random.default_rng(2)
     scores, bias = log_softmax(generator.normal(size=(6000, 3)) * 4, axis=1), np.array([1.0, 0.0, -1.0])
     labels = (softmax(0.4 * scores + bias, axis=1).cumsum(axis=1) < generator.random((6000, 1))).sum(axis=1)
-    blend = fit_blend(scores[None], labels, Prior((1.0,), (1.0,), 2.0))
-    assert [*blend.weights, *blend.bias] == pytest.approx([0.4, *bias], abs=0.08)
+    stacking = fit_stacking(scores[None], labels, Prior((1.0,), (1.0,), 2.0))
+    assert [*stacking.weights, *stacking.bias] == pytest.approx([0.4, *bias], abs=0.08)
 
 
 def test_platt_scaling_mends_overconfidence():
     generator = np.random.default_rng(3)
     stated = expit(generator.normal(2, 3, 4000))
-    blend = fit_platt(stated, generator.random(4000) < expit(logit(stated) / 2 - 1))
-    assert apply_platt(blend, expit(4)) == pytest.approx(expit(1), abs=0.03)
+    stacking = fit_platt(stated, generator.random(4000) < expit(logit(stated) / 2 - 1))
+    assert apply_platt(stacking, expit(4)) == pytest.approx(expit(1), abs=0.03)
 
 
 @pytest.mark.parametrize(("power", "floor"), [(3, 0.0), (1, 0.03), (1, 0.052)])

@@ -6,7 +6,7 @@ from support import tickets
 from typer.testing import CliRunner
 
 from fieldwise import Extractor, InputError
-from fieldwise.cli import reports
+from fieldwise.cli import tables
 from fieldwise.cli.main import app
 
 HOSTILE = "<script>alert(1)</script>"
@@ -42,8 +42,8 @@ def test_fit_then_predict_and_eval(files, tiny_folder, capsys, monkeypatch):
 
     result = run("predict", task, "refund now 7")[1]
     assert (result["value"], result["review_reasons"]) == ({"urgent": True, "queue": "billing" + HOSTILE}, [])
-    stale = run("predict", task, "refund now 7", "--precision", "float32")[1]
-    assert stale["review_reasons"] == [{"code": "stale_calibration", "field": None}]
+    # Heads alone answer here, so the model's arithmetic is of no account.
+    assert run("predict", task, "refund now 7", "--precision", "float32")[1]["fields"] == result["fields"]
 
     status, report = run("eval", task, files / "dev.csv", "--html", page, "--baseline", schema)
     baseline = report.pop("baseline")
@@ -55,7 +55,7 @@ def test_fit_then_predict_and_eval(files, tiny_folder, capsys, monkeypatch):
     assert (html.count("<svg"), "<script" in html, "&lt;script" in html, "http://" in html) == (2, False, True, False)
 
     monkeypatch.setattr("sys.stdout.isatty", lambda: True)
-    reports.print_report(report | {"baseline": baseline}, as_json=False)
+    tables.print_report(report | {"baseline": baseline}, as_json=False)
     shown = capsys.readouterr().out
     assert f"{wrong} fixed, 0 broken" in shown
     assert f"{baseline['report']['record']['accuracy']:.3f}" in shown.partition("The baseline")[2]

@@ -42,7 +42,7 @@ def test_each_field_gets_the_source_that_knows_it():
     branches = [runtime.spell(path).rpartition(b"assistant\n")[2] for path in runtime.paths]
     assert sum(branch.startswith(b'{"odd"') for branch in branches) < 200
     assert accuracy(extractor, *names) == 1
-    assert not runtime.held - set(model._engine.trunks._trunks.values())
+    assert not runtime.held - set(model._engine.prefixes._prefixes.values())
 
 
 def test_texts_share_one_call_for_hidden_states_and_keep_their_own_answers():
@@ -57,7 +57,7 @@ def test_texts_share_one_call_for_hidden_states_and_keep_their_own_answers():
 
 
 def test_a_bias_corrects_a_model_that_leans(monkeypatch):
-    monkeypatch.setattr("fieldwise.decode.lean.has_lean", lambda options: False)
+    monkeypatch.setattr("fieldwise.scoring.label_bias.has_label_bias", lambda options: False)
     model = tickets.model(lean=4.0)
     assert accuracy(Extractor(tickets.schema("odd"), model=model), "odd") < 0.7
     extractor = fitted("odd", count=60, model=model)
@@ -151,7 +151,7 @@ def test_max_error_certifies_a_threshold_on_rows_that_trained_nothing():
     assert (bound["rows"], bound["wrong"]) == (80, 0)
     assert extractor.fit_report.fields["/queue"]["rows"] == 120
     assert extractor.evaluate(*tickets.rows(60, "queue", seed=1)).record["review"]["accepted"] > 0.9
-    assert extractor.fit(*tickets.rows(60, "queue"))._threshold is None
+    assert extractor.fit(*tickets.rows(60, "queue"))._pipeline.spec.review_threshold is None
 
 
 @pytest.mark.parametrize(

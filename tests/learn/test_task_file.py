@@ -46,7 +46,7 @@ def test_a_task_of_heads_answers_the_same_with_no_model(saved):
     assert (after.value, after.fields, after.confidence) == (before.value, before.fields, before.confidence)
     assert [result.fields for result in loaded.predict_many([TEXT] * 2)] == [before.fields] * 2
     assert loaded.fit_report == extractor.fit_report
-    assert loaded._identity() == extractor._identity()
+    assert loaded._pipeline.identity() == extractor._pipeline.identity()
     loaded.save(path.with_name("again.task"))
     assert path.with_name("again.task").read_bytes() == path.read_bytes()
     assert Extractor.load(path).predict(TEXT).value == {"queue": "billing", "urgent": True}
@@ -55,9 +55,10 @@ def test_a_task_of_heads_answers_the_same_with_no_model(saved):
 def test_the_prompt_is_the_files_own(tmp_path, monkeypatch):
     extractor = Extractor(tickets.schema("odd"), model=tickets.model(), examples=[("one", {"odd": "odd"})])
     extractor.save(tmp_path / "plain.task")
-    monkeypatch.setattr("fieldwise.decode.prompt.compose", None)
+    extractor.predict(TEXT)
+    monkeypatch.setattr("fieldwise.prompts.wording.compose", None)
     loaded = Extractor.load(tmp_path / "plain.task", model=tickets.model())
-    assert loaded._reader().script.frame.trunk == extractor._reader().script.frame.trunk
+    assert loaded._pipeline.tree().script.frame.prefix == extractor._pipeline.tree().script.frame.prefix
     assert loaded.predict(TEXT).fields == extractor.predict(TEXT).fields
 
 
@@ -82,21 +83,21 @@ def test_another_model_schema_or_embedder_is_refused(saved, word_embedder):
 
 def test_a_newer_format_is_refused(tmp_path):
     with zipfile.ZipFile(tmp_path / "new.task", "w") as archive:
-        archive.writestr("task.json", '{"format": 2}')
-    with pytest.raises(InputError, match=r"format 2 .* upgrade"):
+        archive.writestr("task.json", '{"format": 3}')
+    with pytest.raises(InputError, match=r"format 3 .* upgrade"):
         Extractor.load(tmp_path / "new.task")
 
 
 def test_damage_anywhere_is_an_error_or_harmless(tmp_path):
     content, generator, path = FORMAT_1.read_bytes(), random.Random(0), tmp_path / "bad.task"
     model = tickets.model(hidden=True)
-    identity, refused = Extractor.load(FORMAT_1, model=model)._identity(), 0
+    identity, refused = Extractor.load(FORMAT_1, model=model)._pipeline.identity(), 0
     places = [*range(40), *range(len(content) - 150, len(content)), *generator.sample(range(len(content)), 50)]
     flipped = [content[:place] + bytes([content[place] ^ 0x41]) + content[place + 1 :] for place in places]
     for damaged in [b"", b"{}", content[:-30], *flipped]:
         path.write_bytes(damaged)
         try:
-            assert Extractor.load(path, model=model)._identity() == identity
+            assert Extractor.load(path, model=model)._pipeline.identity() == identity
         except InputError as error:
             refused += "is damaged" in str(error)
     assert refused > 100

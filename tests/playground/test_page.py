@@ -14,11 +14,11 @@ from support.stub import stub_model, wants
 from typer.testing import CliRunner
 
 from fieldwise import Extractor, FieldResult, FieldwiseError, InputError
-from fieldwise.cli import common
+from fieldwise.cli.flags import Flags
 from fieldwise.cli.main import app
 from fieldwise.core.examples import load_example
-from fieldwise.serve.playground.page import playground
-from fieldwise.serve.playground.views import span_pieces
+from fieldwise.pages.playground.page import playground
+from fieldwise.pages.playground.views import span_pieces
 
 CHROMIUM_FLAGS = [
     "--disable-background-networking",
@@ -66,7 +66,7 @@ def model(may_write):
 
 @pytest.fixture(scope="module")
 def url(model):
-    with playground(model, embedder=None, port=free_port()) as served:
+    with playground(model._engine, embedder=None, port=free_port()) as served:
         yield served.local_url
 
 
@@ -194,7 +194,7 @@ def test_it_is_private(url):
 
 
 def test_the_command_names_a_port_that_is_taken(url, model, monkeypatch):
-    monkeypatch.setattr(common, "open_model", lambda *settings: model)
+    monkeypatch.setattr(Flags, "open_model", lambda *settings: model._engine)
     with pytest.raises(InputError, match="choose another with --port"):
         CliRunner().invoke(app, ["demo", "--port", str(urlsplit(url).port)], catch_exceptions=False)
 

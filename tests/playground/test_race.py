@@ -7,8 +7,8 @@ from typer.testing import CliRunner
 
 from fieldwise import Extractor, InputError, SchemaError
 from fieldwise.api.race import Lap, Race
-from fieldwise.cli import common
 from fieldwise.cli.bench import print_report
+from fieldwise.cli.flags import Flags
 from fieldwise.cli.main import app
 from fieldwise.core.errors import CancelledError
 from fieldwise.core.examples import BOUNDED_EXAMPLES, load_example
@@ -25,7 +25,7 @@ ANSWERS = '{"queue": "tech", "urgent": true, "late": true}', '{"urgent": true,',
 
 
 def race_of(schema, model):
-    return Race(Extractor(schema, model=model, embedder=None))
+    return Race(Extractor(schema, model=model, embedder=None)._pipeline)
 
 
 def prompts_read(model):
@@ -101,7 +101,7 @@ def test_what_cannot_be_raced_fairly_is_refused():
     with pytest.raises(SchemaError, match="#/properties/serial/enum: no race is possible"):
         race_of(record(serial={"enum": [10**20, 10**20 + 1]}), "never loaded")
     with pytest.raises(InputError, match="independent"):
-        Race(Extractor(TICKET, independent=True))
+        Race(Extractor(TICKET, independent=True)._pipeline)
 
 
 def test_a_cancelled_lap_frees_all_but_the_prompt():
@@ -124,7 +124,7 @@ def test_the_prompt_counts_in_both_first_calls_and_in_no_warm_one(monkeypatch):
 
 
 def bench(monkeypatch, model, *arguments, **options):
-    monkeypatch.setattr(common, "open_model", lambda *settings: model)
+    monkeypatch.setattr(Flags, "open_model", lambda *settings: model._engine)
     outcome = CliRunner().invoke(app, ["bench", "--embedder", "none", *arguments], catch_exceptions=False, **options)
     return json.loads(outcome.stdout)
 
@@ -141,7 +141,7 @@ def test_bench_times_the_four_examples(monkeypatch):
 def test_bench_takes_a_task_file(monkeypatch, tmp_path):
     model = stub_model(wants(*ANSWERS))
     Extractor(TICKET, model=model, embedder=None).save(tmp_path / "ticket.task")
-    monkeypatch.setattr("fieldwise.api.reopening.open_stamped", lambda *stamp, **settings: model)
+    monkeypatch.setattr("fieldwise.task.models.open_engine", lambda *settings: model._engine)
     [row] = bench(monkeypatch, model, str(tmp_path / "ticket.task"), "The parcel came late.")["schemas"]
     assert (row["name"], row["agreement"]["differing_fields"]) == ("ticket.task", ["/late"])
 
@@ -161,7 +161,7 @@ def test_bench_takes_a_schema_and_a_piped_text_and_has_a_table(monkeypatch, tmp_
 def test_a_lone_boolean_is_asked_after_the_text_on_both_sides():
     schema = {"properties": {"late": {"type": "boolean", "description": "Was it late?"}}, "required": ["late"]}
     model = stub_model(wants('{"late": false}'))
-    race, runtime = Race(Extractor(schema, model=model)), model._engine.runtime
+    race, runtime = race_of(schema, model), model._engine.runtime
     for side in (lambda text: race.parallel(text)[0], race.token_by_token):
         assert side("On time.").value == {"late": False}
         assert b"On time.\n\nlate: Was it late? true or false?" in runtime.spell(runtime.paths[-1])

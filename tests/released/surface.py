@@ -53,7 +53,7 @@ def command_lines():
 
 
 def route_lines():
-    server = create_app(Service(model=stub_model()))
+    server = create_app(Service(engine=stub_model()._engine))
     yield from (f"route {method} {route.path}" for route in server.routes for method in route.methods)
     for name, schema in server.openapi()["components"]["schemas"].items():
         yield from (f"body {name} has {key}" for key in schema.get("properties", ()))

@@ -13,6 +13,8 @@ from support import released, tickets
 from fieldwise import Extractor
 
 FOLDER = Path(__file__).with_name("format-1")
+# Options that no label showed. Format 1 releases could call their unfitted probability calibrated, which was wrong.
+UNSEEN = {"long-list-fitted": {"/goods": ["blue bike", *released.GOODS[30:]]}}
 
 
 def stored(name):
@@ -44,6 +46,8 @@ def word_embedder(monkeypatch):
 def test_a_task_gives_its_stored_results(name, word_embedder):
     extractor = Extractor.load(FOLDER / f"{name}.task", model=released.model())
     for text, expected in stored(name).items():
+        for pointer, unseen in UNSEEN.get(name, {}).items():
+            expected["fields"][pointer]["calibrated"] &= expected["value"][pointer[1:]] not in unseen
         assert answers(extractor.predict(text).to_dict()) == close_to(answers(expected))
 
 

@@ -69,13 +69,13 @@ def read_small_tree(runtime):
     def below(parent, count):
         return Segment(parent, random_tokens(chance, count), WHOLE_VOCABULARY)
 
-    trunk = below(None, 11)
-    text = below(trunk, 19)
+    prefix = below(None, 11)
+    text = below(prefix, 19)
     first = [text, below(text, 3), below(text, 4)]
     second = [below(first[1], 1), below(text, 2)]
-    for group in ([trunk], first, second):
+    for group in ([prefix], first, second):
         runtime.extend([group])
-    segments = [trunk, *first, *second]
+    segments = [prefix, *first, *second]
     runtime.release(segments[::-1])
     return segments
 

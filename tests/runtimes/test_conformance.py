@@ -70,12 +70,12 @@ def test_a_small_tree(case):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_requests_that_grow_and_end_in_turns_under_two_trunks(case, seed):
+def test_requests_that_grow_and_end_in_turns_under_two_prefixes(case, seed):
     chance = random.Random(seed)
-    trunks = [Segment(None, random_tokens(chance, length), WHOLE_VOCABULARY) for length in (1, 40)]
-    for trunk in trunks:
-        case.runtime.extend([[trunk]])
-    requests, read = [[trunks[index % 2]] for index in range(4)], []
+    prefixes = [Segment(None, random_tokens(chance, length), WHOLE_VOCABULARY) for length in (1, 40)]
+    for prefix in prefixes:
+        case.runtime.extend([[prefix]])
+    requests, read = [[prefixes[index % 2]] for index in range(4)], []
     for _ in range(5):
         groups = []
         for request in chance.sample(requests, 3):
@@ -91,30 +91,30 @@ def test_requests_that_grow_and_end_in_turns_under_two_trunks(case, seed):
         ended = chance.choice(requests)
         case.runtime.release(ended[:0:-1])
         del ended[1:]
-    case.runtime.release([*(segment for request in requests for segment in request[:0:-1]), *trunks])
-    assert_like_reference(case.folder, [*trunks, *read])
+    case.runtime.release([*(segment for request in requests for segment in request[:0:-1]), *prefixes])
+    assert_like_reference(case.folder, [*prefixes, *read])
 
 
 def test_a_tree_of_more_than_256_paths_is_read_and_grown_again(case):
     chance = random.Random(2)
-    trunk = Segment(None, random_tokens(chance, 12))
-    text = Segment(trunk, random_tokens(chance, 5))
+    prefix = Segment(None, random_tokens(chance, 12))
+    text = Segment(prefix, random_tokens(chance, 5))
     leaves = [Segment(text, [token], np.array([7, 9])) for token in range(3, 273)]
     later = [Segment(parent, [5, 6], WHOLE_VOCABULARY) for parent in (leaves[0], leaves[-1], text, leaves[1])]
-    for group in ([trunk], [text, *leaves], later):
+    for group in ([prefix], [text, *leaves], later):
         case.runtime.extend([group])
-    case.runtime.release([*later, *leaves, text, trunk])
+    case.runtime.release([*later, *leaves, text, prefix])
     assert_like_reference(case.folder, [*leaves[::27], *leaves[-3:], *later])
 
 
-def test_a_trunk_longer_than_a_pass(case):
-    trunk = Segment(None, random_tokens(random.Random(3), case.runtime.info.pass_tokens + 30), WHOLE_VOCABULARY)
-    branch = Segment(trunk, [4, 5], WHOLE_VOCABULARY)
-    case.runtime.extend([[trunk]])
+def test_a_prefix_longer_than_a_pass(case):
+    prefix = Segment(None, random_tokens(random.Random(3), case.runtime.info.pass_tokens + 30), WHOLE_VOCABULARY)
+    branch = Segment(prefix, [4, 5], WHOLE_VOCABULARY)
+    case.runtime.extend([[prefix]])
     case.runtime.extend([[branch]])
-    assert case.runtime.held_bytes(trunk) >= trunk.end * 2 * 32 * 4  # the keys and values of one layer at least
-    case.runtime.release([branch, trunk, branch])
-    assert_like_reference(case.folder, [trunk, branch])
+    assert case.runtime.held_bytes(prefix) >= prefix.end * 2 * 32 * 4  # the keys and values of one layer at least
+    case.runtime.release([branch, prefix, branch])
+    assert_like_reference(case.folder, [prefix, branch])
 
 
 def test_predict_reads_right_numbers_and_reuses_its_prompt(case, monkeypatch):
@@ -146,20 +146,20 @@ def test_generation_writes_what_greedy_decoding_of_the_reference_does(case):
 
 
 def test_any_thread_may_drive(case):
-    trunk = Segment(None, [3, 4, 5])
-    branch = Segment(trunk, [6, 7], WHOLE_VOCABULARY)
-    for segment in (trunk, branch):
+    prefix = Segment(None, [3, 4, 5])
+    branch = Segment(prefix, [6, 7], WHOLE_VOCABULARY)
+    for segment in (prefix, branch):
         with ThreadPoolExecutor(1) as thread:
             thread.submit(case.runtime.extend, [[segment]]).result()
-    case.runtime.release([branch, trunk])
+    case.runtime.release([branch, prefix])
     assert_like_reference(case.folder, [branch])
 
 
 def test_a_token_outside_the_model_is_an_error_and_the_runtime_goes_on(case):
-    trunk = Segment(None, [3, case.runtime.info.vocabulary_size])
+    prefix = Segment(None, [3, case.runtime.info.vocabulary_size])
     with pytest.raises(ModelError, match="no embedding"):
-        case.runtime.extend([[trunk]])
-    case.runtime.release([trunk])
+        case.runtime.extend([[prefix]])
+    case.runtime.release([prefix])
     assert_like_reference(case.folder, read_small_tree(case.runtime)[-1:])
 
 

@@ -52,8 +52,8 @@ def test_few_sequences_and_a_small_cache_only_cost_time(shape, folder_of, monkey
         monkeypatch.setattr(module, name, value)
     runtime, chance = open_runtime("llamacpp", folder_of(shape)), random.Random(0)
     segments = [Segment(None, random_tokens(chance, 20), WHOLE_VOCABULARY) for _ in range(10)]
-    for trunk in segments:
-        runtime.extend([[trunk]])
+    for prefix in segments:
+        runtime.extend([[prefix]])
     for _ in range(30):
         count = chance.randint(1, 6)
         for _ in range(count):
@@ -115,10 +115,10 @@ def test_missing_files_are_named(tmp_path):
 def test_a_cache_filled_by_a_path_computed_twice_starts_afresh(shape, folder_of, monkeypatch):
     monkeypatch.setattr("fieldwise.runtimes.llamacpp.runtime._FIRST_CELLS", 512)
     runtime = open_runtime("llamacpp", folder_of(shape))
-    trunk = Segment(None, [3, 4])
-    text = Segment(trunk, random_tokens(random.Random(0), 300))
+    prefix = Segment(None, [3, 4])
+    text = Segment(prefix, random_tokens(random.Random(0), 300))
     first, second = (Segment(text, [token], WHOLE_VOCABULARY) for token in (5, 6))
-    runtime.extend([[trunk]])
+    runtime.extend([[prefix]])
     runtime.extend([[text, first]])
     runtime._give_up(next(sequence for sequence, tip in runtime._tips.items() if tip is text))
     runtime.extend([[second]])

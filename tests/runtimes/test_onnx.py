@@ -74,16 +74,16 @@ def test_int8_stays_close(name, tmp_path):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_random_trees_grown_in_turns_equal_plain_sequences(seed, tiny_folder, tiny_model):
-    """Requests under two trunks interleave, so each keeps being moved out of its trunk's buffer and back."""
+    """Requests under two prefixes interleave, so each keeps being moved out of its prefix's buffer and back."""
     chance, runtime = random.Random(seed), tiny_model._engine.runtime
 
     def tokens(most):
         return chance.choices(range(400), k=chance.randint(1, most))
 
-    trunks = [Segment(None, tokens(length), WHOLE_VOCABULARY) for length in (700, 20)]
-    for trunk in trunks:
-        runtime.extend([[trunk]])
-    requests = [[chance.choice(trunks)] for _ in range(4)]
+    prefixes = [Segment(None, tokens(length), WHOLE_VOCABULARY) for length in (700, 20)]
+    for prefix in prefixes:
+        runtime.extend([[prefix]])
+    requests = [[chance.choice(prefixes)] for _ in range(4)]
     for _ in range(4):
         groups = []
         for request in chance.sample(requests, 3):
@@ -93,20 +93,20 @@ def test_random_trees_grown_in_turns_equal_plain_sequences(seed, tiny_folder, ti
                 groups[-1].append(request[-1])
         runtime.extend(groups)
     grown = [segment for request in requests for segment in request[1:]]
-    for segment in [*trunks, *chance.sample(grown, 8)]:
+    for segment in [*prefixes, *chance.sample(grown, 8)]:
         path = [token for step in segment.path() for token in step.tokens]
         np.testing.assert_allclose(segment.logprobs, all_logprobs(tiny_folder, path)[-1], atol=5e-4)
-    runtime.release([*grown, *trunks])
+    runtime.release([*grown, *prefixes])
 
 
 def test_int8_is_bit_identical_whatever_shares_the_pass(tiny_folder):
     runtime, chance = runtime_of(tiny_folder, "int8"), random.Random(1)
-    trunk = Segment(None, chance.choices(range(400), k=40))
-    runtime.extend([[trunk]])
+    prefix = Segment(None, chance.choices(range(400), k=40))
+    runtime.extend([[prefix]])
     texts = [chance.choices(range(400), k=length) for length in (1, 7, 130, 33)]
 
     def read(batch):
-        segments = [Segment(trunk, text, WHOLE_VOCABULARY) for text in batch]
+        segments = [Segment(prefix, text, WHOLE_VOCABULARY) for text in batch]
         runtime.extend([[segment] for segment in segments])
         runtime.release(segments)
         return [segment.logprobs for segment in segments]

@@ -50,11 +50,11 @@ def doubling(levels):
 
 
 def test_the_limits_themselves_are_allowed():
-    assert len(Extractor(flags(1000))._plan.questions) == 1000
-    assert len(Extractor({"enum": list(range(10_000))})._plan.root.options) == 10_000
+    assert len(Extractor(flags(1000))._pipeline.spec.plan.questions) == 1000
+    assert len(Extractor({"enum": list(range(10_000))})._pipeline.spec.plan.root.options) == 10_000
     deep = nested(32, lambda inner: {"anyOf": [{"properties": {"x": inner}, "type": "object"}, {"type": "null"}]})
-    assert len(Extractor(deep["anyOf"][0]["properties"]["x"])._plan.fields) == 32
-    assert len(Extractor(nested(32, lambda inner: {"properties": {"x": inner}}))._plan.fields) == 33
+    assert len(Extractor(deep["anyOf"][0]["properties"]["x"])._pipeline.spec.plan.fields) == 32
+    assert len(Extractor(nested(32, lambda inner: {"properties": {"x": inner}}))._pipeline.spec.plan.fields) == 33
 
 
 @pytest.mark.parametrize(

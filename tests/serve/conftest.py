@@ -14,7 +14,7 @@ from fieldwise.serve.service import Service
 @contextmanager
 def serving(model, **settings):
     """A client of a real server on loopback. Its `url` is the root, and its `service` what the server holds."""
-    service = Service(model=model, **settings)
+    service = Service(engine=model._engine, **settings)
     server = http_server(service)
     with bind("127.0.0.1", 0) as listener:
         listener.listen()

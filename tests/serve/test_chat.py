@@ -40,7 +40,7 @@ def chat(serve):
     def start(*answers):
         server = serve(stub_model(wants(*answers)))
         completions = client_of(server).chat.completions
-        runtime = server.service.model._engine.runtime
+        runtime = server.service.engine.runtime
         completions.last_prompt = lambda: runtime.spell(runtime.paths[-1]).decode()
         return completions
 

@@ -6,9 +6,10 @@ import sys
 
 import httpx
 import pytest
+from support.tiny import write_checkpoint
 from typer.testing import CliRunner
 
-from fieldwise import Extractor, InputError
+from fieldwise import Extractor, InputError, Model
 from fieldwise.cli.main import app
 from fieldwise.cli.serve import _by_name
 
@@ -20,7 +21,10 @@ def test_it_serves_its_tasks_and_finishes_the_work_in_hand_on_sigterm(tiny_model
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     saved = Extractor(schema, model=tiny_model, embedder=None, instructions="Be strict.")
     saved.save(tmp_path / "strict.task")
-    command = [sys.executable, "-m", "fieldwise", "serve", "parcels.json", "strict.task", "--port", "0"]
+    (tmp_path / "other").mkdir()
+    other = Extractor(schema, model=Model(write_checkpoint(tmp_path / "other", seed=1), threads=1), embedder=None)
+    other.save(tmp_path / "other.task")
+    command = [sys.executable, "-m", "fieldwise", "serve", "parcels.json", "strict.task", "other.task", "--port", "0"]
     command += ["--threads", "1", "--embedder", "none"]
     process = subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True)
     try:
@@ -38,6 +42,8 @@ def test_it_serves_its_tasks_and_finishes_the_work_in_hand_on_sigterm(tiny_model
             assert result["usage"]["cached_tokens"] > 0
             result = http.post("/v1/extract", json={"text": "Late again.", "task": "strict"}).json()
             assert result["confidence"] == pytest.approx(saved.predict("Late again.").confidence)
+            result = http.post("/v1/extract", json={"text": "Late again.", "task": "other"}).json()
+            assert result["confidence"] == pytest.approx(other.predict("Late again.").confidence)
             long = {"type": "array", "items": {"type": "boolean"}, "minItems": 100, "maxItems": 100}
             body = {"model": "any", "messages": [{"role": "user", "content": "Go"}], "stream": True}
             body["response_format"] = {"type": "json_schema", "json_schema": {"schema": long}}

@@ -52,7 +52,7 @@ def test_a_long_text_is_refused_unless_it_may_be_cut(stub_server):
 
 def test_tasks_are_warmed_listed_and_counted(serve):
     model = stub_model()
-    server = serve(model, tasks={"triage": Extractor(SCHEMA, model=model, embedder=None, threshold=0.99)})
+    server = serve(model, tasks={"triage": Extractor(SCHEMA, model=model, embedder=None, threshold=0.99)._pipeline})
     assert server.get("/readyz").status_code == 503
     server.service.warm()
     assert server.get("/readyz").status_code == 200

@@ -21,7 +21,7 @@ class Rig:
     def __init__(self):
         self.info = SimpleNamespace(pass_tokens=PASS, context_length=1_000)
         self.scheduler = Scheduler(self)
-        self.trunk = Segment(None, [0])
+        self.prefix = Segment(None, [0])
         self.passes, self.held, self.finished = [], set(), []
         self.in_pass = lambda: None
         self._alone = threading.Lock()
@@ -43,14 +43,14 @@ class Rig:
     def release(self, segments):
         self.held.difference_update(segments)
 
-    def job(self, name, *rounds, trunk=None, cancelled=None, raises=None):
+    def job(self, name, *rounds, prefix=None, cancelled=None, raises=None):
         """Each round is a list of group sizes."""
 
         def steps():
             own = []
             try:
                 for sizes in rounds:
-                    own += (new := [Segment(trunk or self.trunk, [name] * size) for size in sizes])
+                    own += (new := [Segment(prefix or self.prefix, [name] * size) for size in sizes])
                     yield [[segment] for segment in new]
                     assert self.held.issuperset(own)
                 if raises:
@@ -93,7 +93,7 @@ def test_a_batch_does_not_keep_another_caller_waiting(rig):
 
 
 def test_prompts_in_use_at_once_are_bounded(rig):
-    rig.run_all(*([rig.job(number, [1], [1], trunk=Segment(None, [0] * 600))] for number in range(10)))
+    rig.run_all(*([rig.job(number, [1], [1], prefix=Segment(None, [0] * 600))] for number in range(10)))
     assert max(map(len, rig.passes)) == 2
 
 

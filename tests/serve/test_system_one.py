@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from support import released
 from support.stub import stub_model
 from typesafe_sdk import (
     Choice,
@@ -17,6 +18,8 @@ from typesafe_sdk import (
     TypeSafeNotFoundError,
 )
 
+from fieldwise import Extractor
+from fieldwise.core.results import Usage
 from fieldwise.serve import system_one
 
 FAULTY = {"type": "noul", "instructions": "Is an appliance faulty?"}
@@ -69,21 +72,20 @@ def test_the_sdk_reads_answers_models_errors_and_request_ids(serve, tiny_model):
 
 
 def test_answer_fields_agree_with_the_probabilities(stub_server, monkeypatch):
-    def given(engine, state, asks, usage, embedder):
-        yield []
-        odds = {"scale": [0.1, 0.2, 0.7], "choice": [0.7, 0.2, 0.1], "yes_no": [0.91, 0.09]}
-        return [np.array(odds[own.kind]) for own in asks]
+    def given(service, state, fields, call):
+        odds = {"none": 0.1, "stain": 0.2, "flood": 0.7, "plumber": 0.7, "roofer": 0.2, "glazier": 0.1, True: 0.91}
+        return [np.log([odds.get(option, 0.09) for option in field.options]) for field in fields], Usage()
 
-    monkeypatch.setattr(system_one, "answer", given)
+    monkeypatch.setattr(system_one, "score_questions", given)
     found = answers(stub_server, {"harm": HARM, "trade": TRADE, "leak": FAULTY})
     assert (found["harm"]["score"], found["harm"]["confidence"]) == pytest.approx((1.6, 0.4))
     assert found["trade"] == {
         "type": "choice",
         "choice": "plumber",
         "confidence": pytest.approx(0.55),
-        "probabilities": {"plumber": 0.7, "roofer": 0.2, "glazier": 0.1},
+        "probabilities": pytest.approx({"plumber": 0.7, "roofer": 0.2, "glazier": 0.1}),
     }
-    assert found["leak"] == {"type": "noul", "noul": 0.91}
+    assert found["leak"] == {"type": "noul", "noul": pytest.approx(0.91)}
 
 
 def test_jevcompat_accepts_the_figures_for_any_distribution():
@@ -122,6 +124,17 @@ def test_a_noul_loses_its_lean_to_true_as_an_independent_field_does(serve):
     assert found["noul"] == pytest.approx(1 / (1 + math.e))
 
 
+@pytest.mark.parametrize("names", [[f"shelf {number}" for number in range(60)], released.GOODS])
+def test_a_long_list_is_read_as_an_independent_field_is(serve, names):
+    model, question = released.model(), {"type": "choice", "instructions": "Where?", "criteria": dict.fromkeys(names)}
+    found = answers(serve(model), {"q": question})["q"]["probabilities"]
+    schema = {"properties": {"answer": {"enum": names, "description": "Where?"}}, "required": ["answer"]}
+    result = Extractor(schema, model=model, independent=True, embedder=None).predict("The oven will not heat.")
+    expected = {option.value: option.probability for option in result.fields["/answer"].options}
+    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=0.01)
+    assert max(found, key=found.get) == result.value["answer"]
+
+
 def test_the_served_model_answers_to_its_own_name_and_to_jevs(stub_server):
     names = ("stub", "jev-preview", "jev-1.14.0", "other/model")
     assert [ask(stub_server, {"q": FAULTY}, model=name).status_code for name in names] == [200, 200, 200, 400]
@@ -131,7 +144,7 @@ def test_the_model_sees_structured_content_and_no_id(serve):
     server = serve(stub_model())
     question = {"type": "noul", "instructions": {"ask": "Is it raining?"}, "criteria": {"false": "Dry"}}
     assert ask(server, {"unseen-id": question}, {"sky": "grå"}, seed=7).status_code == 200
-    runtime = server.service.model._engine.runtime
+    runtime = server.service.engine.runtime
     seen = b"".join(map(runtime.spell, runtime.paths)).decode()
     assert all(part in seen for part in ("Is it raining?", "Dry", '{"sky": "grå"}'))
     assert "unseen-id" not in seen

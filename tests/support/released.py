@@ -10,7 +10,8 @@ import numpy as np
 
 from support import tickets
 
-GOODS = [f"{colour} {thing}" for colour in ("red", "blue", "green", "black", "white") for thing in ("van", "boat", "bike", "lamp", "desk", "sofa", "coat", "kite")]  # fmt: skip
+_THINGS = ("van", "boat", "bike", "lamp", "desk", "sofa", "coat", "kite")
+GOODS = [f"{colour} {thing}" for colour in ("red", "blue", "green", "black", "white") for thing in _THINGS]
 TEXTS = ["refund now 41", "parcel later 7", "login soon 905113", "a red boat for shelf 12, now", "crash now 5", "kite"]
 
 
@@ -87,7 +88,12 @@ CASES = {
     "long-list": (record(goods={"enum": [*GOODS, None]}), {}, None, {}),
     "long-list-fitted": (record(goods={"enum": GOODS}), {}, goods_rows(), {}),
     "numbered-list": (record(shelf={"enum": [f"shelf {number}" for number in range(60)]}), {}, None, {}),
-    "list-by-words": (record(goods={"enum": [f"{g} of {h}" for g in GOODS for h in GOODS[:9]]}), {"embedder": None}, None, {}),
+    "list-by-words": (
+        record(goods={"enum": [f"{g} of {h}" for g in GOODS for h in GOODS[:9]]}),
+        {"embedder": None},
+        None,
+        {},
+    ),
     "shapes": (SHAPES, {"threshold": 0.5, "truncate": True}, None, {}),
     "shapes-fitted": (SHAPES, {}, shapes_rows(), {}),
     "examples": (
@@ -104,4 +110,4 @@ CASES = {
     ),
     "one-boolean": (tickets.schema("urgent"), {}, None, {}),
     "one-enum": (tickets.schema("queue"), {}, None, {}),
-}  # fmt: skip
+}

@@ -6,7 +6,6 @@ import numpy as np
 
 from fieldwise import Model
 from fieldwise.core.runtime import RuntimeInfo
-from fieldwise.engine.loaded import Engine
 from fieldwise.runtimes.tokenizer import PlainTextTokenizer
 from support.tiny import CHATML, byte_level_tokenizer
 
@@ -53,18 +52,18 @@ class StubRuntime:
     def release(self, segments):
         self.held.difference_update(segments)
 
-    def held_bytes(self, trunk):
-        return len(trunk.tokens)
+    def held_bytes(self, prefix):
+        return len(prefix.tokens)
+
+    def features(self, texts, layer):
+        raise AssertionError("feature_layers is 0")
 
     def spell(self, tokens):
         return b"".join(self._names.get(token) or self.pieces[token] for token in tokens)
 
 
 def stub_model(logits=lambda runtime, written: np.zeros(runtime.size), *, cache_bytes=1 << 30, **options):
-    model = Model.__new__(Model)
-    model._threads = None
-    model._engine = Engine(StubRuntime(logits, **options), cache_bytes)
-    return model
+    return Model(runtime=StubRuntime(logits, **options), cache_bytes=cache_bytes)
 
 
 def wants(*answers):

@@ -99,4 +99,4 @@ class WordEmbedder:
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
-OPEN_EMBEDDER = "fieldwise.api.reopening.open_embedder"  # what to patch to put that one in
+OPEN_EMBEDDER = "fieldwise.task.models.open_embedder"  # what to patch to put that one in

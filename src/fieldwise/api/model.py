@@ -1,24 +1,22 @@
 """A loaded language model."""
 
 import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from fieldwise.api.arguments import check_number, check_unicode
+from fieldwise.core.arguments import check_number, check_unicode
 from fieldwise.core.errors import InputError, SchemaError
-from fieldwise.core.results import Generation, Usage
-from fieldwise.core.runtime import DEFAULT_MODEL
-from fieldwise.decode import grammar as grammars
-from fieldwise.decode.writer import Sampler
-from fieldwise.engine.generation import GenerationRequest, generate
+from fieldwise.core.results import Generation
+from fieldwise.core.runtime import DEFAULT_MODEL, Runtime
+from fieldwise.engine import grammar as grammars
+from fieldwise.engine.generation import GenerationRequest, generation_job, stream, validated
 from fieldwise.engine.loaded import Engine
-from fieldwise.engine.scheduler import Job
-from fieldwise.runtimes.loading import open_runtime
+from fieldwise.engine.writer import Sampler
 from fieldwise.schema.narrowed import has_unique_items
 from fieldwise.schema.plan import compile_whole
+from fieldwise.task.models import ModelOptions, open_engine
 
 Prompt = str | Sequence[Mapping[str, str]]
 
@@ -29,35 +27,28 @@ class Model:
     """A language model, loaded once and shared by extractors and threads.
 
     `name` is a Hugging Face name, a folder or a GGUF file. `cache_bytes` bounds the memory kept for the
-    prompts of schemas that are not in use.
+    prompts of schemas that are not in use. `runtime` is a runtime's name, or one that is loaded already.
     """
 
     def __init__(
         self,
         name: str | os.PathLike[str] = DEFAULT_MODEL,
         *,
-        runtime: str = "auto",
+        runtime: str | Runtime = "auto",
         revision: str | None = None,
         precision: str = "auto",
         device: str | None = None,
         threads: int | None = None,
         cache_bytes: int = 2 << 30,
     ) -> None:
-        if not isinstance(name, str | os.PathLike) or not os.fspath(name):
-            raise InputError(f"a model is a Hugging Face name or a path, not {name!r}")
         check_number("cache_bytes", cache_bytes, 0)
         if threads is not None:
             check_number("threads", threads, 1, whole=True)
-        self._threads = threads
-        loaded = open_runtime(
-            os.fspath(name),
-            runtime=runtime,
-            revision=revision,
-            precision=precision,
-            device=device,
-            threads=threads,
-        )
-        self._engine = Engine(loaded, cache_bytes)
+        if isinstance(runtime, Runtime):
+            self._engine = Engine(runtime, cache_bytes, threads)
+        else:
+            options = ModelOptions(_checked_name(name), runtime, precision, threads, revision, device, cache_bytes)
+            self._engine = open_engine(options)
 
     def __repr__(self) -> str:
         return f"Model({self._engine.info.model!r}, runtime={self._engine.info.runtime!r})"
@@ -81,7 +72,7 @@ class Model:
         cannot be made valid raises `GenerationError`.
         """
         request = generation_request(prompt, schema, regex, grammar, choices, temperature, top_p, seed, max_tokens)
-        return self._engine.scheduler.run(self._job(request))
+        return validated(request, self._engine.scheduler.run(generation_job(self._engine, request)))
 
     def stream(
         self,
@@ -98,32 +89,20 @@ class Model:
     ) -> Iterator[str]:
         """As `generate`, yielding the text as it is written."""
         request = generation_request(prompt, schema, regex, grammar, choices, temperature, top_p, seed, max_tokens)
-        return (piece for piece in self._stream(request) if isinstance(piece, str))
+        return (piece for piece in stream(self._engine, request) if isinstance(piece, str))
 
-    def _job(
-        self,
-        request: GenerationRequest,
-        cancelled: Callable[[], bool] | None = None,
-        on_text: Callable[[str], None] | None = None,
-    ) -> Job[Generation]:
-        usage = Usage()
-        return Job(generate(self._engine, request, usage, on_text), usage, cancelled)
 
-    def _stream(
-        self, request: GenerationRequest, cancelled: Callable[[], bool] | None = None
-    ) -> Iterator[str | Generation]:
-        """The pieces of text, and last the whole `Generation`."""
-        pieces: deque[str] = deque()
-        scheduler = self._engine.scheduler
-        job = scheduler.submit(self._job(request, cancelled, pieces.append))
-        try:
-            while not job.done or pieces:
-                scheduler.wait(lambda: job.done or bool(pieces))
-                while pieces:
-                    yield pieces.popleft()
-        finally:
-            scheduler.abandon([job])
-        yield job.outcome()
+def engine_of(model: Model | str | os.PathLike[str] | None) -> Engine | ModelOptions:
+    """The one way from a `Model` to what it holds. A name is left to be loaded when it is needed."""
+    if isinstance(model, Model):
+        return model._engine  # noqa: SLF001
+    return ModelOptions(None if model is None else _checked_name(model))
+
+
+def _checked_name(name: Any) -> str:
+    if not isinstance(name, str | os.PathLike) or not os.fspath(name):
+        raise InputError(f"a model is a Hugging Face name or a path, not {name!r}")
+    return str(os.fspath(name))
 
 
 def generation_request(

@@ -11,15 +11,16 @@ from dataclasses import asdict, dataclass, replace
 from statistics import median, median_low
 from typing import Any
 
-from fieldwise.api.arguments import as_text
-from fieldwise.api.extractor import Extractor
 from fieldwise.api.model import generation_request
+from fieldwise.core.arguments import as_text
 from fieldwise.core.errors import InputError, SchemaError
 from fieldwise.core.results import Generation, Result, Usage
 from fieldwise.core.values import identity
-from fieldwise.decode.prompt import is_one_question, shortlist_note
-from fieldwise.engine.shortlist import narrowed_to
+from fieldwise.engine.generation import stream
+from fieldwise.prompts.wording import is_one_question, shortlist_note
 from fieldwise.schema.fields import ABSENT, ChoiceField, ObjectField, SetField
+from fieldwise.scoring.shortlist import narrowed_to
+from fieldwise.task.pipeline import Pipeline
 
 BASELINE = (
     "Token by token is the same model and runtime with the same cached prompt, constrained to the schema. "
@@ -50,12 +51,12 @@ class Comparison:
 
 
 class Race:
-    def __init__(self, extractor: Extractor[Any]) -> None:
+    def __init__(self, pipeline: Pipeline) -> None:
         """Raises `SchemaError` where only the parallel side can keep to the schema. Needs no model."""
-        if extractor._settings.independent and not is_one_question(extractor._plan.fields):
+        if pipeline.spec.independent and not is_one_question(pipeline.spec.plan.fields):
             raise InputError("independent fields share no prompt that could be raced; give the task's schema instead")
-        self._extractor = extractor
-        plan = extractor._plan
+        self._pipeline = pipeline
+        plan = pipeline.spec.plan
         budget = _BUDGET + _BUDGET_PER_FIELD * (len(plan.fields) + len(plan.questions))
         try:
             self._request = generation_request("text", _without_spans(plan.schema.document), max_tokens=budget)
@@ -65,17 +66,17 @@ class Race:
 
     def cache_prompt(self) -> tuple[float, float]:
         """Does what a schema needs once. Returns the seconds that the parallel side's set-up and the prompt took."""
-        engine = self._extractor._model()._engine
+        engine = self._pipeline.engine()
         _ = engine.vocabulary  # built once for a model, so it belongs to loading
         started = time.perf_counter()
-        trunk = self._extractor._reader().script.frame.trunk
+        prefix = self._pipeline.tree().script.frame.prefix
         set_up = time.perf_counter()
-        with engine.scheduler.runtime_alone(), engine.trunks.use(trunk, Usage()):
+        with engine.scheduler.runtime_alone(), engine.prefixes.use(prefix, Usage()):
             return set_up - started, time.perf_counter() - set_up
 
     def parallel(self, text: str, cancelled: Callable[[], bool] | None = None) -> tuple[Lap, Result[Any]]:
         started = time.perf_counter()
-        result = self._extractor._predict(text, cancelled)
+        result = self._pipeline.predict(text, cancelled)
         seconds = time.perf_counter() - started
         cut_short = any(reason.code == "cut_short" for reason in result.review_reasons)
         return Lap(result.to_dict()["value"], seconds, result.usage, cut_short), result
@@ -88,7 +89,7 @@ class Race:
     ) -> Lap:
         started = time.perf_counter()
         request = replace(self._request, messages=self._messages(as_text(text)))
-        for piece in self._extractor._model()._stream(request, cancelled):
+        for piece in stream(self._pipeline.engine(), request, cancelled):
             if isinstance(piece, str):
                 on_text(piece)
         assert isinstance(piece, Generation)
@@ -98,7 +99,7 @@ class Race:
     def compare(self, parallel: Lap, token_by_token: Lap) -> list[Comparison]:
         """Every field that holds a value of its own, in declared order. A set's order does not count."""
         compared = {}
-        for field in self._extractor._plan.fields:
+        for field in self._pipeline.spec.plan.fields:
             ours, theirs = _at(parallel.value, field.path), _at(token_by_token.value, field.path)
             is_opened = isinstance(field, ObjectField) and isinstance(ours, dict) and isinstance(theirs, dict)
             is_reached = all(isinstance(_at(lap.value, field.path[:-1]), dict) for lap in (parallel, token_by_token))
@@ -124,7 +125,7 @@ class Race:
         parallel = _summary(ours, set_up_seconds, prompt_seconds)
         token_by_token = _summary(theirs, 0.0, prompt_seconds)
         return {
-            "fields": sum(not isinstance(field, ObjectField) for field in self._extractor._plan.fields),
+            "fields": sum(not isinstance(field, ObjectField) for field in self._pipeline.spec.plan.fields),
             "parallel": parallel,
             "token_by_token": token_by_token,
             "speedup": token_by_token["warm_seconds"] / parallel["warm_seconds"],
@@ -136,14 +137,14 @@ class Race:
         }
 
     def _messages(self, text: str) -> list[dict[str, str]]:
-        reader = self._extractor._reader()
-        notes = "".join(reader.script.note(question.field) for question in reader.plan.questions)
-        embedder = self._extractor._embedder() if reader.indexes else None
+        tree = self._pipeline.tree()
+        notes = "".join(tree.script.note(question.field) for question in tree.spec.plan.questions)
+        embedder = self._pipeline.embedder() if tree.indexes else None
         embedding = embedder.embed([text])[0] if embedder else None
-        for field, index in reader.indexes.items():
+        for field, index in tree.indexes.items():
             assert isinstance(field, ChoiceField)
-            notes += shortlist_note(narrowed_to(field, index.shortlist(index.nearness(text, embedding))))
-        *earlier, last = reader.script.wording.messages()
+            notes += shortlist_note(narrowed_to(field, index.shortlist(index.retrieval_scores(text, embedding))))
+        *earlier, last = tree.script.wording.messages()
         return [*earlier, last | {"content": last["content"] + text.strip() + notes}]
 
 

@@ -15,6 +15,7 @@ _IN_WORDS = {
     "text_columns": "choice of text columns",
     "rows": "number of rows",
     "wording": "prompt",
+    "profile": "prompt",
     "revision": "model's revision",
     "recipe": "model's precision",
     "fitted": "fitted task",
@@ -37,6 +38,14 @@ class Journal:
     def fact(self, name: str) -> Any:
         found = self._database.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
         return json.loads(found[0]) if found else None
+
+    def resumed(self) -> dict[str, Any] | None:
+        """All the facts, if any row has been answered with them."""
+        if not self.count():
+            return None
+        if self.fact("profile") is None:  # a run that names no profile was made with the first
+            self.note({"profile": 1})
+        return {name: json.loads(value) for name, value in self._database.execute("SELECT name, value FROM facts")}
 
     def note(self, facts: Mapping[str, Any]) -> None:
         with self._database:

@@ -9,10 +9,10 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from fieldwise.api.extractor import Extractor
 from fieldwise.batch.ray_session import ray_session
-from fieldwise.batch.worker import Answers, Item, Worker
+from fieldwise.batch.worker import Answers, Item, Resumed, Worker
 from fieldwise.core.errors import FieldwiseError, InputError, ModelError
+from fieldwise.task.pipeline import Pipeline
 
 _THREADS = 4  # for each actor: more actors would each hold another copy of the model
 _MOST_ATTEMPTS = 4  # Ray Data retries without end, so a batch that kills every actor would hold the run for ever
@@ -21,9 +21,9 @@ _MOST_ATTEMPTS = 4  # Ray Data retries without end, so a batch that kills every 
 class _Actor:
     """Takes and returns blocks of one row, which holds a whole batch."""
 
-    def __init__(self, open_extractor: Callable[..., Extractor[Any]], threads: int, attempts: Any) -> None:
+    def __init__(self, open_pipeline: Callable[..., Pipeline], threads: int, attempts: Any) -> None:
         self._attempts = attempts
-        self._open = partial(open_extractor, threads=threads)
+        self._open = partial(open_pipeline, threads=threads)
         self._worker: Worker | None = None
 
     def __call__(self, block: Any) -> dict[str, list[bytes]]:
@@ -55,15 +55,16 @@ def _attempt_counter(ray: Any) -> Any:
 
 
 def answer_on_ray(
-    open_extractor: Callable[..., Extractor[Any]],
+    open_pipeline: Callable[..., Pipeline],
     batches: Iterator[list[Item]],
+    resumed: Resumed,
     *,
     address: str,
     workers: int | None = None,
     threads: int | None = None,
     use_gpus: bool = False,
 ) -> Generator[Answers, None, None]:
-    """`open_extractor(threads=...)` runs once in each actor. Batches come back in any order."""
+    """`open_pipeline(threads=...)` runs once in each actor. Batches come back in any order."""
     with ray_session(address) as ray:
         import pyarrow as pa
 
@@ -83,7 +84,7 @@ def answer_on_ray(
         )
         replies = ray.data.from_arrow_refs(blocks).map_batches(
             _Actor,
-            fn_constructor_args=(open_extractor, threads, _attempt_counter(ray)),
+            fn_constructor_args=(partial(open_pipeline, resumed=resumed), threads, _attempt_counter(ray)),
             # A cluster that is busy or still growing starts with whatever is free.
             compute=ray.data.ActorPoolStrategy(
                 min_size=1,

@@ -66,7 +66,7 @@ def run_file(request: RunRequest, answer: Answerer, on_progress: Callable[[Tally
         journal.insist_on({"rows": tally.rows})
         pending = (item for item in _items(table, columns) if not journal.has(item.row))
         facts = None
-        with closing(answer(iter(lambda: list(islice(pending, BATCH_ROWS)), []))) as answers:
+        with closing(answer(iter(lambda: list(islice(pending, BATCH_ROWS)), []), journal.resumed())) as answers:
             for answered in answers:
                 if answered.facts != facts:  # also between two machines of a cluster
                     journal.insist_on(facts := answered.facts)

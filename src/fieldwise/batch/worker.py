@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, NamedTuple
 
-from fieldwise.api.extractor import Extractor
 from fieldwise.core.errors import FieldwiseError
+from fieldwise.task.pipeline import Pipeline
 
 BATCH_ROWS = 32
 
@@ -28,28 +28,29 @@ class Answers(NamedTuple):
     outcomes: list[tuple[int, dict[str, Any]]]
 
 
-Opener = Callable[[], Extractor[Any]]
+# The facts of the run that is being resumed, if there is one, settle what the command leaves open.
+Resumed = dict[str, Any] | None
 # Yields at least once, even for no batches, so that a finished journal is checked as well.
-Answerer = Callable[[Iterator[list[Item]]], Generator[Answers, None, None]]
+Answerer = Callable[[Iterator[list[Item]], Resumed], Generator[Answers, None, None]]
 
 
 class Worker:
-    def __init__(self, extractor: Extractor[Any]) -> None:
-        self._extractor = extractor
-        # The whole schema, because the output is laid out from it by a process that may have no model.
-        self.facts = extractor._identity() | {"schema": extractor._plan.schema.document}
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline, self.facts = pipeline, pipeline.identity()
 
     def outcomes(self, batch: list[Item]) -> Iterator[tuple[int, dict[str, Any]]]:
         yield from ((item.row, {"error": item.error}) for item in batch if item.error)
         readable = [item for item in batch if not item.error]
-        results = self._extractor.predict_many((item.text for item in readable), errors="return")
+        results = self._pipeline.predict_many(item.text for item in readable)
         for item, result in zip(readable, results, strict=True):
             failed = isinstance(result, FieldwiseError)
             yield item.row, {"error": f"{item.place}: {result}"} if failed else result.to_dict()  # type: ignore[union-attr]
 
 
-def answer_here(open_extractor: Opener, batches: Iterator[list[Item]]) -> Generator[Answers, None, None]:
-    worker = Worker(open_extractor())
+def answer_here(
+    open_pipeline: Callable[..., Pipeline], batches: Iterator[list[Item]], resumed: Resumed
+) -> Generator[Answers, None, None]:
+    worker = Worker(open_pipeline(resumed=resumed))
     yield Answers(worker.facts, [])
     for batch in batches:
         ready, since = [], time.monotonic()

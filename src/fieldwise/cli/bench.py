@@ -9,9 +9,12 @@ from typing import Annotated, Any
 import typer
 
 from fieldwise.cli import common
+from fieldwise.cli.flags import MODEL, Flags, takes
 
 
+@takes(*MODEL, "embedder")
 def bench(
+    flags: Flags,
     schema: Annotated[
         str | None,
         typer.Argument(metavar="[SCHEMA]", help="As for predict. Four bundled examples are timed if it is left out."),
@@ -19,11 +22,6 @@ def bench(
     text: Annotated[str | None, typer.Argument(help="The text for SCHEMA; standard input if left out.")] = None,
     runs: Annotated[int, typer.Option("--runs", min=1, help="Warm calls on each side, after the first call.")] = 3,
     as_json: common.JsonOption = False,
-    model: common.ModelOption = None,
-    runtime: common.RuntimeOption = "auto",
-    precision: common.PrecisionOption = "auto",
-    threads: common.ThreadsOption = None,
-    embedder: common.EmbedderOption = None,
 ) -> None:
     """Time parallel reading against token-by-token generation, on this machine."""
     from fieldwise.api.race import BASELINE, Race
@@ -35,18 +33,16 @@ def bench(
         examples = map(load_example, BOUNDED_EXAMPLES)
         cases = [(e.name, str(examples_folder() / e.name / "schema.json"), e.text, e.texts) for e in examples]
     else:
-        text = _own_text(schema, text)
+        text = common.text_for(schema, text)
         cases = [(Path(schema).name, schema, text, (text,))]
     loaded, rows = None, []
     for name, place, first_text, texts in cases:
-        extractor = common.open_extractor(
-            place, model=loaded or model, runtime=runtime, precision=precision, threads=threads, embedder=embedder
-        )
-        loaded = extractor._model()
+        pipeline = flags.attach(flags.read_task(place), loaded)
+        loaded = pipeline.engine()
         with progress(name, 2 * (1 + runs)) as advance:
-            measured = Race(extractor).measure(first_text, list(islice(cycle(texts), runs)), lambda: advance(1))
+            measured = Race(pipeline).measure(first_text, list(islice(cycle(texts), runs)), lambda: advance(1))
         rows.append({"name": name, **measured})
-    info = extractor._model()._engine.info
+    info = pipeline.engine().info
     report = {"model": info.model, "runtime": info.runtime, "runs": runs, "baseline": BASELINE, "schemas": rows}
     if as_json or not sys.stdout.isatty():
         print(json.dumps(report, ensure_ascii=False))
@@ -54,25 +50,12 @@ def bench(
         print_report(report)
 
 
-def _own_text(schema: str, text: str | None) -> str:
-    from fieldwise.api.arguments import as_text
-    from fieldwise.schema.sources import preset_text
-
-    carried = preset_text(schema) if text is None else None
-    if carried is None or not sys.stdin.isatty():
-        text = common.argument_or_input(text, "TEXT")
-    return as_text(text if (text or "").strip() else carried or "")
-
-
 def print_report(report: dict[str, Any]) -> None:
-    from rich import box
     from rich.console import Console
-    from rich.table import Table
 
-    from fieldwise.cli.tables import printable
+    from fieldwise.cli.tables import plain_table, printable
 
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-    table.add_column("", overflow="fold")
+    table = plain_table("", collapse_padding=True)
     for title in ("first\ncall", "warm", "tokens\nread", "tokens\nwritten", "passes", "speed-up", "agree"):
         table.add_column(title, justify="right", no_wrap=True)
     for row in report["schemas"]:

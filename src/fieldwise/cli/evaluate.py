@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from fieldwise.cli import common
+from fieldwise.cli.flags import READING, Flags, takes
 
 if TYPE_CHECKING:
-    from fieldwise.api.labelled import Labelled
-    from fieldwise.engine.evaluation import Judged
+    from fieldwise.fit.evaluation import Judged
+    from fieldwise.fit.labelled import Labelled
 
 
+@takes(*READING)
 def evaluate(
+    flags: Flags,
     schema: common.SchemaArgument,
     labels: common.LabelsArgument,
     as_json: common.JsonOption = False,
@@ -24,43 +28,27 @@ def evaluate(
         typer.Option("--baseline", metavar="OTHER", help="Another schema or task; lists the rows that changed."),
     ] = None,
     text: common.TextColumnsOption = None,
-    threshold: common.ThresholdOption = None,
-    truncate: common.TruncateOption = False,
-    instructions: common.InstructionsOption = None,
-    model: common.ModelOption = None,
-    runtime: common.RuntimeOption = "auto",
-    precision: common.PrecisionOption = "auto",
-    threads: common.ThreadsOption = None,
-    embedder: common.EmbedderOption = None,
 ) -> None:
     """Measure accuracy and calibration on labelled rows."""
-    from fieldwise.api import learning
-    from fieldwise.api.labelled import from_file
-    from fieldwise.cli.report_page import report_page
-    from fieldwise.cli.reports import print_report
+    from fieldwise.cli.tables import print_report
+    from fieldwise.fit.labelled import from_file
+    from fieldwise.pages.report import report_page
 
     if html is not None:
         common.check_writable(html, schema, labels, baseline or schema)
-    extractor = common.read_extractor(
-        schema, embedder=embedder, instructions=instructions, threshold=threshold, truncate=truncate
-    )
-    other = None if baseline is None else common.read_extractor(baseline, truncate=truncate)
-    rows = from_file(extractor._plan, labels, text)
-    other_rows = from_file(other._plan, labels, text) if other else None
-    common.attach_model(extractor, model, runtime, precision, threads)
-    if other is not None and other._stamp is None:  # a bare schema is read with the same model and embedder
-        other._use(extractor._model())
-        other._embedder_name = extractor._embedder_name
-    elif other is not None and other._stamp is not None and model is not None:
-        same = other._stamp.revision == extractor._model()._engine.info.revision
-        common.attach_model(other, extractor._model() if same else None, runtime, precision, threads)
-    elif other is not None:
-        common.attach_model(other, None, runtime, precision, threads)
-
-    report, judged = learning.evaluate(extractor, rows)
+    task = flags.read_task(schema)
+    other = None if baseline is None else Flags(truncate=flags.truncate).read_task(baseline)
+    rows = from_file(task.spec.plan, labels, text)
+    other_rows = from_file(other.spec.plan, labels, text) if other else None
+    pipeline = flags.attach(task)
+    report, judged = pipeline.evaluate(rows)
     content = report.to_dict()
     if other is not None and other_rows is not None:
-        other_report, other_judged = learning.evaluate(other, other_rows)
+        # A bare schema is read with the same model and embedder.
+        shares = other.model is None or (flags.model and other.model.revision == pipeline.engine().info.revision)
+        other = other if other.model else replace(other, embedder=task.embedder)
+        earlier = replace(flags, model=None).attach(other, pipeline.engine() if shares else None)
+        other_report, other_judged = earlier.evaluate(other_rows)
         before = {other_rows.places[row]: own for row, own in other_judged.items()}
         content["baseline"] = {"report": other_report.to_dict(), "changes": _changes(rows, judged, before)}
     print_report(content, as_json=as_json)

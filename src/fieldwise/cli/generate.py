@@ -9,11 +9,14 @@ from typing import Annotated
 import typer
 
 from fieldwise.cli import common
+from fieldwise.cli.flags import MODEL, Flags, takes
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # what a terminal would act on
 
 
+@takes(*MODEL)
 def generate(
+    flags: Flags,
     prompt: Annotated[str | None, typer.Argument(help="The prompt; standard input if left out.")] = None,
     schema: Annotated[str | None, typer.Option(help="A JSON Schema file, or file.py:Class.")] = None,
     regex: Annotated[str | None, typer.Option(help="A regular expression for the whole output.")] = None,
@@ -27,10 +30,6 @@ def generate(
     seed: Annotated[int | None, typer.Option(help="Makes sampling repeatable.")] = None,
     max_tokens: Annotated[int, typer.Option(min=1, help="The token budget.")] = 1024,
     as_json: Annotated[bool, typer.Option("--json", help="Write the text, finish reason and usage as JSON.")] = False,
-    model: common.ModelOption = None,
-    runtime: common.RuntimeOption = "auto",
-    precision: common.PrecisionOption = "auto",
-    threads: common.ThreadsOption = None,
 ) -> None:
     """Write one output token by token, under a schema, regex, grammar or list of choices."""
     if sum(constraint is not None for constraint in (schema, regex, grammar, choices)) > 1:
@@ -39,6 +38,7 @@ def generate(
 
     from fieldwise.api.model import generation_request
     from fieldwise.core.text import read_text
+    from fieldwise.engine.generation import generation_job, stream, validated
     from fieldwise.schema.sources import read_schema
 
     messages = [{"role": "user", "content": common.argument_or_input(prompt, "PROMPT")}]
@@ -53,10 +53,10 @@ def generate(
         seed,
         max_tokens,
     )
-    loaded = common.open_model(model, runtime, precision, threads)
+    loaded = flags.open_model()
     if sys.stdout.isatty() and not as_json:
         try:
-            for piece in loaded._stream(request):
+            for piece in stream(loaded, request):
                 if isinstance(piece, str):
                     print(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], piece), end="", flush=True)
                 else:
@@ -64,7 +64,7 @@ def generate(
         finally:
             print()
     else:  # a pipe gets the whole output or none of it
-        generation = loaded._engine.scheduler.run(loaded._job(request))
+        generation = validated(request, loaded.scheduler.run(generation_job(loaded, request)))
         print(json.dumps(generation.to_dict(), ensure_ascii=False) if as_json else generation.text)
     if generation.finish_reason == "length" and not as_json:
         print("warning: the output was cut short; raise --max-tokens", file=sys.stderr)

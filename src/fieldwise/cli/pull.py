@@ -4,23 +4,20 @@ from typing import Annotated
 
 import typer
 
-from fieldwise.cli import common
+from fieldwise.cli.flags import Flags, takes
 from fieldwise.core.runtime import DEFAULT_MODEL
 
 
+@takes("model", "runtime", "precision", "embedder")
 def pull(
-    model: common.ModelOption = None,
-    revision: Annotated[str | None, typer.Option(help="A branch, tag or commit of the model.")] = None,
-    runtime: common.RuntimeOption = "auto",
-    precision: common.PrecisionOption = "auto",
-    embedder: common.EmbedderOption = None,
+    flags: Flags, revision: Annotated[str | None, typer.Option(help="A branch, tag or commit of the model.")] = None
 ) -> None:
     """Download and prepare the model and the embedder, for use offline."""
     from fieldwise.runtimes.loading import open_embedder, open_runtime
 
     info = open_runtime(
-        model or DEFAULT_MODEL, runtime=runtime, revision=revision, precision=precision, refresh=True
+        flags.model or DEFAULT_MODEL, runtime=flags.runtime, revision=revision, precision=flags.precision, refresh=True
     ).info
     print(f"{info.model} is ready (revision {info.revision[:12]}, {info.runtime}, {info.recipe})")
-    if name := common.embedder_name(embedder):
+    if name := flags.embedder_name:
         print(f"{name} is ready (revision {open_embedder(name, refresh=True).revision[:12]})")

@@ -15,15 +15,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fieldwise.cli import common
+from fieldwise.cli.flags import READING, Flags, takes
 
 if TYPE_CHECKING:
-    from fieldwise.api.extractor import Extractor
     from fieldwise.batch.run import Tally
+    from fieldwise.task.pipeline import Pipeline
 
 _RAY_ADDRESS = re.compile(r"auto|local|ray://.+|[\w.\-\[\]:]+:\d+")
 
 
+@takes(*READING)
 def run(
+    flags: Flags,
     schema: common.SchemaArgument,
     file: Annotated[
         str,
@@ -57,14 +60,6 @@ def run(
     workers: Annotated[
         int | None, typer.Option("--workers", min=1, help="Ray actors, each with a model.", show_default="all that fit")
     ] = None,
-    threshold: common.ThresholdOption = None,
-    truncate: common.TruncateOption = False,
-    instructions: common.InstructionsOption = None,
-    model: common.ModelOption = None,
-    runtime: common.RuntimeOption = "auto",
-    precision: common.PrecisionOption = "auto",
-    threads: common.ThreadsOption = None,
-    embedder: common.EmbedderOption = None,
 ) -> None:
     """Fill a schema from every row of a file. The same command resumes an unfinished run."""
     schema, file, address = _sort_arguments(schema, file, address, ray)
@@ -73,26 +68,17 @@ def run(
     from fieldwise.batch.run import RunRequest, run_file
     from fieldwise.batch.worker import answer_here
 
-    options: dict[str, Any] = {
-        "model": model,
-        "runtime": runtime,
-        "precision": precision,
-        "embedder": embedder,
-        "instructions": instructions,
-        "threshold": threshold,
-        "truncate": truncate,
-    }
-    answer = partial(answer_here, partial(common.open_extractor, schema, threads=threads, **options))
+    answer = partial(answer_here, partial(flags.open_pipeline, schema))
     if ray:
         from fieldwise.batch.ray_data import answer_on_ray
         from fieldwise.runtimes.loading import reserves_gpu
 
         # A bad schema should not have to wait for Ray to start.
-        common.read_extractor(schema, embedder=embedder, instructions=instructions)
+        flags.read_task(schema)
         address = address or "local"
-        opener = partial(common.open_extractor, schema) if address == "local" else _travelling(schema)
-        pool: dict[str, Any] = {"workers": workers, "threads": threads, "use_gpus": reserves_gpu(runtime)}
-        answer = partial(answer_on_ray, partial(opener, **options), address=address, **pool)
+        opener = partial(flags.open_pipeline, schema) if address == "local" else _travelling(flags, schema)
+        pool: dict[str, Any] = {"workers": workers, "threads": flags.threads, "use_gpus": reserves_gpu(flags.runtime)}
+        answer = partial(answer_on_ray, opener, address=address, **pool)
     request = RunRequest(
         source=file, output=output, text=text or (), id=id_column, audit=audit, overwrite=overwrite, restart=restart
     )
@@ -120,16 +106,16 @@ def _sort_arguments(schema: str, file: str, address: str | None, ray: bool) -> t
     return arguments[0], arguments[1], found[-1]
 
 
-def _travelling(schema: str) -> Callable[..., Extractor[Any]]:
+def _travelling(flags: Flags, schema: str) -> Callable[..., Pipeline]:
     """Opens the schema on a machine that does not have its file."""
     place, colon, class_name = schema.rpartition(":") if ".py:" in schema else (schema, "", "")
-    return partial(_open_copy, Path(place).name, Path(place).read_bytes(), colon + class_name)
+    return partial(_open_copy, flags, Path(place).name, Path(place).read_bytes(), colon + class_name)
 
 
-def _open_copy(name: str, content: bytes, class_suffix: str, **options: Any) -> Extractor[Any]:
+def _open_copy(flags: Flags, name: str, content: bytes, class_suffix: str, **options: Any) -> Pipeline:
     with tempfile.TemporaryDirectory() as folder:
         (Path(folder) / name).write_bytes(content)
-        return common.open_extractor(str(Path(folder) / name) + class_suffix, **options)
+        return flags.open_pipeline(str(Path(folder) / name) + class_suffix, **options)
 
 
 @contextmanager

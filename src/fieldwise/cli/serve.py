@@ -8,11 +8,13 @@ from typing import Annotated
 
 import typer
 
-from fieldwise.cli import common
+from fieldwise.cli.flags import MODEL, Flags, takes
 from fieldwise.core.errors import FieldwiseError, ModelError
 
 
+@takes("threshold", "truncate", *MODEL, "embedder")
 def serve(
+    flags: Flags,
     tasks: Annotated[
         list[str] | None,
         typer.Argument(
@@ -30,13 +32,6 @@ def serve(
         int, typer.Option("--max-queue", min=1, help="Requests running or waiting, beyond which the answer is 429.")
     ] = 64,
     timeout: Annotated[float, typer.Option("--timeout", min=0.001, help="Seconds that a request may take.")] = 600,
-    threshold: common.ThresholdOption = None,
-    truncate: common.TruncateOption = False,
-    model: common.ModelOption = None,
-    runtime: common.RuntimeOption = "auto",
-    precision: common.PrecisionOption = "auto",
-    threads: common.ThreadsOption = None,
-    embedder: common.EmbedderOption = None,
 ) -> None:
     """Serve extraction, System One questions and chat completions over HTTP."""
     if api_key is not None and not (api_key and all("!" <= character <= "~" for character in api_key)):
@@ -46,24 +41,25 @@ def serve(
         raise FieldwiseError('the server needs FastAPI; run pip install ".[serve]" in a clone of fieldwise')
     from fieldwise.serve.running import bind, run, share_one_heap
     from fieldwise.serve.service import Service
+    from fieldwise.task.models import has_weights_of
 
-    opened = {
-        name: common.read_extractor(place, embedder=embedder, threshold=threshold, truncate=truncate)
-        for name, place in places.items()
-    }
+    read = {name: flags.read_task(place) for name, place in places.items()}
     with bind(host, port) as listener:
         share_one_heap()
-        shared = None
-        # Task files first: they name a model, which plain schemas can then share.
-        for extractor in sorted(opened.values(), key=lambda own: own._stamp is None):
-            common.attach_model(extractor, shared or model, runtime, precision, threads)
-            shared = extractor._model()
+        # Schemas, questions and chat go to --model, or else to the first task file's model.
+        first = next((task.model for task in read.values() if task.model), None)
+        engines, opened = [flags.open_model(first)], {}
+        for name, task in read.items():
+            shared = next((own for own in engines if not task.model or has_weights_of(task.model, own.info)), None)
+            opened[name] = Flags(threads=flags.threads).attach(task, shared)
+            if shared is None and (task.fitted is None or task.fitted.needs_model(task.spec.plan)):
+                engines.append(opened[name].engine())
         service = Service(
-            model=shared or common.open_model(model, runtime, precision, threads),
+            engine=engines[0],
             tasks=opened,
-            embedder_name=common.embedder_name(embedder),
-            threshold=threshold,
-            truncate=truncate,
+            embedder_name=flags.embedder_name,
+            threshold=flags.threshold,
+            truncate=flags.truncate,
             api_key=api_key,
             max_queue=max_queue,
             timeout=timeout,
@@ -71,7 +67,7 @@ def serve(
         try:
             service.embedder()  # now, so that no request can cause a download
         except ModelError as error:
-            if embedder is not None:
+            if flags.embedder is not None:
                 raise
             print(f"warning: long option lists are read without an embedder, since {error}", file=sys.stderr)
             service.embedder_name = None

@@ -1,14 +1,17 @@
-"""A result as a table with probability bars."""
+"""Results and reports on a terminal."""
 
+import json
+import sys
 from typing import Any
 
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from fieldwise.core.results import FieldResult, Result
 from fieldwise.core.values import to_json
+from fieldwise.pages.sections import sections
 
 _BAR_WIDTH = 10
 _RUNNER_UP_FLOOR = 0.05
@@ -19,10 +22,13 @@ def printable(text: str) -> Text:
     return Text("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text))
 
 
+def plain_table(*titles: str, **style: Any) -> Table:
+    columns = (Column(title, overflow="fold", no_wrap=title == "probability") for title in titles)
+    return Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, **style)
+
+
 def print_result(result: Result[Any]) -> None:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for title in ("field", "value", "probability", "runner-up"):
-        table.add_column(title, overflow="fold", no_wrap=title == "probability")
+    table = plain_table("field", "value", "probability", "runner-up")
     for pointer, answer in result.fields.items():
         value = printable(to_json(answer.value)) if answer.present else Text("(left out)", style="dim")
         table.add_row(printable(pointer[1:] or "(root)"), value, _bar(answer.probability), _runner_up(answer))
@@ -52,3 +58,21 @@ def _runner_up(answer: FieldResult) -> Text:
     text = printable(f"{to_json(rival.value) if rival.present else '(left out)'} {rival.probability:.2f}")
     text.stylize("dim")
     return text
+
+
+def print_report(report: dict[str, Any], *, as_json: bool) -> None:
+    """In a pipe the JSON goes to standard output, and the notes to standard error."""
+    if as_json or not sys.stdout.isatty():
+        print(json.dumps(report, ensure_ascii=False))
+        for note in report["notes"]:
+            print(printable(note).plain, file=sys.stderr)
+        return
+    console = Console(highlight=False)
+    for section in sections(report):
+        table = plain_table(*section.header)
+        for row in section.rows:
+            table.add_row(*map(printable, row))
+        console.print(printable(section.title), style="bold")
+        console.print(table, "")
+    for note in report["notes"]:
+        console.print(printable(note))

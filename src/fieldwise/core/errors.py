@@ -39,6 +39,10 @@ class TextTooLongError(InputError):
         self.limit = limit
 
 
+class PromptTooLongError(SchemaError):
+    """The schema leaves the model no room for a text."""
+
+
 class ModelError(FieldwiseError):
     """A model that cannot be found, loaded or run."""
 
@@ -57,3 +61,8 @@ class InvalidValueError(GenerationError):
 
 class CancelledError(FieldwiseError):
     """The caller gave up on a request before it finished."""
+
+
+# What goes wrong with one text, and costs the others nothing.
+RowError = InputError | GenerationError
+ROW_ERRORS = (InputError, GenerationError)

@@ -104,10 +104,10 @@ class Generation:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Report:
-    """How an extractor did on labelled rows. `to_dict` is the stable form, which docs/fitting.md describes.
+    """How an extractor did on labelled rows. `to_dict` is the stable form, which docs/reports.md describes.
 
     `kind` is "evaluation", "fit" (the figures are cross-validated) or "distillation" (they are agreement with
-    the full readout). `fields` is keyed by JSON Pointer. `record` is None where no row has every gated label.
+    the model's own answers). `fields` is keyed by JSON Pointer. `record` is None where no row has every gated label.
     """
 
     kind: Literal["evaluation", "fit", "distillation"]

@@ -51,10 +51,11 @@ class RuntimeInfo:
     recipe: str  # names the arithmetic; calibration holds only for the recipe that it was fitted on
     context_length: int
     vocabulary_size: int  # the width of the logits, which may differ from the tokenizer's size
-    pass_tokens: int  # how many tokens one `extend` should be given, trunks aside
+    pass_tokens: int  # how many tokens one `extend` should be given, prefixes aside
     feature_layers: int  # how many layers `features` can stop after; 0 where it has no hidden states
 
 
+@runtime_checkable
 class Runtime(Protocol):
     """One loaded model. Not thread-safe: the engine makes one call at a time."""
 
@@ -67,16 +68,16 @@ class Runtime(Protocol):
     def extend(self, groups: Sequence[Group]) -> None:
         """Computes new segments in one pass, and sets `logprobs` on each whose `read` is not None.
 
-        A segment's parent is earlier in this call, or was extended before and is not yet released. A trunk
-        comes in a call of its own and may fill the context. Groups may lie under different trunks. Where a
+        A segment's parent is earlier in this call, or was extended before and is not yet released. A prefix
+        comes in a call of its own and may fill the context. Groups may lie under different prefixes. Where a
         runtime can, it makes a group's numbers independent of the other groups in the call.
         """
 
     def release(self, segments: Iterable[Segment]) -> None:
         """Frees segments, all of whose descendants are freed too. Ignores those that it does not hold."""
 
-    def held_bytes(self, trunk: Segment) -> int:
-        """The memory that keeping this extended trunk costs."""
+    def held_bytes(self, prefix: Segment) -> int:
+        """The memory that keeping this extended prefix costs."""
 
     def features(self, texts: Sequence[Sequence[int]], layer: int) -> NDArray[np.float32]:
         """[texts, hidden]: each text read alone, stopping after `layer` layers.
@@ -88,12 +89,12 @@ class Runtime(Protocol):
 
 @runtime_checkable
 class Snapshots(Protocol):
-    """A runtime that can hand a trunk's state over and take it back, to the last bit."""
+    """A runtime that can hand a prefix's state over and take it back, to the last bit."""
 
-    def snapshot(self, trunk: Segment) -> list[NDArray[np.float32]]: ...
+    def snapshot(self, prefix: Segment) -> list[NDArray[np.float32]]: ...
 
-    def restore(self, trunk: Segment, snapshot: list[NDArray[np.float32]]) -> None:
-        """Takes the place of `extend` for a trunk that is not read. It may empty the list."""
+    def restore(self, prefix: Segment, snapshot: list[NDArray[np.float32]]) -> None:
+        """Takes the place of `extend` for a prefix that is not read. It may empty the list."""
 
 
 class Embedder(Protocol):

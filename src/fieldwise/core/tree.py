@@ -18,11 +18,11 @@ _serials = count()
 class Segment:
     """A run of tokens with no branching inside. The tree forks, and is read, only at a segment's end.
 
-    A segment with no parent is a trunk. A segment is also the handle to its own cached keys and values,
+    A segment with no parent is a prefix. A segment is also the handle to its own cached keys and values,
     from `Runtime.extend` until `Runtime.release`.
     """
 
-    __slots__ = ("logprobs", "parent", "read", "serial", "start", "state", "tokens", "trunk")
+    __slots__ = ("logprobs", "parent", "prefix", "read", "serial", "start", "state", "tokens")
 
     def __init__(
         self, parent: Segment | None, tokens: Sequence[int], read: NDArray[np.int64] | slice | None = None
@@ -31,7 +31,7 @@ class Segment:
         self.parent = parent
         self.tokens = tokens
         self.start: int = parent.end if parent else 0  # the position of the first token
-        self.trunk: Segment = parent.trunk if parent else self
+        self.prefix: Segment = parent.prefix if parent else self
         self.serial = next(_serials)  # parents sort before their children
         self.read = read  # the next tokens whose log-probabilities are wanted
         self.logprobs: NDArray[np.float32] | None = None  # log_softmax(next-token logits)[read]
@@ -42,14 +42,14 @@ class Segment:
         return self.start + len(self.tokens)
 
     def path(self) -> list[Segment]:
-        """The segments from the trunk to this one, both included."""
+        """The segments from the prefix to this one, both included."""
         chain = [self]
         while chain[-1].parent is not None:
             chain.append(chain[-1].parent)
         return chain[::-1]
 
 
-# Segments under one trunk that belong to one request, parents first; or a trunk alone.
+# Segments under one prefix that belong to one request, parents first; or a prefix alone.
 Group = Sequence[Segment]
 
 
@@ -58,7 +58,7 @@ def token_count(segments: Iterable[Segment]) -> int:
 
 
 def earlier_ancestors(group: Group) -> list[Segment]:
-    """The segments outside `group` that it attends to, without the trunk, oldest first."""
+    """The segments outside `group` that it attends to, without the prefix, oldest first."""
     seen, found = set(group), []
     for segment in group:
         ancestor = segment.parent

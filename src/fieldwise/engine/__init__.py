@@ -1,1 +1,1 @@
-"""Takes requests through a runtime."""
+"""Tokens only: the scheduler, the prefix cache, tries and grammars."""

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from fieldwise.core.errors import TextTooLongError
 from fieldwise.core.runtime import Runtime
 from fieldwise.core.tree import WHOLE_VOCABULARY, Group, Segment, token_count
-from fieldwise.decode.trie import Tokens
 from fieldwise.engine.scheduler import Steps
+from fieldwise.engine.trie import Tokens
 
 
 class Read(NamedTuple):
@@ -25,15 +25,15 @@ class Read(NamedTuple):
 class RequestTree:
     """The text is computed in the same pass as the first reads. `close` must be called."""
 
-    def __init__(self, runtime: Runtime, trunk: Segment, text: Sequence[int], *, text_apart: bool = False) -> None:
+    def __init__(self, runtime: Runtime, prefix: Segment, text: Sequence[int], *, text_apart: bool = False) -> None:
         """`text_apart` gives the text groups of its own, so that it is computed alike whatever is read."""
         self._runtime = runtime
         self._group_tokens = runtime.info.pass_tokens
         self._segments: list[Segment] = []
         self._text_apart = text_apart
-        self._unsent = self._chain(trunk, text)
+        self._unsent = self._chain(prefix, text)
         self._text_segments = len(self._unsent)
-        self._base = self._unsent[-1] if self._unsent else trunk
+        self._base = self._unsent[-1] if self._unsent else prefix
         # For each lane, a computed segment's children by their first token.
         self._children: dict[tuple[int, Segment, int], list[Segment]] = {}
 

@@ -1,9 +1,11 @@
-"""Keeps what a schema costs to prepare, so that the next process starts warm. It never holds a text that was read."""
+"""Keeps what a schema costs to prepare, for this process and the next. It never holds a text that was read."""
 
 import hashlib
 import os
 import tempfile
+import threading
 import zipfile
+from collections import OrderedDict
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 BUDGET_BYTES = 2 << 30
+_MEMORY_BYTES = 32 << 20
+_MEMORY_ENTRIES = 2048
 
 
 class DiskCache:
@@ -53,3 +57,26 @@ class DiskCache:
 
     def _path(self, key: object) -> Path:
         return self._folder / f"{hashlib.sha256(repr((self._scope, key)).encode()).hexdigest()}.npz"
+
+
+class ArrayCache:
+    """The same for small arrays, in memory, and also on `disk` where that is set."""
+
+    def __init__(self) -> None:
+        self.disk: DiskCache | None = None
+        self._lock = threading.Lock()
+        self._kept: OrderedDict[bytes, list[NDArray[Any]]] = OrderedDict()
+
+    def load(self, key: object) -> list[NDArray[Any]] | None:
+        with self._lock:
+            arrays = self._kept.get(hashlib.sha256(repr(key).encode()).digest())
+        return arrays or (self.disk.load(key) if self.disk else None)
+
+    def save(self, key: object, arrays: list[NDArray[Any]]) -> None:
+        with self._lock:
+            self._kept[hashlib.sha256(repr(key).encode()).digest()] = arrays
+            size = sum(array.nbytes for own in self._kept.values() for array in own)
+            while size > _MEMORY_BYTES or len(self._kept) > _MEMORY_ENTRIES:
+                size -= sum(array.nbytes for array in self._kept.popitem(last=False)[1])
+        if self.disk:
+            self.disk.save(key, arrays)

@@ -1,20 +1,22 @@
 """Token-by-token generation: a tree with one branch."""
 
 import codecs
-from collections.abc import Callable, Sequence
+import json
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
 from fieldwise.core.errors import GenerationError, TextTooLongError
 from fieldwise.core.results import Generation, Usage
 from fieldwise.core.values import to_json
-from fieldwise.decode.chat import Frame, Message
-from fieldwise.decode.grammar import Constraint
-from fieldwise.decode.writer import JsonWriter, Sampler, Writer
 from fieldwise.engine.branches import RequestTree
+from fieldwise.engine.chat import Frame, Message
+from fieldwise.engine.grammar import Constraint
 from fieldwise.engine.loaded import Engine
 from fieldwise.engine.rounds import together, write_step
-from fieldwise.engine.scheduler import Steps
+from fieldwise.engine.scheduler import Job, Steps
+from fieldwise.engine.writer import JsonWriter, Sampler, Writer
 from fieldwise.schema.keywords import Schema
 from fieldwise.schema.narrowed import without_repeats
 from fieldwise.schema.plan import Checked
@@ -33,16 +35,49 @@ class GenerationRequest:
     unique_in: Schema | None = None
 
 
-def generate(
-    engine: Engine, request: GenerationRequest, usage: Usage, on_text: Callable[[str], None] | None = None
-) -> Steps[Generation]:
+def generation_job(
+    engine: Engine,
+    request: GenerationRequest,
+    cancelled: Callable[[], bool] | None = None,
+    on_text: Callable[[str], None] | None = None,
+) -> Job[Generation]:
     """`on_text` is given the output piece by piece, in whole characters."""
+    usage = Usage()
+    return Job(_generate(engine, request, usage, on_text), usage, cancelled)
+
+
+def stream(
+    engine: Engine, request: GenerationRequest, cancelled: Callable[[], bool] | None = None
+) -> Iterator[str | Generation]:
+    """The pieces of text, and last the whole `Generation`."""
+    pieces: deque[str] = deque()
+    job = engine.scheduler.submit(generation_job(engine, request, cancelled, pieces.append))
+    try:
+        while not job.done or pieces:
+            engine.scheduler.wait(lambda: job.done or bool(pieces))
+            while pieces:
+                yield pieces.popleft()
+    finally:
+        engine.scheduler.abandon([job])
+    yield validated(request, job.outcome())
+
+
+def validated(request: GenerationRequest, generation: Generation) -> Generation:
+    """Runs the caller's own validators, which must not run inside a job."""
+    if request.schema is not None and request.schema.python_type is not None:
+        request.schema.typed(json.loads(generation.text))
+    return generation
+
+
+def _generate(
+    engine: Engine, request: GenerationRequest, usage: Usage, on_text: Callable[[str], None] | None
+) -> Steps[Generation]:
     *earlier, last = request.messages
     frame = Frame(engine.chat, [*earlier, {"role": last["role"], "content": ""}])
     text, path = frame.text_tokens(last["content"]), frame.branch_tokens("", "")
     if not path:  # a template with nothing after the message
-        text, path = text[:-1], tuple(text[-1:] or frame.trunk[-1:])
-    needed, limit = len(frame.trunk) + len(text) + len(path), engine.info.context_length
+        text, path = text[:-1], tuple(text[-1:] or frame.prefix[-1:])
+    needed, limit = len(frame.prefix) + len(text) + len(path), engine.info.context_length
     if needed >= limit:
         raise TextTooLongError(
             f"the prompt has {needed:,} tokens and the model holds {limit:,}; shorten it", needed, limit
@@ -58,10 +93,7 @@ def generate(
             on_text(piece)
         sent = len(writer.text)
 
-    with (
-        engine.trunks.use(frame.trunk, usage) as trunk,
-        closing(RequestTree(engine.runtime, trunk, text)) as tree,
-    ):
+    with engine.prefixes.use(frame.prefix, usage) as prefix, closing(RequestTree(engine.runtime, prefix, text)) as tree:
         writer.feed_forced(budget)
         while not writer.done and len(writer.tokens) < budget:
             if request.unique_in is None:
@@ -76,7 +108,7 @@ def generate(
         value = writer.value()
         if request.unique_in is not None and without_repeats(value, request.unique_in) != writer.value():
             writer.text = to_json(value).encode()
-        request.schema.typed(value)
+        request.schema.check(value)
     flush()
     whole = codecs.getincrementaldecoder("utf-8")("replace").decode(writer.text)  # drops half a last character
     return Generation(whole, "length" if cut_short else "stop", usage)

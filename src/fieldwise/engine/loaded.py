@@ -5,26 +5,27 @@ from importlib.metadata import version
 
 from fieldwise.core.cache import cache_folder
 from fieldwise.core.runtime import Runtime
-from fieldwise.decode.chat import ChatFormat
-from fieldwise.decode.grammar import Vocabulary
-from fieldwise.engine.disk import DiskCache
+from fieldwise.engine.chat import ChatFormat
+from fieldwise.engine.disk import ArrayCache, DiskCache
+from fieldwise.engine.grammar import Vocabulary
+from fieldwise.engine.prefix_cache import PrefixCache
 from fieldwise.engine.scheduler import Scheduler
-from fieldwise.engine.trunks import TrunkCache
 
 
 class Engine:
-    def __init__(self, runtime: Runtime, cache_bytes: int) -> None:
+    def __init__(self, runtime: Runtime, cache_bytes: int, threads: int | None = None) -> None:
         self.runtime = runtime
         self.info = runtime.info
+        self.threads = threads  # the embedder takes as many
         self.chat = ChatFormat(runtime.tokenizer)
         self.scheduler = Scheduler(runtime)
-        self.trunks = TrunkCache(runtime, cache_bytes)
-        self.disk: DiskCache | None = None
+        self.prefixes = PrefixCache(runtime, cache_bytes)
+        self.arrays = ArrayCache()
 
     def keep_schemas_on_disk(self) -> None:
         """For processes that answer one text and end."""
         scope = (version("fieldwise"), self.info.revision, self.info.runtime, self.info.recipe)
-        self.disk = DiskCache(cache_folder() / "schemas", scope)
+        self.arrays.disk = DiskCache(cache_folder() / "schemas", scope)
 
     @cached_property
     def vocabulary(self) -> Vocabulary:

@@ -6,10 +6,10 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fieldwise.decode.trie import Fork, Scores, Tokens, TrieSearch
-from fieldwise.decode.writer import Writer
 from fieldwise.engine.branches import Read, RequestTree
 from fieldwise.engine.scheduler import Steps
+from fieldwise.engine.trie import Fork, Scores, Tokens, TrieSearch
+from fieldwise.engine.writer import Writer
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -18,7 +18,7 @@ Logprobs = NDArray[np.float32]
 # Yields the reads that it needs next, and is sent their log-probabilities.
 Routine = Generator[list[Read], list[Logprobs], T]
 
-_DRAFT_TOKENS = 4
+_LOOKUP_TOKENS = 4
 
 
 def together(tree: RequestTree, routines: Mapping[K, Routine[T]]) -> Steps[dict[K, T]]:
@@ -49,7 +49,7 @@ def score_options(
     return search.scores()
 
 
-class Drafter:
+class PromptLookup:
     """Guesses that a value goes on as the text does. A guess costs a token, and a right one saves a pass."""
 
     def __init__(self, text: Sequence[int]) -> None:
@@ -61,16 +61,16 @@ class Drafter:
 
     def guess(self, written: Sequence[int]) -> list[int]:
         if len(written) > 1 and (end := self._after.get(tuple(written[-2:]))):
-            return self._text[end : end + _DRAFT_TOKENS]
+            return self._text[end : end + _LOOKUP_TOKENS]
         end = self._after.get(tuple(written[-1:]))
-        return self._text[end : end + _DRAFT_TOKENS // 2] if end else []
+        return self._text[end : end + _LOOKUP_TOKENS // 2] if end else []
 
 
 def write_step(
-    writer: Writer, path: Tokens, budget: int, lane: int = 0, drafter: Drafter | None = None
+    writer: Writer, path: Tokens, budget: int, lane: int = 0, lookup: PromptLookup | None = None
 ) -> Routine[None]:
     """One pass's worth of `writer`, which is neither done nor at its budget."""
-    guess = drafter.guess(writer.tokens)[: budget - len(writer.tokens) - 1] if drafter else []
+    guess = lookup.guess(writer.tokens)[: budget - len(writer.tokens) - 1] if lookup else []
     expected = [*writer.tokens, *guess[: writer.admits(guess)]] if guess else list(writer.tokens)
     first = len(writer.tokens)
     answers = yield [Read((*path, *expected[:end]), None, lane) for end in range(first, len(expected) + 1)]

@@ -12,9 +12,10 @@ import time
 from collections import OrderedDict, deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Generic, TypeVar
 
-from fieldwise.core.errors import CancelledError
+from fieldwise.core.errors import ROW_ERRORS, CancelledError, RowError
 from fieldwise.core.results import Usage
 from fieldwise.core.runtime import Runtime
 from fieldwise.core.tree import Group, Segment, token_count
@@ -42,26 +43,26 @@ class Job(Generic[T]):
         self.abandoned = False
         self.pending: deque[Group] = deque()
         self.held_tokens = 0
-        self.trunk: Segment | None = None
+        self.prefix: Segment | None = None
         self.caller = 0  # the thread that submitted it
         self.started: float | None = None
         self._value: T
-        self._error: BaseException | None = None
+        self.error: BaseException | None = None
 
     @property
     def pending_tokens(self) -> int:
         return sum(map(token_count, self.pending))
 
     def outcome(self) -> T:
-        if self._error is not None:
-            raise self._error
+        if self.error is not None:
+            raise self.error
         return self._value
 
     def advance(self) -> None:
         self.started = self.started or time.perf_counter()
         try:
             self.pending.extend(next(self.steps))
-            self.trunk = self.pending[0][0].trunk if self.pending else self.trunk
+            self.prefix = self.pending[0][0].prefix if self.pending else self.prefix
         except StopIteration as stop:
             self._value = stop.value
             self._finish()
@@ -78,7 +79,7 @@ class Job(Generic[T]):
             self.fail(error)
 
     def fail(self, error: BaseException) -> None:
-        self._error = error
+        self.error = error
         try:
             self.steps.close()
         except Exception as in_closing:
@@ -118,6 +119,15 @@ class Scheduler:
         finally:
             self.abandon([job])
         return job.outcome()
+
+    def run_many(self, jobs: list[Job[T]]) -> Generator[T | RowError, None, None]:
+        """In order. An error that is one text's alone takes the place of its outcome. Closing this stops the jobs."""
+        try:
+            for job in [*map(self.submit, jobs)]:
+                self.wait(partial(getattr, job, "done"))
+                yield job.error if isinstance(job.error, ROW_ERRORS) else job.outcome()
+        finally:
+            self.abandon(jobs)
 
     def wait(self, ready: Callable[[], bool]) -> None:
         """Returns once `ready()`, which some submitted job must bring about."""
@@ -237,13 +247,13 @@ class Scheduler:
         budget = self._runtime.info.pass_tokens
         active = [job for job in self._active if not job.done]
         pending = [job.pending_tokens for job in active]
-        trunks = {job.trunk for job in active if job.trunk is not None}  # in use, so the cache cannot evict them
+        prefixes = {job.prefix for job in active if job.prefix is not None}  # in use, so the cache cannot evict them
         return (
             len(active) < _MOST_ACTIVE
             and sum(count for count in pending if count <= budget) < budget
             and sum(count > budget for count in pending) <= _MOST_LONG
             and sum(sorted(job.held_tokens for job in active)[:-1]) <= _MOST_ACTIVE_PASSES * budget
-            and token_count(trunks) <= self._runtime.info.context_length
+            and token_count(prefixes) <= self._runtime.info.context_length
         )
 
     def _pack(self) -> dict[Job[Any], list[Group]]:

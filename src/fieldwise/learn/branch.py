@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fieldwise.learn.softmax import FLOOR, Blend, Floats, Indexes, Prior, cross_validated, fit_blend, losses
+from fieldwise.learn.softmax import FLOOR, Floats, Indexes, Prior, Stacking, cross_validated, fit_stacking, losses
 from fieldwise.learn.training import is_clear_gain
 
 _FALSE_PICKS = 0.05  # an unseen option that wrongly wins more labelled rows than this must win by a margin
@@ -12,12 +12,12 @@ _FALSE_PICKS = 0.05  # an unseen option that wrongly wins more labelled rows tha
 
 @dataclass(frozen=True, slots=True)
 class Corrected:
-    blend: Blend  # over the model's scores, then the head's where it helps
+    stacking: Stacking  # over the model's scores, then the head's where it helps
     logprobs: Floats  # [rows, options], cross-validated
 
     @property
     def uses_head(self) -> bool:
-        return len(self.blend.weights) == 2
+        return len(self.stacking.weights) == 2
 
 
 def branch_tables(model: Floats, head: Floats | None) -> Floats:
@@ -34,7 +34,7 @@ def correct(model: Floats, head: Floats | None, labels: Indexes, weights: Floats
         rival = cross_validated(both, labels, joint, weights)
         if is_clear_gain(losses(logprobs, labels) - losses(rival, labels), weights):
             tables, prior, logprobs = both, joint, rival
-    return Corrected(fit_blend(tables, labels, prior, weights), logprobs)
+    return Corrected(fit_stacking(tables, labels, prior, weights), logprobs)
 
 
 def unseen_margins(unfitted: Floats, seen: Indexes) -> Floats | None:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from fieldwise.learn.softmax import Blend, Floats, Indexes
+from fieldwise.learn.softmax import Floats, Indexes, Stacking
 from fieldwise.learn.terms import Terms
 
 Singles = NDArray[np.float32]
@@ -63,8 +63,8 @@ class Head:
     by_text: Singles | None  # [labelled texts, seen], for the likeness in each space
     by_term: Singles | None  # [terms, seen]
     centroids: Singles | None  # [seen, embedding width], unit rows
-    uses_nearness: bool
-    blend: Blend  # over the ridge's scores, then the centroids' and the nearness where they are used
+    uses_retrieval: bool
+    stacking: Stacking  # over the ridge's scores, then the centroids' and the retrieval where they are used
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,14 +80,14 @@ class Heads:
         spaces = {name: space for name, space in self.spaces.items() if name in sources}
         return Heads(self.terms if WORDS in sources else Terms.commonest([]), spaces, heads)
 
-    def logprobs(self, text: str, vectors: Mapping[str, Singles], nearness: Mapping[str, Floats]) -> dict[str, Floats]:
-        """By question. `vectors` has one for each space, and `nearness` an entry for each head that uses it."""
+    def logprobs(self, text: str, vectors: Mapping[str, Singles], retrieval: Mapping[str, Floats]) -> dict[str, Floats]:
+        """By question. `vectors` has one for each space, and `retrieval` an entry for each head that uses it."""
         points = {name: space.place(vectors[name]) for name, space in self.spaces.items()}
         likeness = {name: space.likeness(points[name]) for name, space in self.spaces.items()}
         columns, values = self.terms.weigh(text)
         found = {}
         for key, head in self.by_question.items():
-            tables = np.zeros((len(head.blend.weights), len(head.blend.bias)))
+            tables = np.zeros((len(head.stacking.weights), len(head.stacking.bias)))
             tables[0, head.seen] = head.offsets
             if head.by_text is not None:
                 summed = sum(likeness[name] for name in head.sources if name != WORDS)
@@ -96,7 +96,7 @@ class Heads:
                 tables[0, head.seen] += np.einsum("i,ij->j", values, head.by_term[columns], dtype=np.float64)
             if head.centroids is not None:
                 tables[1, head.seen] = np.einsum("ij,j->i", head.centroids, points[EMBEDDING])
-            if head.uses_nearness:
-                tables[-1] = nearness[key]
-            found[key] = head.blend.logprobs(tables)
+            if head.uses_retrieval:
+                tables[-1] = retrieval[key]
+            found[key] = head.stacking.logprobs(tables)
         return found

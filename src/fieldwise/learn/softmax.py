@@ -13,7 +13,7 @@ _FOLDS = 5
 
 
 @dataclass(frozen=True, slots=True)
-class Blend:
+class Stacking:
     weights: Floats  # [tables]
     bias: Floats  # [options]
 
@@ -34,8 +34,8 @@ class Prior:
     bias_spread: float
 
 
-def fit_blend(tables: Floats, labels: Indexes, prior: Prior, row_weights: Floats | None = None) -> Blend:
-    """The likeliest blend of [tables, rows, options]. No weight is negative, so no table is ever read backwards."""
+def fit_stacking(tables: Floats, labels: Indexes, prior: Prior, row_weights: Floats | None = None) -> Stacking:
+    """The likeliest stacking of [tables, rows, options]. No weight is negative, so no table is ever read backwards."""
     from scipy.optimize import minimize
 
     count, rows, options = tables.shape
@@ -48,7 +48,7 @@ def fit_blend(tables: Floats, labels: Indexes, prior: Prior, row_weights: Floats
 
     def loss(scaled: Floats) -> tuple[float, Floats]:
         values = scaled * unit
-        logprobs = Blend(values[:count], values[count:]).logprobs(tables)
+        logprobs = Stacking(values[:count], values[count:]).logprobs(tables)
         slope = np.exp(logprobs)
         slope[np.arange(rows), labels] -= 1
         slope *= shares[:, None]
@@ -58,17 +58,19 @@ def fit_blend(tables: Floats, labels: Indexes, prior: Prior, row_weights: Floats
 
     bounds = [(0, None)] * count + [(None, None)] * options
     found = minimize(loss, centre / unit, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-7}).x * unit
-    return Blend(found[:count], found[count:])
+    return Stacking(found[:count], found[count:])
 
 
 def cross_validated(tables: Floats, labels: Indexes, prior: Prior, row_weights: Floats | None = None) -> Floats:
-    """[rows, options]: each row's log-probabilities under a blend that did not see it."""
+    """[rows, options]: each row's log-probabilities under a stacking that did not see it."""
     logprobs = np.empty(tables.shape[1:])
     folds = np.arange(len(labels)) % _FOLDS
     for fold in np.unique(folds):
         kept = folds != fold
-        blend = fit_blend(tables[:, kept], labels[kept], prior, None if row_weights is None else row_weights[kept])
-        logprobs[~kept] = blend.logprobs(tables[:, ~kept])
+        stacking = fit_stacking(
+            tables[:, kept], labels[kept], prior, None if row_weights is None else row_weights[kept]
+        )
+        logprobs[~kept] = stacking.logprobs(tables[:, ~kept])
     return logprobs
 
 
@@ -81,11 +83,13 @@ def _odds_tables(probabilities: Floats) -> Floats:
     return np.stack([np.log(clipped), np.log1p(-clipped)], axis=-1)[None]
 
 
-def fit_platt(probabilities: Floats, right: NDArray[np.bool_], row_weights: Floats | None = None) -> Blend:
+def fit_platt(probabilities: Floats, right: NDArray[np.bool_], row_weights: Floats | None = None) -> Stacking:
     """A rising map from a stated probability to the chance of being right. With few rows it stays near the identity."""
-    blend = fit_blend(_odds_tables(probabilities), (~right).astype(np.int64), Prior((1.0,), (0.4,), 1.0), row_weights)
-    return Blend(np.maximum(blend.weights, 0.05), blend.bias)  # a flat map would lose the order of the rows
+    stacking = fit_stacking(
+        _odds_tables(probabilities), (~right).astype(np.int64), Prior((1.0,), (0.4,), 1.0), row_weights
+    )
+    return Stacking(np.maximum(stacking.weights, 0.05), stacking.bias)  # a flat map would lose the order of the rows
 
 
-def apply_platt(blend: Blend, probability: float) -> float:
-    return float(np.exp(blend.logprobs(_odds_tables(np.array(probability)))[0]))
+def apply_platt(stacking: Stacking, probability: float) -> float:
+    return float(np.exp(stacking.logprobs(_odds_tables(np.array(probability)))[0]))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fieldwise.learn.heads import EMBEDDING, HIDDEN, WORDS, Head, Heads, Singles, Space, gaussian
-from fieldwise.learn.softmax import Floats, Indexes, Prior, cross_validated, fit_blend, losses
+from fieldwise.learn.softmax import Floats, Indexes, Prior, cross_validated, fit_stacking, losses
 from fieldwise.learn.terms import Terms
 
 UNKNOWN = -1
@@ -20,29 +20,29 @@ _SLIGHT_LOSS = 0.01  # nats a row
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    """One question. The first `checked` rows of a `Trainer` are those that validate and calibrate."""
+    """One question. The first `validation` rows of a `Trainer` are those that validate and calibrate."""
 
     labels: Indexes  # [rows]: an option, or UNKNOWN
     options: int
-    nearness: Floats | None = None  # [checked, options]: log-probabilities that need no labels
+    retrieval: Floats | None = None  # [validation, options]: log-probabilities that need no labels
 
 
 @dataclass(frozen=True)
 class Trained:
     head: Head
-    tables: Floats  # [tables, checked, options], each row made without its own label
-    labels: Indexes  # [checked]
+    tables: Floats  # [tables, validation, options], each row made without its own label
+    labels: Indexes  # [validation]
     prior: Prior
 
     @cached_property
     def row_losses(self) -> Floats:
         """Zero where the label is unknown."""
-        return np.where(self.labels == UNKNOWN, 0.0, losses(self.head.blend.logprobs(self.tables), self.labels))
+        return np.where(self.labels == UNKNOWN, 0.0, losses(self.head.stacking.logprobs(self.tables), self.labels))
 
     @cached_property
     def logprobs(self) -> Floats:
-        """[checked, options], with the blend too made without the row."""
-        logprobs, known = self.head.blend.logprobs(self.tables), self.labels != UNKNOWN
+        """[validation, options], with the stacking too made without the row."""
+        logprobs, known = self.head.stacking.logprobs(self.tables), self.labels != UNKNOWN
         logprobs[known] = cross_validated(self.tables[:, known], self.labels[known], self.prior)
         return logprobs
 
@@ -67,10 +67,10 @@ def is_clear_gain(gains: Floats, weights: Floats | None = None) -> bool:
 
 
 class Trainer:
-    def __init__(self, texts: Sequence[str], checked: int) -> None:
+    def __init__(self, texts: Sequence[str], validation: int) -> None:
         from scipy.sparse import csr_array
 
-        self._checked = checked
+        self._validation = validation
         self._terms = Terms.commonest(texts)
         columns, values = zip(*map(self._terms.weigh, texts), strict=True)
         self._words: Any = csr_array(
@@ -98,7 +98,7 @@ class Trainer:
             solved = self._ridge(sources, rows, np.hstack(hot, dtype=np.float32))
             duals, scores = (np.split(both, np.cumsum([len(own) for own in seen])[:-1], axis=1) for both in solved)
             for index, key in enumerate(keys):
-                trained[key] = self._blended(sources, targets[key], seen[index], duals[index], scores[index])
+                trained[key] = self._stacked(sources, targets[key], seen[index], duals[index], scores[index])
         return trained
 
     def _kernel(self, sources: tuple[str, ...], rows: Indexes, others: Indexes) -> Floats:
@@ -112,11 +112,11 @@ class Trainer:
         return total / len(sources) + 1  # the constant stands for an intercept
 
     def _ridge(self, sources: tuple[str, ...], rows: Indexes, hot: Singles) -> tuple[Floats, Floats]:
-        """Dual weights for every row, and the checked rows' scores with their own label left out."""
+        """Dual weights for every row, and the validation rows' scores with their own label left out."""
         from scipy.linalg import eigh
 
         count = -(-len(rows) // _PART_ROWS)
-        duals, scores = np.zeros(hot.shape), np.zeros((self._checked, hot.shape[1]))
+        duals, scores = np.zeros(hot.shape), np.zeros((self._validation, hot.shape[1]))
         for part in (rows[start::count] for start in range(count)):
             values, vectors = eigh(self._kernel(sources, part, part), driver="evd")
             projected, squared = vectors.T @ hot[part], np.square(vectors)
@@ -125,36 +125,36 @@ class Trainer:
                 dual = vectors @ (projected / (values + penalty)[:, None])
                 solutions.append((dual, dual / (squared @ (1 / (values + penalty)))[:, None]))
             duals[part], misses = min(solutions, key=lambda solution: np.square(solution[1]).sum())
-            inside, outside = part < self._checked, np.setdiff1d(np.arange(self._checked), part)
+            inside, outside = part < self._validation, np.setdiff1d(np.arange(self._validation), part)
             scores[part[inside]] += (hot[part] - misses)[inside]
             if len(outside):
                 scores[outside] += self._kernel(sources, outside, part) @ duals[part]
         return duals / count, scores / count
 
     def _centroids(self, hot: Singles) -> tuple[Singles, Singles]:
-        """Each option's mean direction, and the checked rows' products with them, their own point left out."""
+        """Each option's mean direction, and the validation rows' products with them, their own point left out."""
         points = self._spaces[EMBEDDING].wide
-        sums, own, own_hot = hot.T @ points, points[: self._checked], hot[: self._checked]
+        sums, own, own_hot = hot.T @ points, points[: self._validation], hot[: self._validation]
         products, squares = own @ sums.T, np.square(own).sum(axis=1, keepdims=True)
         lengths = np.square(sums).sum(axis=1)
         without = np.sqrt(np.maximum(lengths + own_hot * (squares - 2 * products), 1e-3))
         return sums / np.sqrt(np.maximum(lengths, 1e-3))[:, None], (products - own_hot * squares) / without
 
-    def _blended(
+    def _stacked(
         self, sources: tuple[str, ...], target: Target, seen: Indexes, duals: Floats, scores: Floats
     ) -> Trained:
-        has_centroids, uses_nearness = EMBEDDING in sources and target.options > 2, target.nearness is not None
-        tables = np.zeros((1 + has_centroids + uses_nearness, self._checked, target.options))
+        has_centroids, uses_retrieval = EMBEDDING in sources and target.options > 2, target.retrieval is not None
+        tables = np.zeros((1 + has_centroids + uses_retrieval, self._validation, target.options))
         tables[0][:, seen], beliefs, centroids = scores, [(4.0, 3.0)], None
         if has_centroids:
             centroids, tables[1][:, seen] = self._centroids((target.labels[:, None] == seen).astype(np.float32))
             beliefs.append((1.0, 3.0))
-        if uses_nearness:
-            tables[-1] = target.nearness
+        if uses_retrieval:
+            tables[-1] = target.retrieval
             beliefs.append((0.4, 0.4))
         weights, spreads = zip(*beliefs, strict=True)
         prior = Prior(weights, spreads, bias_spread=min(1.0, max(0.2, 4 / target.options)))
-        labels = target.labels[: self._checked]
+        labels = target.labels[: self._validation]
         shared = (duals / len(sources)).astype(np.float32)
         head = Head(
             sources=sources,
@@ -163,8 +163,8 @@ class Trainer:
             by_text=None if sources == (WORDS,) else shared,
             by_term=self._words.T @ shared if WORDS in sources else None,
             centroids=centroids,
-            uses_nearness=uses_nearness,
-            blend=fit_blend(tables[:, labels != UNKNOWN], labels[labels != UNKNOWN], prior),
+            uses_retrieval=uses_retrieval,
+            stacking=fit_stacking(tables[:, labels != UNKNOWN], labels[labels != UNKNOWN], prior),
         )
         return Trained(head, tables, labels, prior)
 

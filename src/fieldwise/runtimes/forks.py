@@ -57,5 +57,5 @@ class Forks:
                 self._branch_bytes -= segment.state.nbytes
             segment.state = None
 
-    def held_bytes(self, trunk: Segment) -> int:
-        return int(trunk.state.nbytes)
+    def held_bytes(self, prefix: Segment) -> int:
+        return int(prefix.state.nbytes)

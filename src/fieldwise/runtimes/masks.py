@@ -9,9 +9,9 @@ from fieldwise.core.tree import Group, Segment, token_count
 
 
 def tree_visibility(earlier: Sequence[Segment], group: Group) -> NDArray[np.bool_]:
-    """[group's tokens, earlier + group's tokens]: true where a token sees another. The trunk is left out.
+    """[group's tokens, earlier + group's tokens]: true where a token sees another. The prefix is left out.
 
-    `earlier` holds every ancestor of the group but the trunk, parents first; it may hold others too.
+    `earlier` holds every ancestor of the group but the prefix, parents first; it may hold others too.
     """
     past = token_count(earlier)
     new = token_count(group)

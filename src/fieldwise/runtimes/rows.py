@@ -1,4 +1,4 @@
-"""Token trees over one buffer of keys and values for each trunk, for models that obey a mask and positions."""
+"""Token trees over one buffer of keys and values for each prefix, for models that obey a mask and positions."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ _SPARE_ROWS = 256
 
 @dataclass(slots=True)
 class Buffer:
-    """A trunk's rows come first. Branches take the lowest free rows after them, in no order."""
+    """A prefix's rows come first. Branches take the lowest free rows after them, in no order."""
 
     positions: Indexes  # [capacity]: the position of the token in each row, or -1 where the row is free
     layers: dict[int, list[Any]] = field(default_factory=dict)  # keys and values, [1, heads, capacity, width]
@@ -57,31 +57,31 @@ class SharedRows:
 
     def extend(self, segments: Sequence[Segment]) -> None:
         if segments[0].parent is None:
-            self._extend_trunk(segments[0])
+            self._extend_prefix(segments[0])
             return
-        for trunk in dict.fromkeys(segment.trunk for segment in segments):
-            self._extend_branches(trunk, [segment for segment in segments if segment.trunk is trunk])
+        for prefix in dict.fromkeys(segment.prefix for segment in segments):
+            self._extend_branches(prefix, [segment for segment in segments if segment.prefix is prefix])
 
     def release(self, segments: Iterable[Segment]) -> None:
         for segment in segments:
-            if segment.parent is not None and segment.state is not None and segment.trunk.state is not None:
-                segment.trunk.state.positions[segment.state] = -1
+            if segment.parent is not None and segment.state is not None and segment.prefix.state is not None:
+                segment.prefix.state.positions[segment.state] = -1
             segment.state = None
 
-    def held_bytes(self, trunk: Segment) -> int:
-        return sum(int(array.nbytes) for pair in trunk.state.layers.values() for array in pair)
+    def held_bytes(self, prefix: Segment) -> int:
+        return sum(int(array.nbytes) for pair in prefix.state.layers.values() for array in pair)
 
-    def _extend_trunk(self, trunk: Segment) -> None:
-        trunk.state = buffer = Buffer(np.concatenate([np.arange(trunk.end), np.full(_SPARE_ROWS, -1)]))
-        for start in range(0, trunk.end, self._pass_tokens):
-            end = min(start + self._pass_tokens, trunk.end)
-            readers = [trunk] if end == trunk.end and trunk.read is not None else []
+    def _extend_prefix(self, prefix: Segment) -> None:
+        prefix.state = buffer = Buffer(np.concatenate([np.arange(prefix.end), np.full(_SPARE_ROWS, -1)]))
+        for start in range(0, prefix.end, self._pass_tokens):
+            end = min(start + self._pass_tokens, prefix.end)
+            readers = [prefix] if end == prefix.end and prefix.read is not None else []
             visible = np.tri(end - start, end, start, dtype=np.bool_)
             read_at = [end - start - 1] * len(readers)
-            self._run(Pass(buffer, trunk.tokens[start:end], np.arange(start, end), visible, readers, read_at))
+            self._run(Pass(buffer, prefix.tokens[start:end], np.arange(start, end), visible, readers, read_at))
 
-    def _extend_branches(self, trunk: Segment, segments: list[Segment]) -> None:
-        buffer, count = trunk.state, token_count(segments)
+    def _extend_branches(self, prefix: Segment, segments: list[Segment]) -> None:
+        buffer, count = prefix.state, token_count(segments)
         if (lacking := count - np.count_nonzero(buffer.positions < 0)) > 0:
             added = lacking + max(_SPARE_ROWS, len(buffer.positions) // 4)
             buffer.positions = np.concatenate([buffer.positions, np.full(added, -1)])
@@ -94,7 +94,7 @@ class SharedRows:
         earlier = earlier_ancestors(segments)
         columns = np.concatenate([*(segment.state for segment in earlier), rows])
         by_row = np.zeros((columns.max() + 1, count), np.bool_)  # filled transposed, where whole rows move at once
-        by_row[: trunk.end] = True
+        by_row[: prefix.end] = True
         by_row[columns] = tree_visibility(earlier, segments).T
         read = {segment: end - 1 for segment, end in zip(segments, ends, strict=True) if segment.read is not None}
         tokens = [token for segment in segments for token in segment.tokens]

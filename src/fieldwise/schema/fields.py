@@ -28,10 +28,12 @@ class Field:
     path: tuple[str, ...]
     source: str  # where the schema describes it
     description: str = ""
+    shown_as: str = ""  # the model sees this in place of the path
+    read_as_is: bool = False  # with no shortlist and no correction for label bias
     options: tuple[Any, ...] = (STATED,)
     depends_on: tuple[str, ...] = ()  # as declared; `needs` has them resolved
     needs: tuple[Field, ...] = ()
-    wave: int = 0
+    level: int = 0  # the dependency level: one more than that of any field that it needs
     # In a discriminated union, a field that belongs to some variants only: the tag and their values of it.
     variant: tuple[Field, tuple[int, ...]] | None = None
     parent: ObjectField | None = field(default=None, repr=False)

@@ -125,10 +125,7 @@ class _Inliner:
                 self._refuse(f"{path}/{keyword}", f"{pattern!r} is not a valid pattern ({error})")
                 inlined = without(inlined, keyword)
         if "$ref" in schema:
-            inlined["allOf"] = [
-                self._follow(schema["$ref"], resolver, path, depth),
-                *inlined.get("allOf", ()),
-            ]
+            inlined["allOf"] = [self._follow(schema["$ref"], resolver, path, depth), *inlined.get("allOf", ())]
         for keyword in _EVALUATING:
             if keyword in inlined:
                 inlined = self._evaluated(inlined, keyword)

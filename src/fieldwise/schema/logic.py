@@ -27,10 +27,7 @@ def cases_of(schema: Schema, keyword: str) -> list[Schema]:
     if keyword == "not":
         return list(violations(value))
     if keyword == "if":
-        return [
-            at | {"allOf": [value, schema.get("then", at)]},
-            at | {"allOf": [schema.get("else", at)], "not": value},
-        ]
+        return [at | {"allOf": [value, schema.get("then", at)]}, at | {"allOf": [schema.get("else", at)], "not": value}]
     name, needs = next(iter(value.items()))
     follows = at | {"required": needs} if keyword == "dependentRequired" else needs
     return [at | {"properties": {name: nothing(at[PATH])}}, at | {"required": [name], "allOf": [follows]}]

@@ -1,4 +1,4 @@
-"""A schema, checked and compiled: its fields, their questions and waves, and the way back to a typed value."""
+"""A schema, checked and compiled: its fields, their questions and levels, and the way back to a typed value."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -28,10 +28,13 @@ class Checked:
     validator: Any
     python_type: type[pydantic.BaseModel] | None
 
-    def typed(self, value: Any) -> Any:
-        """The value as the caller's type, or `InvalidValueError`."""
+    def check(self, value: Any) -> None:
         if violation := first_violation(self.validator, value):
             raise InvalidValueError(f"the value that was read breaks the schema at {violation}", value)
+
+    def typed(self, value: Any) -> Any:
+        """The value as the caller's type, or `InvalidValueError`. It runs the caller's code, so no job may call it."""
+        self.check(value)
         if self.python_type is None:
             return value
         try:
@@ -54,8 +57,8 @@ class Plan:
     couplings: tuple[Coupling, ...]
 
     @property
-    def waves(self) -> range:
-        return range(max(field.wave for field in self.fields) + 1)
+    def levels(self) -> range:
+        return range(max(field.level for field in self.fields) + 1)
 
 
 def compile_plan(source: Any) -> Plan:
@@ -78,9 +81,14 @@ def _plan(checked: Checked, inlined: Inlined, whole: Collection[tuple[str, ...]]
     compiler = FieldCompiler(inlined, whole)
     root = compiler.field(inlined.root, (), optional=False)
     if root is not None:
-        _order_waves(root, compiler.problems)
+        _order_levels(root, compiler.problems)
     if root is None or compiler.problems:
         raise SchemaError(compiler.problems)
+    return plan_of(root, checked, tuple(couple(compiler.rules)))
+
+
+def plan_of(root: Field, schema: Checked | None = None, couplings: tuple[Coupling, ...] = ()) -> Plan:
+    """With no schema, any value passes."""
     fields = tuple(root.walk())
     questions = []
     for field in fields:
@@ -89,7 +97,7 @@ def _plan(checked: Checked, inlined: Inlined, whole: Collection[tuple[str, ...]]
         if isinstance(field, SetField):
             members = enumerate(field.members)
             questions += [Question(f"{field.key}#{to_json(member)}", field, index) for index, member in members]
-    return Plan(checked, root, fields, tuple(questions), tuple(couple(compiler.rules)))
+    return Plan(schema or Checked(True, validator_for(True), None), root, fields, tuple(questions), couplings)
 
 
 def compile_whole(source: Any) -> tuple[Checked, Schema]:
@@ -121,8 +129,8 @@ def _read(source: Any) -> tuple[Checked, Inlined]:
     return Checked(document, validator_for(not inlined.problems and document, draft), python_type), inlined
 
 
-def _order_waves(root: Field, problems: list[tuple[str, str]]) -> None:
-    """Resolves `x-depends-on`, and puts each field in the wave after the last one that it needs."""
+def _order_levels(root: Field, problems: list[tuple[str, str]]) -> None:
+    """Resolves `x-depends-on`, and puts each field on the dependency level after the last one that it needs."""
     fields = list(root.walk())
     by_pointer: dict[str, list[Field]] = {}
     for field in fields:
@@ -145,7 +153,7 @@ def _order_waves(root: Field, problems: list[tuple[str, str]]) -> None:
 
     try:
         for field in TopologicalSorter({f: [*seen_by(f), *decided_with(f)] for f in fields}).static_order():
-            field.wave = max([0, *(f.wave + 1 for f in seen_by(field)), *(f.wave for f in decided_with(field))])
+            field.level = max([0, *(f.level + 1 for f in seen_by(field)), *(f.level for f in decided_with(field))])
     except CycleError as error:
         cycle = error.args[1]
         names = " -> ".join(field.pointer for field in cycle)

@@ -110,8 +110,7 @@ class RuleBinder:
             elif keyword in ("$ref", "additionalProperties", "patternProperties") or (keyword == "enum" and value):
                 self._refuse(rule, keyword, "name the properties that the rule is about")
         self._involve(
-            target,
-            [*names_needed(rule), *rule.get("dependentRequired", ()), *rule.get("dependentSchemas", ())],
+            target, [*names_needed(rule), *rule.get("dependentRequired", ()), *rule.get("dependentSchemas", ())]
         )
         return restated
 

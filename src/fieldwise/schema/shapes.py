@@ -4,14 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from fieldwise.core.values import to_json
-from fieldwise.schema.keywords import (
-    ALL_TYPES,
-    COUNTS,
-    LIST_OF_SUBSCHEMAS,
-    MAP_OF_SUBSCHEMAS,
-    ONE_SUBSCHEMA,
-    Schema,
-)
+from fieldwise.schema.keywords import ALL_TYPES, COUNTS, LIST_OF_SUBSCHEMAS, MAP_OF_SUBSCHEMAS, ONE_SUBSCHEMA, Schema
 
 Shape = tuple[Callable[[Any], bool], str]
 

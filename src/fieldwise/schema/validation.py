@@ -14,11 +14,7 @@ from fieldwise.core.values import to_pointer
 from fieldwise.schema.keywords import MAX_DEPTH, MAX_FIELDS, MAX_OPTIONS, Schema
 from fieldwise.schema.patterns import matches
 
-_DRAFTS = (
-    jsonschema.Draft202012Validator,
-    jsonschema.Draft7Validator,
-    jsonschema.Draft4Validator,
-)
+_DRAFTS = (jsonschema.Draft202012Validator, jsonschema.Draft7Validator, jsonschema.Draft4Validator)
 _FORMATS = jsonschema.FormatChecker(())
 _FORMATS.checkers = {
     name: check

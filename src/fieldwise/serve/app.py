@@ -105,7 +105,7 @@ def create_app(service: Service) -> FastAPI:
 def _model_list(service: Service) -> dict[str, Any]:
     """The dates are the day that the server started, since a checkpoint does not carry one."""
     name, day = service.model_name, datetime.fromtimestamp(service.started, UTC).date().isoformat()
-    meanings = {name: f"Served by fieldwise on the {service.model._engine.info.runtime} runtime."}
+    meanings = {name: f"Served by fieldwise on the {service.engine.info.runtime} runtime."}
     meanings.setdefault("jev-latest", f"Another name for {name}.")
     return {
         "models": [{"name": key, "description": text, "release_date": day} for key, text in meanings.items()],

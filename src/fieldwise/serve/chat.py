@@ -10,7 +10,7 @@ from typing import Any
 from fieldwise.api.model import generation_request
 from fieldwise.core.errors import CancelledError, SchemaError
 from fieldwise.core.results import Generation, Usage
-from fieldwise.engine.generation import GenerationRequest
+from fieldwise.engine.generation import GenerationRequest, generation_job
 from fieldwise.serve import chat_prompt
 from fieldwise.serve.chat_request import ChatRequest, Function
 from fieldwise.serve.errors import compiling_schema
@@ -117,7 +117,7 @@ class _Completion:
             if not finder.stopped:
                 raise
             # A job that is ended early has not counted what it wrote.
-            self._usages[-1].output_tokens = len(self._service.model._engine.chat.tokenizer.encode([finder.text]))
+            self._usages[-1].output_tokens = len(self._service.engine.chat.tokenizer.encode([finder.text]))
         if finder.stopped:
             return Generation(finder.text, "stop", self._usages[-1])
         send(finder.held_back)
@@ -130,10 +130,10 @@ class _Completion:
         has_enough: Callable[[], bool] = lambda: False,
     ) -> Generation:
         self._service.check_length("the messages", sum(len(turn["content"]) for turn in request.messages))
-        model = self._service.model
-        job = model._job(request, lambda: self._call.cancelled() or has_enough(), on_text)
+        engine = self._service.engine
+        job = generation_job(engine, request, lambda: self._call.cancelled() or has_enough(), on_text)
         self._usages.append(job.usage)
-        return model._engine.scheduler.run(job)
+        return engine.scheduler.run(job)
 
     def _send(self, delta: dict[str, Any], finish_reason: str | None = None) -> None:
         """The opening waits for the first piece, so that a request that fails before it still gets its status."""

@@ -6,15 +6,17 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from fieldwise.api.arguments import as_text
-from fieldwise.api.extractor import Extractor
+from fieldwise.core.arguments import as_text
 from fieldwise.core.errors import InputError, TextTooLongError
 from fieldwise.core.results import Result
+from fieldwise.scoring.spec import make_spec
 from fieldwise.serve.errors import InvalidBody, Problem, Refusal, as_refusal, compiling_schema
 from fieldwise.serve.schemas import checked_source
 from fieldwise.serve.service import Service
 from fieldwise.serve.system_one import Content
 from fieldwise.serve.work import Call
+from fieldwise.task.pipeline import Pipeline
+from fieldwise.task.task import EmbedderStamp, Task
 
 _MAX_TEXTS = 1_000
 _CACHED_SCHEMAS = 64
@@ -50,44 +52,42 @@ class ExtractRequest(BaseModel):
 
 
 class Extraction:
-    """The route's handler. It keeps the schemas most recently sent, compiled and with their leans measured."""
+    """The route's handler. It keeps the schemas most recently sent, compiled and with their label bias measured."""
 
     def __init__(self, service: Service) -> None:
         self._service = service
         self._lock = threading.Lock()
-        self._compiled: OrderedDict[str, Extractor[Any]] = OrderedDict()
+        self._compiled: OrderedDict[str, Pipeline] = OrderedDict()
 
     def __call__(self, request: ExtractRequest, call: Call) -> dict[str, Any]:
-        extractor = self._from_schema(request) if request.task is None else self._task(request.task)
+        pipeline = self._from_schema(request) if request.task is None else self._task(request.task)
         try:
             if request.texts is not None:
-                return {"results": self._many(extractor, request, call)}
-            return self._report(
-                extractor._predict(self._within_reach(extractor, request.text), call.cancelled), request
-            )
+                return {"results": self._many(pipeline, request, call)}
+            return self._report(pipeline.predict(self._within_reach(pipeline, request.text), call.cancelled), request)
         except TextTooLongError:
             raise
         except InputError as error:
             raise InvalidBody(Problem(["text"], str(error))) from error
 
-    def _many(self, extractor: Extractor[Any], request: ExtractRequest, call: Call) -> list[dict[str, Any]]:
+    def _many(self, pipeline: Pipeline, request: ExtractRequest, call: Call) -> list[dict[str, Any]]:
         """A bad text has its error in its place, and costs the others nothing."""
         texts: list[Any] = []
         for text in request.texts or ():
             try:
-                texts.append(self._within_reach(extractor, text))
+                texts.append(self._within_reach(pipeline, text))
             except InputError as error:
                 texts.append(error)
         usable = (text for text in texts if not isinstance(text, InputError))
-        results = extractor._predict_many(usable, return_errors=True, cancelled=call.cancelled)
+        results = pipeline.predict_many(usable, call.cancelled)
         outcomes = (text if isinstance(text, InputError) else next(results) for text in texts)
         return [
             {"error": as_refusal(outcome).typed()} if isinstance(outcome, Exception) else self._report(outcome, request)
             for outcome in outcomes
         ]
 
-    def _within_reach(self, extractor: Extractor[Any], text: Any) -> Any:
-        if extractor._truncate and isinstance(text, str):
+    def _within_reach(self, pipeline: Pipeline, text: Any) -> Any:
+        if pipeline.spec.truncate and isinstance(text, str):
             return text[: self._service.longest_text]  # still far too long, so it is cut again and flagged
         self._service.check_length("the text", len(as_text(text)))
         return text
@@ -97,14 +97,14 @@ class Extraction:
         self._service.metrics.results.labels(request.task or "", str(result.needs_review).lower()).inc()
         return result.to_dict()
 
-    def _task(self, name: str) -> Extractor[Any]:
+    def _task(self, name: str) -> Pipeline:
         if name not in self._service.tasks:
             known = ", ".join(self._service.tasks)
             remedy = f"use one of {known}" if known else "name task files when starting the server, or send a schema"
             raise Refusal(404, "task_not_found", f"there is no task {name[:100]!r}; {remedy}")
         return self._service.tasks[name]
 
-    def _from_schema(self, request: ExtractRequest) -> Extractor[Any]:
+    def _from_schema(self, request: ExtractRequest) -> Pipeline:
         service = self._service
         service.check_length("the instructions", len(request.instructions or ""))
         settings: dict[str, Any] = {
@@ -114,16 +114,16 @@ class Extraction:
         }
         key = checked_source(request.document, "schema") + repr(settings)
         with self._lock:
-            extractor = self._compiled.get(key)
-        service.metrics.schema_lookups.labels("hit" if extractor else "miss").inc()
-        if extractor is None:
+            pipeline = self._compiled.get(key)
+        service.metrics.schema_lookups.labels("hit" if pipeline else "miss").inc()
+        if pipeline is None:
             with compiling_schema("schema"):
-                assert request.document is not None
-                extractor = Extractor(request.document, model=service.model, embedder=service.embedder_name, **settings)
-                extractor._reader()
+                embedder = EmbedderStamp(service.embedder_name) if service.embedder_name else None
+                pipeline = Pipeline(Task(make_spec(request.document, **settings), embedder), service.engine)
+                pipeline.scorer()
         with self._lock:
-            extractor = self._compiled.setdefault(key, extractor)  # requests that raced go on with the same one
+            pipeline = self._compiled.setdefault(key, pipeline)  # requests that raced go on with the same one
             self._compiled.move_to_end(key)
             while len(self._compiled) > _CACHED_SCHEMAS or sum(map(len, self._compiled)) > _CACHED_CHARACTERS:
                 self._compiled.popitem(last=False)
-        return extractor
+        return pipeline

@@ -5,14 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from fieldwise.api.extractor import Extractor
-from fieldwise.api.model import Model
+from fieldwise.api.model import generation_request
 from fieldwise.core.errors import TextTooLongError
 from fieldwise.core.runtime import Embedder
+from fieldwise.engine.generation import generation_job
+from fieldwise.engine.loaded import Engine
 from fieldwise.runtimes.loading import open_embedder
 from fieldwise.serve.metrics import Metrics
+from fieldwise.task.pipeline import Pipeline
 
 # Tokenising happens between passes, so megabytes that cannot fit would hold everyone up. Prose has about 4.
 _CHARACTERS_PER_TOKEN = 32
@@ -22,8 +23,8 @@ _CHARACTERS_PER_TOKEN = 32
 class Service:
     """`threshold` and `truncate` are the defaults for requests that bring their own schema."""
 
-    model: Model
-    tasks: Mapping[str, Extractor[Any]] = field(default_factory=dict)
+    engine: Engine
+    tasks: Mapping[str, Pipeline] = field(default_factory=dict)
     embedder_name: str | None = None
     threshold: float | None = None
     truncate: bool = False
@@ -37,25 +38,25 @@ class Service:
     @cached_property
     def model_name(self) -> str:
         """A local model goes by its last name, which keeps the server's folders out of responses."""
-        name = self.model._engine.info.model
+        name = self.engine.info.model
         return Path(name).resolve().name if Path(name).exists() else name
 
     @property
     def longest_text(self) -> int:
-        return _CHARACTERS_PER_TOKEN * self.model._engine.info.context_length
+        return _CHARACTERS_PER_TOKEN * self.engine.info.context_length
 
     def check_length(self, what: str, characters: int) -> None:
         if characters > self.longest_text:
-            limit = self.model._engine.info.context_length
+            limit = self.engine.info.context_length
             message = f"{what}: {characters:,} characters are too many for the model's {limit:,} tokens; send less"
             raise TextTooLongError(message, characters // _CHARACTERS_PER_TOKEN, limit)
 
     def embedder(self) -> Embedder | None:
-        return open_embedder(self.embedder_name, threads=self.model._threads) if self.embedder_name else None
+        return open_embedder(self.embedder_name, threads=self.engine.threads) if self.embedder_name else None
 
     def warm(self) -> None:
         """Takes the first request's costs: the model's layers, its vocabulary and each task's prompt."""
-        self.model.generate("Hello", max_tokens=1)
-        for extractor in self.tasks.values():
-            extractor._warm()
+        self.engine.scheduler.run(generation_job(self.engine, generation_request("Hello", max_tokens=1)))
+        for pipeline in self.tasks.values():
+            list(pipeline.predict_many(["ok"]))
         self.ready = True

@@ -3,12 +3,20 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import BaseModel, Field, PlainValidator, WithJsonSchema, field_validator, model_validator
 
+from fieldwise.core.errors import PromptTooLongError, TextTooLongError
 from fieldwise.core.results import Usage
 from fieldwise.core.values import to_json
-from fieldwise.engine.questions import Ask, answer
-from fieldwise.engine.scheduler import Job
+from fieldwise.prompts.wording import ANSWER_KEY
+from fieldwise.schema.fields import ChoiceField, ObjectField
+from fieldwise.schema.options import Described, canonical_order
+from fieldwise.schema.plan import plan_of
+from fieldwise.scoring.scorer import Request
+from fieldwise.scoring.script import write_wording
+from fieldwise.scoring.spec import TaskSpec
+from fieldwise.scoring.tree import TreeScorer
 from fieldwise.serve.errors import Refusal
 from fieldwise.serve.service import Service
 from fieldwise.serve.work import Call
@@ -85,12 +93,12 @@ def system_one(service: Service, request: SystemOneRequest, call: Call) -> dict[
     if request.model != service.model_name and not request.model.startswith("jev-"):
         message = f"there is no model {request.model[:100]!r} here; use {service.model_name} or jev-latest"
         raise Refusal(400, "api_usage_error", message)
-    state, asks = _text(request.state), [_ask(question) for question in request.questions.values()]
+    state, fields = _text(request.state), [_field(question) for question in request.questions.values()]
     service.check_length("the state", len(state))
-    written = (len(ask.instructions) + sum(len(name) + len(text) for name, text in ask.options) for ask in asks)
+    written = (len(own.description) + len(to_json([own.options, own.option_descriptions])) for own, _ in fields)
     service.check_length("the questions", sum(written))
-    engine, usage = service.model._engine, Usage()
-    found = engine.scheduler.run(Job(answer(engine, state, asks, usage, service.embedder), usage, call.cancelled))
+    scores, usage = score_questions(service, state, [field for field, _ in fields], call)
+    found = [np.exp(logprobs)[np.argsort(order)] for logprobs, (_, order) in zip(scores, fields, strict=True)]
     service.metrics.count_tokens(usage)
     answers = {
         name: wire_answer(question, probabilities.tolist())
@@ -104,14 +112,53 @@ def _text(content: Any) -> str:
     return "" if content is None else content if isinstance(content, str) else to_json(content)
 
 
-def _ask(question: Question) -> Ask:
-    instructions = _text(question.instructions)
+def _field(question: Question) -> tuple[ChoiceField, list[int]]:
+    """The field, and for each of its options the place that the client gave it."""
+    given: dict[Any, Any]
     if isinstance(question, NoulQuestion):
         sides = question.criteria or NoulCriteria()
-        return Ask("yes_no", instructions, (("true", _text(sides.true)), ("false", _text(sides.false))))
-    if isinstance(question, ChoiceQuestion):
-        return Ask("choice", instructions, tuple((name, _text(text)) for name, text in question.criteria.items()))
-    return Ask("scale", instructions, tuple((str(level), _text(text)) for level, text in enumerate(question.criteria)))
+        given = {True: sides.true, False: sides.false}
+    elif isinstance(question, ChoiceQuestion):
+        given = question.criteria
+    else:
+        given = {str(level): text for level, text in enumerate(question.criteria)}
+    options = [Described(name, " ".join(_text(meaning).split())) for name, meaning in given.items()]
+    # A level is read by its own words where those are short and distinct, and else by its number.
+    labels = [option.description or option.value for option in options]
+    if isinstance(question, ScoreQuestion) and len(set(labels)) == len(labels) and max(map(len, labels)) <= 40:
+        options = list(map(Described, labels))
+    listed = canonical_order(options, ordered=not isinstance(question, ChoiceQuestion))
+    field = ChoiceField(
+        path=(),
+        source="",
+        shown_as=ANSWER_KEY,
+        description=_text(question.instructions).strip(),
+        options=tuple(option.value for option in listed),
+        option_descriptions=tuple(option.description for option in listed),
+        read_as_is=isinstance(question, ScoreQuestion),
+    )
+    return field, [options.index(option) for option in listed]
+
+
+def score_questions(service: Service, state: str, fields: list[ChoiceField], call: Call) -> tuple[list[Any], Usage]:
+    """Each field's log-probabilities, as independent fields of one schema: the state is computed once."""
+    root = ObjectField(path=(), source="")
+    for index, field in enumerate(fields):
+        field.path = (str(index),)
+        root.adopt(field)
+    spec, engine = TaskSpec(plan=plan_of(root), gate=frozenset(), independent=True), service.engine
+    wording = write_wording(spec, engine, has_embedder=bool(service.embedder_name), apart=True)
+    try:
+        scorer = TreeScorer(spec, wording, engine, service.embedder() if wording.shortlisted else None, prunes=False)
+        (reading,) = scorer.score([Request(state, call.cancelled)])
+        if isinstance(reading, Exception):
+            raise reading
+    except (PromptTooLongError, TextTooLongError) as error:
+        limit = engine.info.context_length
+        message = f"the state and the longest question do not fit the model's {limit:,} tokens; shorten them"
+        raise TextTooLongError(message, getattr(error, "tokens", limit), limit) from error
+    reading.usage.input_tokens += reading.question_tokens
+    return [reading.scores[f.key].logprobs if len(f.options) > 1 else np.zeros(1) for f in fields], reading.usage
 
 
 def wire_answer(question: Question, probabilities: Sequence[float]) -> dict[str, Any]:

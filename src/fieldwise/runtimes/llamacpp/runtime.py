@@ -88,8 +88,8 @@ class LlamaCppRuntime:
         for sequence in [sequence for sequence, tip in self._tips.items() if tip not in self._live]:
             self._give_up(sequence)
 
-    def held_bytes(self, trunk: Segment) -> int:
-        return int(trunk.state)
+    def held_bytes(self, prefix: Segment) -> int:
+        return int(prefix.state)
 
     def features(self, texts: Sequence[Sequence[int]], layer: int) -> NDArray[np.float32]:
         raise ModelError("the llamacpp runtime has no hidden states; use another runtime")
@@ -119,7 +119,7 @@ class LlamaCppRuntime:
                     held[ancestor], ancestor = sequence, ancestor.parent
         wave = _Wave()
         for segment in pending:
-            # A segment adds at most three tips and a source. The rest is left to other requests' trunks and texts.
+            # A segment adds at most three tips and a source. The rest is left to other requests' prefixes and texts.
             if len(wave.tips) + len(wave.sources) + 4 > self._sequences * 7 // 8:
                 break
             lost, parent = [], segment.parent
@@ -147,7 +147,7 @@ class LlamaCppRuntime:
                 path.append(parent)
                 parent = parent.parent
             source = wave.sources[parent] if parent else None
-            may_grow = self._resumes_anywhere and parent is not tip.trunk
+            may_grow = self._resumes_anywhere and parent is not tip.prefix
             if source is not None and may_grow and self._tips[source] is parent:
                 sequence = source  # it grows, and so still holds its old tip
             else:

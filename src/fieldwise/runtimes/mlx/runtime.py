@@ -74,8 +74,8 @@ class MlxRuntime:
     def release(self, segments: Iterable[Segment]) -> None:
         self._tree.release(segments)
 
-    def held_bytes(self, trunk: Segment) -> int:
-        return self._tree.held_bytes(trunk)
+    def held_bytes(self, prefix: Segment) -> int:
+        return self._tree.held_bytes(prefix)
 
     def features(self, texts: Sequence[Sequence[int]], layer: int) -> NDArray[np.float32]:
         check_tokens(self.info, texts)
@@ -141,7 +141,7 @@ class MlxRuntime:
 
 
 class _BufferCache:
-    """One layer's view of the trunk's buffer, with the methods that mlx-lm asks of a cache."""
+    """One layer's view of the prefix's buffer, with the methods that mlx-lm asks of a cache."""
 
     def __init__(self, step: Pass, layer: int, rows: Any, positions: Any) -> None:
         self._step = step

@@ -16,7 +16,7 @@ def unsupported_feature(config: dict[str, Any]) -> str | None:
     if config.get("model_file") is not None:
         return "code of its own, which is never run"
     try:
-        utils._get_classes(config)
+        utils._get_classes(config)  # noqa: SLF001
     except (ValueError, KeyError, AttributeError):
         return f"the architecture {config.get('model_type')!r}"
     text = config.get("text_config") or config

@@ -77,11 +77,7 @@ def _head_width(config: dict[str, Any]) -> int:
 
 def _rope_settings(config: dict[str, Any]) -> dict[str, Any]:
     given = config.get("rope_scaling") or config.get("rope_parameters") or {}
-    return {
-        "rope_theta": config.get("rope_theta", 10_000.0),
-        "rope_type": given.get("type", "default"),
-        **given,
-    }
+    return {"rope_theta": config.get("rope_theta", 10_000.0), "rope_type": given.get("type", "default"), **given}
 
 
 def _rope_frequencies(rope: dict[str, Any], width: int, context: int) -> tuple[NDArray[np.float64], float]:

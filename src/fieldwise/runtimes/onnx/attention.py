@@ -1,6 +1,6 @@
-"""Attention for one group at a time, over a trunk whose keys and values never move.
+"""Attention for one group at a time, over a prefix whose keys and values never move.
 
-A trunk owns a buffer with room after its own keys. A group's ancestors and its new tokens are laid out in
+A prefix owns a buffer with room after its own keys. A group's ancestors and its new tokens are laid out in
 that room, so one fused kernel sees a contiguous sequence. The layout depends on the group alone, which makes
 its numbers the same to the last bit whatever else is in the pass.
 """
@@ -21,19 +21,19 @@ from fieldwise.runtimes.sessions import open_session
 Floats = NDArray[np.float32]
 _TILE = 96  # the most queries in a kernel call, which holds all their scores and skips the keys after them
 _FEWEST_UNMASKED = 64  # fewer queries than this save less than a kernel call of their own costs
-_SPARE_TOKENS = 640  # room kept after a trunk; pages that are never written cost no memory
+_SPARE_TOKENS = 640  # room kept after a prefix; pages that are never written cost no memory
 _HIDDEN = np.float32(-1e30)
 
 
 class KeyValueBuffer:
-    """A trunk's state: for each layer [2, key heads, capacity, head width], the trunk's own rows first."""
+    """A prefix's state: for each layer [2, key heads, capacity, head width], the prefix's own rows first."""
 
     def __init__(self, shape: Architecture, layers: int, length: int, spare: int = _SPARE_TOKENS) -> None:
         self.length = length
         self.layers = [
             np.empty((2, shape.key_heads, length + spare, shape.head_width), np.float32) for _ in range(layers)
         ]
-        # The segments whose rows follow the trunk's, in order. Those rows may be a segment's only copy.
+        # The segments whose rows follow the prefix's, in order. Those rows may be a segment's only copy.
         self._guests: list[list[Segment]] = [[] for _ in range(layers)]
 
     @property
@@ -41,7 +41,7 @@ class KeyValueBuffer:
         return sum(layer.nbytes for layer in self.layers)
 
     def arrange(self, layer: int, earlier: list[Segment], group: Group, needed: int) -> Floats:
-        """Puts `earlier` after the trunk and books the rows after them for `group`."""
+        """Puts `earlier` after the prefix and books the rows after them for `group`."""
         guests, rows = self._guests[layer], self.layers[layer]
         kept = len(earlier) if guests[: len(earlier)] == earlier else _common_length(guests, earlier)
         if kept < max(len(guests), len(earlier)):
@@ -92,7 +92,7 @@ class Layout:
     """Where one run of a pass's rows sits in a buffer, worked out once for all layers."""
 
     def __init__(self, buffer: KeyValueBuffer, first_row: int, count: int, past: int, group: Group = ()) -> None:
-        """With a `group`, `past` is the trunk's length. Without, the rows continue the trunk itself."""
+        """With a `group`, `past` is the prefix's length. Without, the rows continue the prefix itself."""
         self.buffer, self.group = buffer, group
         self.earlier = earlier_ancestors(group)
         before = past + token_count(self.earlier)
@@ -148,11 +148,7 @@ class Attention:
                 for name, array in inputs.items():
                     binding.bind_cpu_input(name, array)
                 # With the same memory as past and present, the kernel appends in place.
-                outputs = {
-                    "attended": attended[:, tile.rows],
-                    "all_keys": past_keys,
-                    "all_values": past_values,
-                }
+                outputs = {"attended": attended[:, tile.rows], "all_keys": past_keys, "all_values": past_values}
                 for name, array in outputs.items():
                     binding.bind_output(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)
                 session.run_with_iobinding(binding)

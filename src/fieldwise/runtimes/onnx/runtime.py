@@ -10,6 +10,7 @@ from fieldwise.core.errors import ModelError
 from fieldwise.core.runtime import RuntimeInfo
 from fieldwise.core.tree import Group, Segment, token_count
 from fieldwise.runtimes.checkpoint import Checkpoint
+from fieldwise.runtimes.checks import check_tokens
 from fieldwise.runtimes.onnx.architecture import read_architecture, unsupported_feature
 from fieldwise.runtimes.onnx.attention import Attention, KeyValueBuffer, Layout
 from fieldwise.runtimes.onnx.convert import RECIPES, converted_folder
@@ -59,12 +60,12 @@ class OnnxRuntime:
 
     def extend(self, groups: Sequence[Group]) -> None:
         if groups[0][0].parent is None:
-            self._extend_trunk(groups[0][0])
+            self._extend_prefix(groups[0][0])
             return
         layouts, row = [], 0
         for group in groups:
-            trunk, count = group[0].trunk, token_count(group)
-            layouts.append(Layout(trunk.state, row, count, trunk.end, group))
+            prefix, count = group[0].prefix, token_count(group)
+            layouts.append(Layout(prefix.state, row, count, prefix.end, group))
             row += count
         segments = [segment for group in groups for segment in group]
         for segment in segments:
@@ -76,24 +77,24 @@ class OnnxRuntime:
         self._read(segments, hidden[last_rows], attended[last_rows])
 
     def release(self, segments: Iterable[Segment]) -> None:
-        trunks = set()
+        prefixes = set()
         for segment in segments:
             segment.state = None
-            trunks.add(segment.trunk)
-        for trunk in trunks:
-            if trunk.state is not None:
-                trunk.state.tidy()
+            prefixes.add(segment.prefix)
+        for prefix in prefixes:
+            if prefix.state is not None:
+                prefix.state.tidy()
 
-    def held_bytes(self, trunk: Segment) -> int:
-        return int(trunk.state.nbytes)
+    def held_bytes(self, prefix: Segment) -> int:
+        return int(prefix.state.nbytes)
 
-    def snapshot(self, trunk: Segment) -> list[Floats]:
-        return [layer[:, :, : trunk.end] for layer in trunk.state.layers]
+    def snapshot(self, prefix: Segment) -> list[Floats]:
+        return [layer[:, :, : prefix.end] for layer in prefix.state.layers]
 
-    def restore(self, trunk: Segment, snapshot: list[Floats]) -> None:
-        trunk.state = KeyValueBuffer(self._shape, self._shape.layers, trunk.end)
-        for layer in trunk.state.layers:
-            layer[:, :, : trunk.end] = snapshot.pop(0)
+    def restore(self, prefix: Segment, snapshot: list[Floats]) -> None:
+        prefix.state = KeyValueBuffer(self._shape, self._shape.layers, prefix.end)
+        for layer in prefix.state.layers:
+            layer[:, :, : prefix.end] = snapshot.pop(0)
 
     def features(self, texts: Sequence[Sequence[int]], layer: int) -> Floats:
         sums = np.zeros((len(texts), self._shape.hidden), np.float32)
@@ -123,23 +124,19 @@ class OnnxRuntime:
         unrotated: Floats = np.einsum("ij,jk->ik", means.reshape(-1, len(block)), block)
         return unrotated.reshape(means.shape)
 
-    def _extend_trunk(self, trunk: Segment) -> None:
-        trunk.state = KeyValueBuffer(self._shape, self._shape.layers, trunk.end)
-        for start in range(0, trunk.end, _PASS_TOKENS):
-            tokens = trunk.tokens[start : start + _PASS_TOKENS]
-            layouts = [Layout(trunk.state, 0, len(tokens), start)]
+    def _extend_prefix(self, prefix: Segment) -> None:
+        prefix.state = KeyValueBuffer(self._shape, self._shape.layers, prefix.end)
+        for start in range(0, prefix.end, _PASS_TOKENS):
+            tokens = prefix.tokens[start : start + _PASS_TOKENS]
+            layouts = [Layout(prefix.state, 0, len(tokens), start)]
             hidden, attended = self._attend(tokens, range(start, start + len(tokens)), layouts, self._shape.layers)
-        self._read([trunk], hidden[-1:], attended[-1:])
+        self._read([prefix], hidden[-1:], attended[-1:])
 
     def _attend(
         self, tokens: Sequence[int], positions: Sequence[int], layouts: Sequence[Layout], layers: int
     ) -> tuple[Floats, Floats]:
         """The residual stream before the last of `layers` layers, and that layer's attention output."""
-        if max(tokens) >= len(self._embedding):
-            raise ModelError(
-                f"the tokenizer wrote token {max(tokens)}, which {self.info.model} has no embedding for; "
-                "use the tokenizer that the model was trained with"
-            )
+        check_tokens(self.info, [tokens])
         inputs = {"hidden": self._embedding[list(tokens)].astype(np.float32), **self._rope(positions)}
         for layer in range(layers):
             queries, keys, values, *hidden = self._stage(layer, inputs)

@@ -71,8 +71,8 @@ class TorchRuntime:
     def release(self, segments: Iterable[Segment]) -> None:
         self._tree.release(segments)
 
-    def held_bytes(self, trunk: Segment) -> int:
-        return self._tree.held_bytes(trunk)
+    def held_bytes(self, prefix: Segment) -> int:
+        return self._tree.held_bytes(prefix)
 
     def features(self, texts: Sequence[Sequence[int]], layer: int) -> NDArray[np.float32]:
         check_tokens(self.info, texts)
@@ -180,7 +180,7 @@ class _DeepEnough(Exception):
 
 
 class _BufferCache(transformers.DynamicCache):  # type: ignore[misc]
-    """Gives a model's layers the trunk's buffer in place of a cache that grows by copying."""
+    """Gives a model's layers the prefix's buffer in place of a cache that grows by copying."""
 
     def __init__(self, step: Pass, rows: Any) -> None:
         super().__init__()

@@ -64,7 +64,7 @@ def load_model(checkpoint: Checkpoint, precision: str, device: Any) -> Any:
             config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
             # Naming the attention keeps a config from naming a kernel to download. SDPA drops Gemma 2's soft cap.
             is_capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
-            has_sdpa = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]._supports_sdpa
+            has_sdpa = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]._supports_sdpa  # noqa: SLF001
             model, report = transformers.AutoModelForCausalLM.from_pretrained(
                 checkpoint.folder,
                 dtype=getattr(torch, precision),

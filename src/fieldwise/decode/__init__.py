@@ -1,1 +1,0 @@
-"""Prompts, option tries and grammars."""

@@ -1,0 +1,246 @@
+"""Learns from labelled rows how to answer each question, paying for the model's branches only where they help."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fieldwise.core.errors import RowError
+from fieldwise.core.runtime import Embedder
+from fieldwise.core.values import identity
+from fieldwise.engine.trie import Scores
+from fieldwise.fit.evaluation import Judged, field_summary, judge
+from fieldwise.fit.head_fitting import FEWEST_LABELS, fit_heads, question_labels
+from fieldwise.fit.sampling import BranchSample, Flags
+from fieldwise.fit.truth import Truth, is_answer
+from fieldwise.learn.branch import Corrected, correct, is_overruled, unseen_margins
+from fieldwise.learn.softmax import Floats, Indexes, Stacking, apply_platt, fit_platt, losses
+from fieldwise.learn.training import UNKNOWN, mean_and_error
+from fieldwise.prompts.wording import stated_count
+from fieldwise.schema.fields import STATED, Field, OpenField, Question
+from fieldwise.scoring.decide import field_results, gated_probability
+from fieldwise.scoring.fitted import Fitted, as_scores, corrected_scores
+from fieldwise.scoring.open_fields import Written
+from fieldwise.scoring.reading import Reading
+from fieldwise.scoring.tree import TreeScorer
+
+_PROBE_ROWS = 40  # enough to see that a branch adds nothing to a fair head
+_BRANCH_ROWS = 160  # enough for a bias and a temperature
+_SETTLED_SKILL = 0.7  # a head that explains this share of the labels' entropy is not challenged
+_WEAK_SKILL = 0.2  # and one below this never displaces the branch
+_FEW_LABELS = 50  # with fewer, no comparison is trusted to drop a branch
+_SLIGHT_GAIN, _LARGE_GAIN = 0.02, 0.1  # nats a row
+
+
+@dataclass(frozen=True, slots=True)
+class Learnt:
+    """`rows` are judged by cross-validation, have every gated label, and go with `weights`."""
+
+    fitted: Fitted
+    fields: dict[str, dict[str, Any]]
+    rows: list[Judged]
+    weights: Floats
+    failures: dict[int, RowError]
+
+
+class Fitting:
+    """The first `validation` rows validate and calibrate; the others only train heads."""
+
+    def __init__(
+        self,
+        tree: TreeScorer,
+        embedder: Embedder | None,
+        texts: Sequence[str],
+        truths: Sequence[Truth],
+        validation: int,
+    ) -> None:
+        self._tree, self._plan, self._truths = tree, tree.spec.plan, truths[:validation]
+        labels = {question: question_labels(question, truths) for question in self._plan.questions}
+        self._found = fit_heads(tree, embedder, labels, texts, validation)
+        self._labels = {q: own[:validation] for q, own in labels.items() if q.key in self._found.targets}
+        self._seen = {q: np.unique(own[own != UNKNOWN]) for q, own in labels.items() if q in self._labels}
+        self._heads = {q: self._found.trained[q.key] for q in self._labels if q.key in self._found.trained}
+        self._unsettled = [question for question in self._labels if not self._is_settled(question)]
+        # Half of the sample is spread evenly and half goes where the heads fail, which finds a rare answer.
+        misses = sum(
+            (self._heads[q].row_losses for q in self._unsettled if q in self._heads), np.full(validation, 1e-3)
+        )
+        self._sample = BranchSample(
+            tree, texts[:validation], self._truths, 1 + misses / misses.mean(), self._head_scores
+        )
+        self._branches: dict[str, Stacking] = {}
+        self._margins: dict[str, Floats] = {}
+        self._values: dict[str, Stacking] = {}
+        self._headless: set[str] = set()
+        self._out_of_fold: dict[Question, dict[int, Scores]] = {}  # the fitted scores of rows that had no part in them
+
+    def run(self, gated: frozenset[Field], *, calibrated: bool) -> Learnt:
+        open_fields = [f for f in self._plan.fields if isinstance(f, OpenField)]
+        open_fields = [f for f in open_fields if self._stated(f).sum() >= FEWEST_LABELS]
+        self._read("Trying the model's branches", self._unsettled, open_fields, _PROBE_ROWS)
+        promising = [q for q in self._unsettled if self._wants_branch(q, _PROBE_ROWS)]
+        self._read("Reading the model's branches", promising, open_fields, _BRANCH_ROWS)
+        for question in self._labels:
+            if question in promising and self._wants_branch(question, _BRANCH_ROWS):
+                self._keep_branch(question)
+            else:
+                self._keep_head(question)
+        for field in open_fields:
+            self._calibrate_value(field)
+        judged = [self._judge(row, gated) for row in range(len(self._truths))]
+        rows, weights = self._rows_for([f for f in self._plan.fields if f in gated and is_answer(f)], judged)
+        records, record = [judged[row] for row in rows], None
+        if sum(map(is_answer, gated)) + sum(q.member is not None for q in self._labels if q.field in gated) > 1:
+            record, records = _calibrate_record(records, weights)
+        heads = self._found.heads.only(set(self._found.trained) - self._headless)
+        fitted = Fitted(heads, self._found.layer, self._branches, self._margins, self._values, record, calibrated)
+        return Learnt(fitted, self._field_summaries(judged, fitted), records, weights, self._sample.failures)
+
+    def _known(self, field: Field) -> Flags:
+        return np.array([field in truth.picks for truth in self._truths])
+
+    def _stated(self, field: Field) -> Flags:
+        return np.array([field in t.picks and field.options[t.picks[field]] is STATED for t in self._truths])
+
+    def _take(self, question: Question, count: int) -> tuple[Indexes, Floats]:
+        return self._sample.take(self._labels[question] != UNKNOWN, count)
+
+    def _read(self, description: str, questions: list[Question], open_fields: list[OpenField], count: int) -> None:
+        values: dict[Field, Indexes] = {f: self._sample.take(self._known(f), count)[0] for f in open_fields}
+        self._sample.read(description, {q: self._take(q, count)[0] for q in questions}, values)
+
+    def _head_scores(self, question: Question, row: int) -> Scores | None:
+        return as_scores(self._heads[question].logprobs[row]) if question in self._heads else None
+
+    def _has_unseen(self, question: Question) -> bool:
+        return len(self._seen[question]) < len(question.options)
+
+    def _is_settled(self, question: Question) -> bool:
+        head = self._heads.get(question)
+        return head is not None and not self._has_unseen(question) and head.skill >= _SETTLED_SKILL
+
+    def _model_logprobs(self, question: Question, rows: Indexes) -> Floats:
+        return np.array([self._sample.scores[question][row].logprobs for row in rows])
+
+    def _corrected(self, question: Question, rows: Indexes, weights: Floats) -> Corrected:
+        head = self._heads[question].logprobs[rows] if question in self._heads else None
+        return correct(self._model_logprobs(question, rows), head, self._labels[question][rows], weights)
+
+    def _wants_branch(self, question: Question, count: int) -> bool:
+        head, (rows, weights) = self._heads.get(question), self._take(question, count)
+        if head is None or head.skill < _WEAK_SKILL or (head.labels != UNKNOWN).sum() < _FEW_LABELS:
+            return True
+        if len(rows) < FEWEST_LABELS or (self._has_unseen(question) and not self._retrieval_suffices(question, rows)):
+            return True
+        labels, corrected = self._labels[question][rows], self._corrected(question, rows, weights)
+        gain, error = mean_and_error(losses(head.logprobs[rows], labels) - losses(corrected.logprobs, labels), weights)
+        # Among many questions some gain by luck, so the bar rises with their number.
+        luck = max(1.0, math.sqrt(2 * math.log(len(self._unsettled)))) / (2 if count == _PROBE_ROWS else 1)
+        return gain > _LARGE_GAIN or gain > max(_SLIGHT_GAIN, luck * error)
+
+    def _retrieval_suffices(self, question: Question, rows: Indexes) -> bool:
+        """Leaves each row's own option out: retrieval would then answer for a head, and the branch for itself."""
+        retrieval, labels = self._found.targets[question.key].retrieval, self._labels[question][rows]
+        empty = set(range(stated_count(question.options), len(question.options)))
+        if retrieval is None or not self._tree.script.is_shortlisted(question.field):
+            return False
+        by_model = self._model_logprobs(question, rows).argmax(axis=1) == labels
+        kept = ((retrieval[rows].argmax(axis=1) == labels) | np.isin(labels, list(empty))).sum() >= by_model.sum()
+        return bool(kept) and empty <= set(self._seen[question].tolist())
+
+    def _keep_head(self, question: Question) -> None:
+        retrieval, known = self._found.targets[question.key].retrieval, self._labels[question] != UNKNOWN
+        logprobs = self._heads[question].logprobs.copy()
+        if retrieval is not None and (margins := unseen_margins(retrieval[known], self._seen[question])) is not None:
+            self._margins[question.key] = margins
+            overruled = [is_overruled(row, margins) for row in retrieval]
+            logprobs[overruled] = retrieval[overruled]
+        self._out_of_fold[question] = dict(enumerate(map(as_scores, logprobs)))
+
+    def _keep_branch(self, question: Question) -> None:
+        key, (rows, weights) = question.key, self._take(question, _BRANCH_ROWS)
+        if len(rows) < FEWEST_LABELS:  # the others failed
+            self._headless.add(key)
+            return
+        corrected = self._corrected(question, rows, weights)
+        self._branches[key] = corrected.stacking
+        if not corrected.uses_head:
+            self._headless.add(key)
+        margins = unseen_margins(self._model_logprobs(question, rows), self._seen[question])
+        if margins is not None:
+            self._margins[key] = margins
+        self._out_of_fold[question] = {
+            row: corrected_scores(self._sample.scores[question][row], own, margins, uses_head=corrected.uses_head)
+            for row, own in zip(rows.tolist(), corrected.logprobs, strict=True)
+        }
+
+    def _calibrate_value(self, field: Field) -> None:
+        rows, weights = self._sample.take(self._known(field), _BRANCH_ROWS)
+        written = self._sample.written[field]
+        has_value = np.isin(rows, list(written))
+        if len(rows := rows[has_value]):
+            right = [identity(written[row].value) == identity(self._truths[row].values[field]) for row in rows]
+            stated = np.array([written[row].probability for row in rows])
+            self._values[field.key] = fit_platt(stated, np.array(right), weights[has_value])
+
+    def _judge(self, row: int, gated: frozenset[Field]) -> Judged:
+        """What this row has no scores or value for is filled in, and `_rows_for` keeps that out of every figure."""
+        reading = Reading(self._plan)
+        for question in self._plan.questions:
+            count, out_of_fold = len(question.options), self._out_of_fold.get(question, {}).get(row)
+            reading.scores[question.key] = out_of_fold or Scores(
+                np.full(count, -math.log(count)), np.arange(count) == 0
+            )
+        reading.pick(self._plan.fields)
+        for field in self._plan.fields:
+            if isinstance(field, OpenField) and reading.is_stated(field):
+                # Nothing was written where the label is null. Any value is wrong there.
+                written = self._sample.written.get(field, {}).get(row) or Written("(some value)", 0.5)
+                stacking = self._values.get(field.key)
+                chance = apply_platt(stacking, written.probability) if stacking else written.probability
+                reading.written[field] = replace(written, probability=chance)
+        results = field_results(reading, with_spans=False)
+        answers = {field.pointer: result for field, result in results.items()}
+        return judge(self._truths[row], answers, gated, gated_probability(reading, results, gated), True)
+
+    def _rows_for(self, fields: list[Field], records: list[Judged] | None = None) -> tuple[Indexes, Floats]:
+        """The labelled rows on which all the fields have fitted answers, and their weights."""
+        known = self._known(fields[0]) if records is None else np.array([row.right is not None for row in records])
+        questions = [q for q in self._plan.questions if any(q.field in field.line() for field in fields)]
+        open_fields = [field for field in fields if isinstance(field, OpenField)]
+        if any(q not in self._out_of_fold for q in questions) or any(f.key not in self._values for f in open_fields):
+            return np.zeros(0, np.int64), np.zeros(0)
+        is_sampled = bool(open_fields) or any(q.key in self._branches for q in questions)
+        if not is_sampled:
+            return np.flatnonzero(known), np.ones(known.sum())
+        rows, weights = self._sample.take(known, _BRANCH_ROWS)
+        was_read = np.ones(len(known), np.bool_)
+        for question in questions:
+            was_read &= (self._labels[question] == UNKNOWN) | np.isin(
+                np.arange(len(known)), list(self._out_of_fold[question])
+            )
+        for field in open_fields:
+            was_read &= ~self._stated(field) | np.isin(np.arange(len(known)), list(self._sample.written[field]))
+        return rows[was_read[rows]], weights[was_read[rows]]
+
+    def _field_summaries(self, judged: list[Judged], fitted: Fitted) -> dict[str, dict[str, Any]]:
+        found = {field: self._rows_for([field]) for field in filter(is_answer, self._plan.fields)}
+        summaries = {}
+        for pointer in dict.fromkeys(field.pointer for field, (rows, _) in found.items() if len(rows)):
+            fields = [field for field in found if field.pointer == pointer]
+            verdicts = [(field, judged[row].verdicts[field]) for field in fields for row in found[field][0]]
+            summary = field_summary(verdicts, np.concatenate([found[field][1] for field in fields]))
+            summaries[pointer] = {"method": fitted.method(self._plan, pointer), **summary}
+        return summaries
+
+
+def _calibrate_record(records: list[Judged], weights: Floats) -> tuple[Stacking | None, list[Judged]]:
+    """Fields tend to go wrong together, so the product of their probabilities is not yet the record's."""
+    if len(records) < FEWEST_LABELS:
+        return None, records
+    stacking = fit_platt(
+        np.array([row.confidence for row in records]), np.array([row.right for row in records]), weights
+    )
+    return stacking, [replace(row, confidence=apply_platt(stacking, row.confidence or 0.0)) for row in records]

@@ -1,0 +1,137 @@
+"""Does the playground's work, one run at a time, while the page watches."""
+
+import logging
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, Literal
+
+from fieldwise.api.race import Comparison, Lap, Race
+from fieldwise.core.arguments import as_text, check_number
+from fieldwise.core.errors import CancelledError, FieldwiseError, SchemaError
+from fieldwise.core.results import Result
+from fieldwise.engine.loaded import Engine
+from fieldwise.schema.sources import parse_schema
+from fieldwise.scoring.spec import make_spec
+from fieldwise.task.pipeline import Pipeline
+from fieldwise.task.task import EmbedderStamp, Task
+
+Stage = Literal["waiting", "preparing", "parallel", "token_by_token", "finished"]
+
+_KEPT_SCHEMAS = 16
+_WARM_UP_TEXT = "Hello."
+
+
+@dataclass(slots=True)
+class Run:
+    """The worker writes it and the page reads it, so a stage's outcome is set before the next stage begins."""
+
+    schema_source: str
+    text: str
+    threshold: float
+    is_race: bool
+    stop: threading.Event = field(default_factory=threading.Event)
+    stage: Stage = "waiting"
+    stage_began: float = field(default_factory=time.perf_counter)
+    result: Result[Any] | None = None
+    parallel: Lap | None = None
+    written: str = ""
+    token_by_token: Lap | None = None
+    compared: list[Comparison] = field(default_factory=list)
+    error: FieldwiseError | None = None
+
+    @property
+    def stage_seconds(self) -> float:
+        return time.perf_counter() - self.stage_began
+
+    def enter(self, stage: Stage) -> None:
+        self.stage_began, self.stage = time.perf_counter(), stage
+
+    def write(self, piece: str) -> None:
+        self.written += piece
+
+
+@dataclass(slots=True)
+class _Compiled:
+    pipeline: Pipeline
+    is_warm: bool = False
+
+
+class Worker:
+    """It has one thread, so nothing that it times ever shares the processor with another tab's run."""
+
+    def __init__(self, engine: Engine, embedder: str | None) -> None:
+        self._engine, self._embedder = engine, EmbedderStamp(embedder) if embedder else None
+        self._thread = ThreadPoolExecutor(1, "playground")
+        self._compiled = lru_cache(_KEPT_SCHEMAS)(self._compile)
+        self._latest: dict[str, Run] = {}  # by browser tab
+
+    def check(self, schema_source: str) -> SchemaError | None:
+        try:
+            self._compiled(schema_source)
+        except SchemaError as error:
+            return error
+        return None
+
+    def start(self, tab: str, run: Run) -> None:
+        self.forget(tab)
+        self._latest[tab] = run
+        self._thread.submit(self._finish, run)
+
+    def is_latest(self, tab: str, run: Run) -> bool:
+        return self._latest.get(tab) is run
+
+    def stop(self, tab: str) -> None:
+        if run := self._latest.get(tab):
+            run.stop.set()
+
+    def forget(self, tab: str) -> None:
+        self.stop(tab)
+        self._latest.pop(tab, None)
+
+    def close(self) -> None:
+        for tab in list(self._latest):
+            self.forget(tab)
+        self._thread.shutdown(cancel_futures=True)
+
+    def _compile(self, source: str) -> _Compiled:
+        # Parsed as a document and nothing else: what a browser sends must never name a file.
+        schema = parse_schema(source, is_json=source.lstrip().startswith("{"))
+        if not isinstance(schema, dict):
+            raise SchemaError("this is not a schema; write a JSON Schema object, in JSON or YAML")
+        return _Compiled(Pipeline(Task(make_spec(schema), self._embedder), self._engine))
+
+    def _finish(self, run: Run) -> None:
+        try:
+            if run.stop.is_set():
+                raise CancelledError("the run was stopped")
+            self._work(run)
+        except FieldwiseError as error:
+            run.error = error
+        except Exception as error:
+            logging.getLogger(__name__).exception("a run failed")
+            run.error = FieldwiseError(f"the run failed with {type(error).__name__}; the terminal has the details")
+        finally:
+            run.enter("finished")
+
+    def _work(self, run: Run) -> None:
+        compiled, text, stopped = self._compiled(run.schema_source), as_text(run.text), run.stop.is_set
+        check_number("the review threshold", run.threshold, 0, 1)
+        pipeline = compiled.pipeline = compiled.pipeline.with_threshold(run.threshold)
+        if not run.is_race:
+            run.enter("parallel" if compiled.is_warm else "preparing")
+            run.result, compiled.is_warm = pipeline.predict(text, stopped), True
+            return
+        race = Race(pipeline)
+        run.enter("preparing")
+        race.cache_prompt()  # other schemas may have pushed it out
+        if not compiled.is_warm:
+            pipeline.predict(_WARM_UP_TEXT, stopped)
+            compiled.is_warm = True
+        run.enter("parallel")
+        run.parallel, run.result = race.parallel(text, stopped)
+        run.enter("token_by_token")
+        lap = race.token_by_token(text, stopped, run.write)
+        run.compared, run.token_by_token = race.compare(run.parallel, lap), lap

@@ -1,0 +1,103 @@
+"""From scores to a valid value, a confidence and the reasons for review. Nothing here touches a model."""
+
+import math
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fieldwise.core.results import FieldResult, Option, Result, ReviewReason
+from fieldwise.engine.trie import Scores
+from fieldwise.schema.fields import ABSENT, ChoiceField, Field, ObjectField, SetField
+from fieldwise.scoring.reading import Reading
+from fieldwise.scoring.spec import TaskSpec
+
+LOW_MASS = 0.05  # with less than this on the allowed answers, the model meant to write something else
+
+
+def decide(spec: TaskSpec, reading: Reading, *, with_spans: bool = True) -> Result[Any]:
+    """Runs the caller's validators, so it belongs on the caller's thread and never inside a job."""
+    value = reading.value_of(spec.plan.root)
+    typed = spec.plan.schema.typed(value)
+    results = field_results(reading, with_spans=with_spans)
+    confidence, threshold = gated_probability(reading, results, spec.gate), spec.review_threshold
+    if reading.record_calibration:
+        confidence = reading.record_calibration(confidence)
+    reasons = [ReviewReason("below_threshold")] if threshold is not None and confidence < threshold else []
+    reasons += [ReviewReason("stale_calibration")] * reading.stale
+    return Result(
+        value=typed,
+        fields={f.pointer: replace(own, calibrated=f in reading.calibrated) for f, own in results.items()},
+        confidence=confidence,
+        review_reasons=(*reasons, *_warnings(reading, results)),
+        usage=reading.usage,
+        _json_value=value,
+    )
+
+
+def field_results(reading: Reading, *, with_spans: bool) -> dict[Field, FieldResult]:
+    """For each field that applies. An object has an entry only where it could have been null or left out."""
+    marginals: dict[Field, NDArray[Any]] = {}
+    for coupling in reading.plan.couplings:
+        rows, logprobs = reading.combinations(coupling)
+        for column, member in enumerate(coupling.fields):
+            marginals[member] = np.bincount(rows[:, column], np.exp(logprobs), len(member.options))
+    results = {}
+    for target in reading.plan.fields:
+        if target.applies(reading.picks) and not (isinstance(target, ObjectField) and len(target.options) == 1):
+            results[target] = _field_result(reading, target, marginals.get(target), with_spans)
+    return results
+
+
+def gated_probability(reading: Reading, results: dict[Field, FieldResult], gated: Collection[Field]) -> float:
+    """The product of the gated fields' probabilities, with coupled choices counted jointly."""
+    confidence = math.prod(result.probability for target, result in results.items() if target in gated)
+    for coupling in reading.plan.couplings:
+        rows, logprobs = reading.combinations(coupling)
+        columns = [c for c, member in enumerate(coupling.fields) if member in gated and member in results]
+        agrees = rows[:, columns] == [reading.picks[coupling.fields[column]] for column in columns]
+        apart = math.prod(np.exp(logprobs) @ agrees)
+        confidence *= np.exp(logprobs[agrees.all(axis=1)]).sum() / apart if apart > 0 else 0.0
+    return min(float(confidence), 1.0)
+
+
+def _warnings(reading: Reading, results: Collection[Field]) -> list[ReviewReason]:
+    reasons = [ReviewReason("text_truncated")] if reading.truncated else []
+    reasons += [ReviewReason("cut_short", f.pointer) for f, written in reading.written.items() if written.cut_short]
+    masses = [(q.field, reading.scores[q.key].allowed_mass) for q in reading.plan.questions if q.key in reading.scores]
+    lost = dict.fromkeys(target for target, mass in masses if mass < LOW_MASS and target in results)
+    return reasons + [ReviewReason("low_allowed_mass", target.pointer) for target in lost]
+
+
+def _field_result(
+    reading: Reading, target: Field, marginal: NDArray[np.float64] | None, with_spans: bool
+) -> FieldResult:
+    scores = reading.scores[target.key] if len(target.options) > 1 else Scores(np.zeros(1), np.ones(1, np.bool_))
+    shares = np.minimum(np.exp(scores.logprobs) if marginal is None else marginal, 1.0)
+    probability, value = float(shares[reading.picks[target]]), reading.value_of(target)
+    extras: dict[str, Any] = {}
+    if isinstance(target, ChoiceField):
+        listed = scores.exact.copy()
+        listed[reading.picks[target]] = True
+        extras["options"] = _ranked([target.options[i] for i in np.flatnonzero(listed)], shares[listed])
+        extras["other_probability"] = None if listed.all() else float(shares[~listed].sum())
+    elif isinstance(target, SetField) and reading.is_stated(target):
+        members, held = reading.membership(target)
+        probability *= float(np.prod(np.where(held, members, 1 - members)))
+        extras["options"] = _ranked(list(target.members), members)
+    elif target in reading.written:
+        probability *= reading.written[target].probability
+        extras["span"] = reading.written[target].span if with_spans else None
+    return FieldResult(
+        value=None if value is ABSENT else value, probability=probability, present=value is not ABSENT, **extras
+    )
+
+
+def _ranked(values: list[Any], probabilities: NDArray[np.float64]) -> tuple[Option, ...]:
+    order = np.argsort(-probabilities, kind="stable")
+    return tuple(
+        Option(None if values[i] is ABSENT else values[i], float(probabilities[i]), values[i] is not ABSENT)
+        for i in order
+    )

@@ -1,0 +1,167 @@
+"""What `fit` learns, and how a text is read with it."""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from fieldwise.core.errors import CancelledError, RowError
+from fieldwise.core.runtime import Embedder
+from fieldwise.engine.loaded import Engine
+from fieldwise.engine.trie import Scores
+from fieldwise.learn.branch import branch_tables, is_overruled
+from fieldwise.learn.heads import EMBEDDING, HIDDEN, WORDS, Heads, Singles
+from fieldwise.learn.softmax import Floats, Stacking
+from fieldwise.schema.fields import Field, OpenField, Question
+from fieldwise.schema.plan import Plan
+from fieldwise.scoring.features import HiddenStates, Retrieval
+from fieldwise.scoring.label_bias import has_label_bias
+from fieldwise.scoring.reading import Reading
+from fieldwise.scoring.scorer import Readings, Request, Scorer
+from fieldwise.scoring.spec import TaskSpec
+
+_MOST_LISTED = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Fitted:
+    """A question with a head and no entry in `branches` is answered by the head alone."""
+
+    heads: Heads
+    layer: int  # where the heads read the hidden state
+    branches: Mapping[str, Stacking]  # by question: over the model's scores, then the head's if it has one
+    margins: Mapping[str, Floats]  # by question, where the labels never showed some option
+    values: Mapping[str, Stacking]  # by open field: from a written value's probability to its chance of being right
+    record: Stacking | None  # the same for the product of the gated fields' probabilities
+    calibrated: bool
+
+    def without_hidden_states(self) -> "Fitted":
+        """The questions that needed them go back to the model's own scores."""
+        lost = {key for key, head in self.heads.by_question.items() if HIDDEN in head.sources}
+        return replace(
+            self,
+            heads=self.heads.only(set(self.heads.by_question) - lost),
+            branches={key: stacking for key, stacking in self.branches.items() if key not in lost},
+        )
+
+    def needs_prompt(self, plan: Plan) -> bool:
+        return any(isinstance(field, OpenField) for field in plan.fields) or any(
+            q.key in self.branches or q.key not in self.heads.by_question for q in plan.questions
+        )
+
+    def needs_model(self, plan: Plan) -> bool:
+        return HIDDEN in self.heads.spaces or self.needs_prompt(plan)
+
+    def method(self, plan: Plan, pointer: str) -> list[str]:
+        """What a field's answer is made from: "words", "embedding", "hidden" and the model's own "branch"."""
+        keys, heads = [q.key for q in plan.questions if q.field.pointer == pointer], self.heads.by_question
+        used = {source for key in keys if key in heads for source in heads[key].sources}
+        is_open = any(isinstance(field, OpenField) and field.pointer == pointer for field in plan.fields)
+        has_branch = is_open or any(key in self.branches or key not in heads for key in keys)
+        return [source for source in (WORDS, EMBEDDING, HIDDEN) if source in used] + ["branch"] * has_branch
+
+
+def as_scores(logprobs: Floats, allowed_mass: float = 1.0) -> Scores:
+    listed = np.zeros(len(logprobs), np.bool_)
+    listed[np.argsort(-logprobs, kind="stable")[:_MOST_LISTED]] = True
+    return Scores(logprobs, listed, allowed_mass)
+
+
+def corrected_scores(model: Scores, logprobs: Floats, margins: Floats | None, *, uses_head: bool) -> Scores:
+    """`logprobs` are the model's after their stacking."""
+    if is_overruled(model.logprobs, margins):
+        return model
+    return as_scores(logprobs, model.allowed_mass) if uses_head else replace(model, logprobs=logprobs)
+
+
+class FittedScorer:
+    """Answers with heads where it can, and has `model` read the rest, with the fitted corrections."""
+
+    def __init__(
+        self, spec: TaskSpec, fitted: Fitted, model: Scorer | None, engine: Engine | None, embedder: Embedder | None
+    ) -> None:
+        """Each of the last three may be None where `fitted` does not need it."""
+        self._plan, self._fitted, self._model = spec.plan, fitted, model
+        self._embedder = embedder = embedder if EMBEDDING in fitted.heads.spaces else None
+        self._hidden = HiddenStates(engine, fitted.layer) if engine and HIDDEN in fitted.heads.spaces else None
+        heads = fitted.heads.by_question
+        retrieved = (q for q in spec.plan.questions if q.key in heads and heads[q.key].uses_retrieval)
+        self._retrieval = {question.key: Retrieval(question, spec.profile, embedder) for question in retrieved}
+
+    def score(self, requests: Sequence[Request]) -> Readings:
+        unfitted: list[set[Field]] = [set() for _ in requests]
+        prepared = list(map(self._with_heads, requests, self._vectors(requests), unfitted))
+        readings: Iterable[Reading | RowError]
+        if self._model is None:
+            readings = [Reading(self._plan, dict(own.given), usage=own.usage) for own in prepared]
+        elif self._fitted.margins and len(self._plan.questions) > 1:
+            readings = self._hedged(self._model, requests, list(self._model.score(prepared)), unfitted)
+        else:
+            readings = self._model.score(prepared)
+        for reading, own in zip(readings, unfitted, strict=True):
+            if isinstance(reading, Reading):
+                reading.pick([field for field in self._plan.fields if field not in reading.picks])
+                reading.unfitted = own
+            yield reading
+
+    def _vectors(self, requests: Sequence[Request]) -> list[dict[str, Singles]]:
+        if any(request.cancelled and request.cancelled() for request in requests):
+            raise CancelledError("the request was cancelled")
+        texts, started = [request.text for request in requests], time.perf_counter()
+        found = {EMBEDDING: self._embedder.embed(texts)} if self._embedder else {}
+        found |= {HIDDEN: self._hidden.of_many(texts)} if self._hidden and texts else {}
+        for request in requests:
+            request.usage.seconds += (time.perf_counter() - started) / len(texts)
+            request.usage.input_tokens += len(self._hidden.tokens(request.text)) if self._hidden else 0
+            request.usage.passes += bool(self._hidden)
+        return [{source: rows[row] for source, rows in found.items()} for row in range(len(texts))]
+
+    def _with_heads(self, request: Request, vectors: Mapping[str, Singles], unfitted: set[Field]) -> Request:
+        """Adds to `unfitted`, now and as the model reads, each field that an option with no labels wins."""
+        fitted, started = self._fitted, time.perf_counter()
+        retrieval = {key: own(request.text, vectors.get(EMBEDDING)) for key, own in self._retrieval.items()}
+        heads, given = fitted.heads.logprobs(request.text, vectors, retrieval), {}
+        for question in (q for q in self._plan.questions if q.key in heads and q.key not in fitted.branches):
+            key = question.key
+            overruled = key in retrieval and is_overruled(retrieval[key], fitted.margins.get(key))
+            given[key] = as_scores(retrieval[key] if overruled else heads[key])
+            unfitted.update([question.field] * overruled)
+        request.usage.seconds += time.perf_counter() - started
+
+        def revise(question: Question, scores: Scores) -> Scores:
+            key = question.key
+            if key not in fitted.branches:
+                return scores
+            unfitted.update([question.field] * is_overruled(scores.logprobs, fitted.margins.get(key)))
+            logprobs = fitted.branches[key].logprobs(branch_tables(scores.logprobs, heads.get(key)))
+            return corrected_scores(scores, logprobs, fitted.margins.get(key), uses_head=key in heads)
+
+        return replace(request, given=given, revise=revise)
+
+    def _hedged(
+        self, model: Scorer, requests: Sequence[Request], first: list[Reading | RowError], unfitted: list[set[Field]]
+    ) -> list[Reading | RowError]:
+        """Reads again each text where the model's branch chose an option of an enum that no label showed.
+
+        Such a text is unlike those that the heads learnt from, in its other fields too. Nothing says whether they
+        or the model's branches are right about it, so each gets half the say.
+        """
+
+        def hedge(fitted: Mapping[str, Scores], question: Question, scores: Scores) -> Scores:
+            if question.key in self._fitted.margins:  # anything fitted votes against this one's unseen options
+                return scores
+            own = fitted[question.key]
+            mean = np.logaddexp(scores.logprobs, own.logprobs) - np.log(2)
+            return Scores(mean, scores.exact | own.exact, scores.allowed_mass)
+
+        again = {
+            row: replace(requests[row], revise=partial(hedge, reading.scores))
+            for row, reading in enumerate(first)
+            if isinstance(reading, Reading)
+            and any(f.key in self._fitted.branches and has_label_bias(f.options) for f in unfitted[row])
+        }
+        for row, reading in zip(again, model.score(list(again.values())), strict=True):
+            first[row] = replace(reading, unfamiliar=True) if isinstance(reading, Reading) else reading
+        return first

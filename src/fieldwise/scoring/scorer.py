@@ -1,0 +1,32 @@
+"""The seam between all that can answer and all that asks."""
+
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from fieldwise.core.errors import RowError
+from fieldwise.core.results import Usage
+from fieldwise.engine.trie import Scores
+from fieldwise.schema.fields import Field, Question
+from fieldwise.scoring.reading import Reading
+
+BATCH_TEXTS = 32  # the most requests that a scorer is given at once
+
+Readings = Generator[Reading | RowError, None, None]
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """One text. The last three are for scorers that read with a model, from the wrappers around them and from `fit`."""
+
+    text: str
+    cancelled: Callable[[], bool] | None = None  # asked between passes; true ends the call with `CancelledError`
+    usage: Usage = field(default_factory=Usage)
+    given: Mapping[str, Scores] = field(default_factory=dict)  # by question key: these are not asked
+    revise: Callable[[Question, Scores], Scores] | None = None  # applied to the others, before anything is picked
+    only: Collection[Field] | None = None  # the rest may be left unread, so the reading serves for no result
+
+
+class Scorer(Protocol):
+    def score(self, requests: Sequence[Request]) -> Readings:
+        """A reading for each request, in order, that does not depend on the other requests. Thread-safe."""

@@ -1,0 +1,1 @@
+"""A task: its file, its model, and the scorer that they come to."""

@@ -1,0 +1,155 @@
+"""A task to the JSON and arrays of its file, and back. Every stored name is spelt out here and nowhere else.
+
+Unfinished runs hold digests of this JSON, so the order of its keys is part of their format.
+"""
+
+import hashlib
+import json
+from typing import Any
+
+import numpy as np
+
+from fieldwise.core.results import Report
+from fieldwise.core.values import identity
+from fieldwise.learn.heads import Head, Heads, Space
+from fieldwise.learn.softmax import Stacking
+from fieldwise.learn.terms import Terms
+from fieldwise.prompts.profiles import PROFILES
+from fieldwise.prompts.wording import Wording
+from fieldwise.schema.fields import Marker, SetField
+from fieldwise.schema.plan import Plan, compile_plan
+from fieldwise.scoring.fitted import Fitted
+from fieldwise.scoring.spec import TaskSpec
+from fieldwise.task.task import EmbedderStamp, ModelStamp, Task
+
+FORMAT = 2
+
+Arrays = dict[str, Any]
+Json = dict[str, Any]
+
+# For each record, its stored keys in order. `key=attribute` where the two differ.
+_KEYS: dict[type, str] = {
+    Wording: "system examples before_text shortlisted",
+    ModelStamp: "name revision runtime recipe",
+    EmbedderStamp: "name revision",
+    Fitted: "heads layer branches margins values record calibrated",
+    Heads: "terms spaces by_question",
+    Terms: "codes rarity",
+    Space: "centre scale points",
+    Head: "sources seen offsets by_text by_term centroids uses_nearness=uses_retrieval blend=stacking",
+    Stacking: "weights bias",
+    Report: "kind rows fields record gate bound failures notes",
+}
+
+
+def to_document(task: Task, arrays: Arrays) -> Json:
+    spec = task.spec
+    document = {
+        "format": FORMAT,
+        "schema": spec.plan.schema.document,
+        "outline": outline(spec.plan),
+        "profile": spec.profile.version,
+        "prompt": prompt_settings(spec),
+        "wording": task.wording,
+        "model": task.model,
+        "embedder": task.embedder,
+        "truncate": spec.truncate,
+        "gate": [field.key for field in spec.plan.fields if field in spec.gate],
+        "threshold": spec.threshold,
+        "certified_threshold": spec.certified_threshold,
+        "fitted": task.fitted,
+        "report": task.report,
+    }
+    return dict(_plain(document, arrays))
+
+
+def from_document(stored: Json, arrays: Arrays) -> Task:
+    if stored["format"] == 1:
+        stored = stored | {"profile": 1}
+    plan, prompt, wording = compile_plan(stored["schema"]), stored["prompt"], stored["wording"]
+    if outline(plan) != stored["outline"]:
+        raise ValueError("the schema is not the one that was fitted")
+    spec = TaskSpec(
+        plan=plan,
+        gate=frozenset(field for field in plan.fields if field.key in stored["gate"]),
+        profile=PROFILES[stored["profile"]],
+        instructions=prompt["instructions"],
+        examples=tuple(map(tuple, prompt["examples"])),
+        independent=prompt["independent"],
+        truncate=stored["truncate"],
+        threshold=stored["threshold"],
+        certified_threshold=stored["certified_threshold"],
+    )
+    lists = {"examples": tuple(map(tuple, wording["examples"])), "shortlisted": tuple(wording["shortlisted"])}
+    return Task(
+        spec,
+        _record(EmbedderStamp, stored["embedder"]),
+        _record(ModelStamp, stored["model"]),
+        _record(Wording, wording | lists),
+        stored["fitted"] and _fitted(stored["fitted"], arrays),
+        _record(Report, stored["report"]),
+    )
+
+
+def prompt_settings(spec: TaskSpec) -> Json:
+    return {"instructions": spec.instructions, "examples": spec.examples, "independent": spec.independent}
+
+
+def outline(plan: Plan) -> str:
+    """A digest of the fields and the order of their options, to which all fitted arrays are tied."""
+    shape = [
+        [field.key, [[o.value] if isinstance(o, Marker) else {"": o} for o in field.options], members]
+        for field in sorted(plan.fields, key=lambda field: field.key)
+        for members in [list(field.members) if isinstance(field, SetField) else None]
+    ]
+    return hashlib.sha256(identity(shape).encode()).hexdigest()
+
+
+def digest(value: Any) -> str:
+    arrays: Arrays = {}
+    found = hashlib.sha256(json.dumps(_plain(value, arrays)).encode())
+    for array in arrays.values():
+        found.update(array.tobytes())
+    return found.hexdigest()
+
+
+def _names(kind: type) -> list[tuple[str, str]]:
+    return [(entry.partition("=")[0], entry.rpartition("=")[2]) for entry in _KEYS[kind].split()]
+
+
+def _plain(value: Any, arrays: Arrays) -> Any:
+    """JSON, with each array moved into `arrays` and its name there in its place."""
+    if isinstance(value, np.ndarray):
+        arrays[name := str(len(arrays))] = np.ascontiguousarray(value)
+        return name
+    if type(value) in _KEYS:
+        value = {key: getattr(value, attribute) for key, attribute in _names(type(value))}
+    if isinstance(value, dict):
+        return {key: _plain(item, arrays) for key, item in value.items()}
+    return [_plain(item, arrays) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _record(kind: type, stored: Json | None) -> Any:
+    return stored and kind(**{attribute: stored[key] for key, attribute in _names(kind)})
+
+
+def _fitted(stored: Json, arrays: Arrays) -> Any:
+    def read(kind: type, own: Json | None, **parts: Any) -> Any:
+        """In these records every string names an array."""
+        return own and _record(kind, {k: arrays[v] if isinstance(v, str) else v for k, v in own.items()} | parts)
+
+    heads = stored["heads"]
+    spaces = {name: read(Space, space) for name, space in heads["spaces"].items()}
+    by_question = {
+        key: read(Head, head, sources=tuple(head["sources"]), blend=read(Stacking, head["blend"]))
+        for key, head in heads["by_question"].items()
+    }
+    return read(
+        Fitted,
+        stored,
+        heads=read(Heads, heads, terms=read(Terms, heads["terms"]), spaces=spaces, by_question=by_question),
+        branches={key: read(Stacking, own) for key, own in stored["branches"].items()},
+        margins={key: arrays[name] for key, name in stored["margins"].items()},
+        values={key: read(Stacking, own) for key, own in stored["values"].items()},
+        record=read(Stacking, stored["record"]),
+    )

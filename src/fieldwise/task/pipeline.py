@@ -1,0 +1,139 @@
+"""A task with its model: puts the scorers together, loading only what they need."""
+
+import copy
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from fieldwise.core.arguments import Text, as_text
+from fieldwise.core.errors import RowError
+from fieldwise.core.results import Report, Result
+from fieldwise.core.runtime import Embedder
+from fieldwise.engine.loaded import Engine
+from fieldwise.fit import learning
+from fieldwise.fit.evaluation import Judged
+from fieldwise.fit.labelled import Labelled
+from fieldwise.learn.heads import EMBEDDING
+from fieldwise.prompts.wording import Wording
+from fieldwise.schema.fields import Field
+from fieldwise.scoring.calibrated import CalibratedScorer
+from fieldwise.scoring.fitted import FittedScorer
+from fieldwise.scoring.predict import predict, unwrapped
+from fieldwise.scoring.scorer import Scorer
+from fieldwise.scoring.script import write_wording
+from fieldwise.scoring.tree import TreeScorer
+from fieldwise.task import models
+from fieldwise.task.format import digest, prompt_settings
+from fieldwise.task.models import ModelOptions
+from fieldwise.task.task import EmbedderStamp, Task
+
+
+class Pipeline:
+    """Its answers never change: `fit` returns another. Thread-safe."""
+
+    def __init__(self, task: Task, model: Engine | ModelOptions) -> None:
+        if task.model and isinstance(model, Engine):
+            models.check_weights(task.model, model.info)
+        self.task, self.spec, self._model = task, task.spec, model
+        self._lock = threading.RLock()
+        self._tree: TreeScorer | None = None
+        self._scorer: Scorer | None = None
+
+    def predict(self, text: Text, cancelled: Callable[[], bool] | None = None) -> Result[Any]:
+        as_text(text)  # a bad text should not have to wait for a model to load
+        return unwrapped(*self.predict_many([text], cancelled))
+
+    def predict_many(
+        self, texts: Iterable[Text], cancelled: Callable[[], bool] | None = None
+    ) -> Iterator[Result[Any] | RowError]:
+        yield from predict(self.spec, self.scorer(), texts, cancelled)
+
+    def scorer(self) -> Scorer:
+        with self._lock:
+            self._scorer = self._scorer or (self._fitted_scorer() if self.task.fitted else self.tree())
+            return self._scorer
+
+    def tree(self) -> TreeScorer:
+        """Reads with the model's branches, whatever has been fitted."""
+        with self._lock:
+            if self._tree is None:
+                wording = self._wording()
+                embedder = self.embedder() if wording.shortlisted else None
+                self._tree = TreeScorer(self.spec, wording, self.engine(), embedder)
+            return self._tree
+
+    def engine(self) -> Engine:
+        with self._lock:
+            if not isinstance(self._model, Engine):
+                engine = models.open_engine(self._model, self.task.model)
+                if self.task.model:
+                    models.check_weights(self.task.model, engine.info)
+                self._model = engine
+            return self._model
+
+    def embedder(self) -> Embedder | None:
+        stamp = self.task.embedder
+        return models.open_pinned_embedder(stamp.name, stamp.revision, self._model.threads) if stamp else None
+
+    def with_threshold(self, threshold: float) -> "Pipeline":
+        """It shares all that has been loaded."""
+        other = copy.copy(self)
+        other.spec = replace(self.spec, threshold=threshold, certified_threshold=None)
+        other.task = replace(self.task, spec=other.spec)
+        return other
+
+    def fit(self, rows: Labelled, gate: frozenset[Field], max_error: float | None) -> "Pipeline":
+        learning.check_labelled(rows, max_error)  # before a model is loaded
+        spec, fitted, report = learning.fit(
+            replace(self.spec, gate=gate), self.tree(), self.embedder(), rows, max_error
+        )
+        stamp, wording = models.stamp_of(self.engine().info), self.tree().script.wording
+        return Pipeline(Task(spec, self.task.embedder, stamp, wording, fitted, report), self.engine())
+
+    def evaluate(self, rows: Labelled) -> tuple[Report, dict[int, Judged]]:
+        return learning.evaluate(self.spec, self.predict_many, rows)
+
+    def pinned(self) -> Task:
+        """The task, tied to its model, its wording and its embedder's revision."""
+        task, wording, stamp = self.task, self._wording(), self.task.embedder
+        if stamp:
+            is_used = wording.shortlisted or (task.fitted and EMBEDDING in task.fitted.heads.spaces)
+            embedder = self.embedder() if is_used and stamp.revision is None else None
+            stamp = EmbedderStamp(models.lasting_name(stamp.name), embedder.revision if embedder else stamp.revision)
+        return replace(task, wording=wording, embedder=stamp, model=task.model or models.stamp_of(self.engine().info))
+
+    def identity(self) -> dict[str, Any]:
+        """All that decides an answer, as an unfinished run stores it."""
+        task, spec, stamp = self.task, self.spec, self.task.model
+        if not (stamp and task.fitted) or task.fitted.needs_model(spec.plan) or isinstance(self._model, Engine):
+            stamp = models.stamp_of(self.engine().info)
+        return {
+            "schema": spec.plan.schema.document,
+            "model": stamp.name,
+            "wording": digest([self._wording(), prompt_settings(spec)]),
+            "profile": spec.profile.version,
+            "revision": stamp.revision,
+            "runtime": stamp.runtime,
+            "recipe": stamp.recipe,
+            "embedder": task.embedder and task.embedder.name,
+            "fitted": task.fitted and digest([task.fitted, sorted(field.key for field in spec.gate)]),
+            "threshold": spec.review_threshold,
+            "truncate": spec.truncate,
+        }
+
+    def _wording(self) -> Wording:
+        return self.task.wording or write_wording(self.spec, self.engine(), has_embedder=bool(self.task.embedder))
+
+    def _fitted_scorer(self) -> Scorer:
+        fitted, stamp, plan = self.task.fitted, self.task.model, self.spec.plan
+        assert fitted is not None
+        assert stamp is not None
+        engine = self.engine() if fitted.needs_model(plan) else None
+        usable = fitted.without_hidden_states() if engine and engine.info.feature_layers < fitted.layer else fitted
+        tree = self.tree() if usable.needs_prompt(plan) else None
+        heads = FittedScorer(
+            self.spec, usable, tree, engine, self.embedder() if EMBEDDING in usable.heads.spaces else None
+        )
+        stale = engine is not None and (engine.info.runtime, engine.info.recipe) != (stamp.runtime, stamp.recipe)
+        return CalibratedScorer(plan, fitted, heads, stale=stale)
