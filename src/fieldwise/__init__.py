@@ -17,6 +17,7 @@ from fieldwise.core.errors import (
 if TYPE_CHECKING:
     from fieldwise.api.extractor import Extractor
     from fieldwise.api.model import Model
+    from fieldwise.core.document import Document
     from fieldwise.core.results import FieldResult, Generation, Report, Result
     from fieldwise.schema.span import Span
 
@@ -25,6 +26,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 __all__ = [
+    "Document",
     "Extractor",
     "FieldResult",
     "FieldwiseError",
@@ -43,6 +45,7 @@ __all__ = [
 
 # Imported on first use, so that `import fieldwise` and `--help` load no heavy library.
 _HOMES = {
+    "Document": "core.document",
     "Extractor": "api.extractor",
     "FieldResult": "core.results",
     "Generation": "core.results",

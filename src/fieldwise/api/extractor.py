@@ -36,7 +36,8 @@ class Extractor(Generic[T]):
     first use. `examples` are (text, answer) pairs for the cached prompt. A record whose confidence is below
     `threshold` is flagged for review. `truncate` reads the beginning of a text that is too long instead of
     refusing it. `embedder` names the sentence embedder for long option lists, or is None for none. With
-    `independent`, no field sees another's description.
+    `independent`, no field sees another's description. `effort` says how many fields are asked in full.
+    `locale` settles printed amounts and dates, and `evidence` gives each field the passages that support it.
     """
 
     def __init__(
@@ -50,6 +51,9 @@ class Extractor(Generic[T]):
         truncate: bool = False,
         embedder: Path | None = DEFAULT_EMBEDDER,
         independent: bool = False,
+        effort: Literal["fast", "auto", "careful"] = "auto",
+        locale: str | None = None,
+        evidence: bool = False,
     ) -> None:
         if not isinstance(embedder, str | os.PathLike | None):
             raise InputError(f"embedder is a name, a folder, or None for none, not {embedder!r}")
@@ -60,6 +64,9 @@ class Extractor(Generic[T]):
             threshold=threshold,
             truncate=truncate,
             independent=independent,
+            effort=effort,
+            locale=locale,
+            evidence=evidence,
         )
         self._pipeline = Pipeline(
             Task(spec, EmbedderStamp(os.fspath(embedder)) if embedder else None), engine_of(model)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from fieldwise.task.task import ModelStamp, Task
 
 MODEL = ("model", "runtime", "precision", "threads")
-READING = ("threshold", "truncate", "instructions", *MODEL, "embedder")
+READING = ("effort", "locale", "evidence", "threshold", "truncate", "instructions", *MODEL, "embedder")
 
 _MODEL_HELP = "A Hugging Face name, a folder or a GGUF file."
 _EMBEDDER_HELP = "The sentence embedder for long option lists, or none."
@@ -25,6 +25,9 @@ _EMBEDDER_HELP = "The sentence embedder for long option lists, or none."
 
 @dataclass(frozen=True)
 class Flags:
+    effort: Annotated[str | None, Option(help="fast, auto or careful.", show_default="auto")] = None
+    locale: Annotated[str | None, Option(help="Settles amounts and dates such as 1.234 and 03/04/2025: de_DE.")] = None
+    evidence: Annotated[bool, Option("--evidence", help="Give each field the passages that support it.")] = False
     threshold: Annotated[float | None, Option(min=0, max=1, help="Flag records whose confidence is below this.")] = None
     truncate: Annotated[
         bool, Option("--truncate", help="Read the beginning of a text that is too long, and flag it.")
@@ -53,15 +56,20 @@ class Flags:
         from fieldwise.task.task import EmbedderStamp, Task
 
         if not is_task_file(schema):
-            spec = make_spec(read_schema(schema), instructions=self.instructions)
+            spec = make_spec(
+                read_schema(schema), instructions=self.instructions, effort=self.effort or "auto", locale=self.locale
+            )
             task = Task(spec, EmbedderStamp(self.embedder_name) if self.embedder_name else None)
         elif self.instructions not in (None, (task := read_task(schema)).spec.instructions):
             raise InputError(
                 f"{schema} holds its own prompt; leave --instructions out, or fit its schema again with them"
             )
+        elif self.effort not in (None, task.spec.effort):
+            raise InputError(f"{schema} holds its own effort; leave --effort out, or fit its schema again with it")
         elif self.embedder is not None and self.embedder_name != (task.embedder and task.embedder.name):
             raise InputError(f"{schema} names its own embedder; leave --embedder out, or fit its schema again with it")
         spec = replace(task.spec, truncate=task.spec.truncate or self.truncate)
+        spec = replace(spec, locale=self.locale or spec.locale, evidence=self.evidence or spec.evidence)
         if self.threshold is not None:
             spec = replace(spec, threshold=self.threshold, certified_threshold=None)
         return replace(task, spec=spec)

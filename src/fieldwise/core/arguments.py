@@ -2,12 +2,14 @@
 
 import json
 import math
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from fieldwise.core.errors import InputError
+from fieldwise.core.document import MOST_CHARACTERS, Document
+from fieldwise.core.errors import InputError, TextTooLongError
 
-Text = str | Mapping[str, Any] | list[Any]
+Text = str | Mapping[str, Any] | list[Any] | Document | os.PathLike[str]
 
 
 def check_unicode(text: str, what: str) -> str:
@@ -19,14 +21,21 @@ def check_unicode(text: str, what: str) -> str:
 
 
 def as_text(text: Any) -> str:
-    """A string as it is; a dict or list as JSON."""
+    """A string as it is; a dict or list as JSON; a document's text. A path must be read first."""
+    if isinstance(text, Document):
+        text = text.text
     if isinstance(text, Mapping | list):
         try:
             text = json.dumps(dict(text) if isinstance(text, Mapping) else text, ensure_ascii=False, default=str)
         except (TypeError, ValueError, RecursionError) as error:
             raise InputError(f"the text cannot be shown as JSON ({error}); pass a string") from None
     if not isinstance(text, str):
-        raise InputError(f"a text is a str, dict or list, not {type(text).__name__}; convert it first")
+        raise InputError(f"a text is a str, dict, list or Path, not {type(text).__name__}; convert it first")
+    if len(text) > MOST_CHARACTERS:
+        message = (
+            f"the text has {len(text):,} characters and the limit is {MOST_CHARACTERS:,}; split it, or truncate it"
+        )
+        raise TextTooLongError(message, len(text) // 4, MOST_CHARACTERS // 4)  # prose has about four to a token
     if not text.strip():
         raise InputError("the text is empty; give some text to read")
     return check_unicode(text, "the text")

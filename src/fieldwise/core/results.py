@@ -31,6 +31,8 @@ class FieldResult:
     other_probability: float | None = None
     present: bool = True
     span: tuple[int, int] | None = None
+    evidence: tuple[tuple[int, int], ...] | None = None  # the passages that support the value, best first
+    page: int | None = None  # of the span, or else of the first passage
 
     def to_dict(self) -> dict[str, Any]:
         entry: dict[str, Any] = {"probability": self.probability, "calibrated": self.calibrated}
@@ -42,6 +44,10 @@ class FieldResult:
             entry["present"] = False
         if self.span is not None:
             entry["span"] = list(self.span)
+        if self.evidence is not None:
+            entry["evidence"] = [list(passage) for passage in self.evidence]
+        if self.page is not None:
+            entry["page"] = self.page
         return entry
 
 
@@ -73,6 +79,7 @@ class Result(Generic[T_co]):
     confidence: float
     review_reasons: tuple[ReviewReason, ...]
     usage: Usage
+    source: Literal["fallback"] | None = None
     _json_value: Any = field(repr=False)
 
     @property
@@ -87,6 +94,7 @@ class Result(Generic[T_co]):
             "needs_review": self.needs_review,
             "review_reasons": [asdict(reason) for reason in self.review_reasons],
             "usage": asdict(self.usage),
+            **({"source": self.source} if self.source else {}),
         }
 
 

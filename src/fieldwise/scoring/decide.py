@@ -31,8 +31,9 @@ def decide(spec: TaskSpec, reading: Reading, *, with_spans: bool = True) -> Resu
         value=typed,
         fields={f.pointer: replace(own, calibrated=f in reading.calibrated) for f, own in results.items()},
         confidence=confidence,
-        review_reasons=(*reasons, *_warnings(reading, results)),
+        review_reasons=(*reasons, *reading.reasons, *_warnings(reading, results)),
         usage=reading.usage,
+        source=reading.source,
         _json_value=value,
     )
 

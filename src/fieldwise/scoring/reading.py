@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fieldwise.core.results import Usage
+from fieldwise.core.results import ReviewReason, Usage
 from fieldwise.engine.trie import Scores, normalised
 from fieldwise.schema.fields import STATED, Coupling, Field, SetField, build_value
 from fieldwise.schema.plan import Plan
@@ -22,6 +22,8 @@ class Reading:
     written: dict[Field, Written] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
     question_tokens: int = 0  # on the longest path of each question that was asked
+    reasons: list[ReviewReason] = field(default_factory=list)  # for review, beside those that `decide` finds
+    source: Literal["fallback"] | None = None
     truncated: bool = False
     unfamiliar: bool = False  # unlike the labelled texts, so they vouch for nothing in it
     unfitted: set[Field] = field(default_factory=set)  # won by an option that no label showed

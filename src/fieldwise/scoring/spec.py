@@ -13,12 +13,17 @@ from fieldwise.schema.plan import Plan, compile_plan
 from fieldwise.schema.validation import first_violation
 from fieldwise.scoring.open_fields import check_grammars
 
+EFFORTS = ("fast", "auto", "careful")
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TaskSpec:
     plan: Plan
     gate: frozenset[Field]  # the fields that `confidence` is about
     profile: PromptProfile = LATEST
+    effort: str = "auto"
+    locale: str | None = None
+    evidence: bool = False
     instructions: str | None = None
     examples: tuple[tuple[str, Any], ...] = ()  # (text, answer as JSON)
     independent: bool = False
@@ -44,12 +49,17 @@ def make_spec(
     threshold: float | None = None,
     truncate: bool = False,
     independent: bool = False,
+    effort: str = "auto",
+    locale: str | None = None,
+    evidence: bool = False,
 ) -> TaskSpec:
     """Checks what a caller gave. Needs no model."""
     if threshold is not None:
         check_number("threshold", threshold, 0, 1)
     if instructions is not None and not isinstance(instructions, str):
         raise InputError(f"instructions must be a string, not {type(instructions).__name__}")
+    if effort not in EFFORTS:
+        raise InputError(f"effort must be 'fast', 'auto' or 'careful', not {effort!r}")
     plan, worked = compile_plan(schema), []
     check_grammars(plan.fields)
     check_many(examples, "examples")
@@ -66,6 +76,9 @@ def make_spec(
         instructions=instructions and check_unicode(instructions, "the instructions"),
         examples=tuple(worked),
         independent=independent or (not worked and is_one_question(plan.fields)),  # examples stay cached
+        effort=effort,
+        locale=locale,
+        evidence=evidence,
         truncate=truncate,
         threshold=threshold,
     )

@@ -49,6 +49,9 @@ def to_document(task: Task, arrays: Arrays) -> Json:
         "schema": spec.plan.schema.document,
         "outline": outline(spec.plan),
         "profile": spec.profile.version,
+        "effort": spec.effort,
+        "locale": spec.locale,
+        "evidence": spec.evidence,
         "prompt": prompt_settings(spec),
         "wording": task.wording,
         "model": task.model,
@@ -65,7 +68,7 @@ def to_document(task: Task, arrays: Arrays) -> Json:
 
 def from_document(stored: Json, arrays: Arrays) -> Task:
     if stored["format"] == 1:
-        stored = stored | {"profile": 1}
+        stored = stored | {"profile": 1, "effort": "auto", "locale": None, "evidence": False}
     plan, prompt, wording = compile_plan(stored["schema"]), stored["prompt"], stored["wording"]
     if outline(plan) != stored["outline"]:
         raise ValueError("the schema is not the one that was fitted")
@@ -73,6 +76,9 @@ def from_document(stored: Json, arrays: Arrays) -> Task:
         plan=plan,
         gate=frozenset(field for field in plan.fields if field.key in stored["gate"]),
         profile=PROFILES[stored["profile"]],
+        effort=stored["effort"],
+        locale=stored["locale"],
+        evidence=stored["evidence"],
         instructions=prompt["instructions"],
         examples=tuple(map(tuple, prompt["examples"])),
         independent=prompt["independent"],

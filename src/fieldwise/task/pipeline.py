@@ -113,6 +113,10 @@ class Pipeline:
             "model": stamp.name,
             "wording": digest([self._wording(), prompt_settings(spec)]),
             "profile": spec.profile.version,
+            # Null where a run that names none was answered alike.
+            "effort": None if spec.effort == "auto" else spec.effort,
+            "locale": spec.locale,
+            "evidence": spec.evidence or None,
             "revision": stamp.revision,
             "runtime": stamp.runtime,
             "recipe": stamp.recipe,
