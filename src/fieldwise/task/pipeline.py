@@ -4,10 +4,11 @@ import copy
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from fieldwise.core.arguments import Text, as_text
-from fieldwise.core.errors import RowError
+from fieldwise.core.errors import SchemaError
 from fieldwise.core.results import Report, Result
 from fieldwise.core.runtime import Embedder
 from fieldwise.engine.loaded import Engine
@@ -15,18 +16,24 @@ from fieldwise.fit import learning
 from fieldwise.fit.evaluation import Judged
 from fieldwise.fit.labelled import Labelled
 from fieldwise.learn.heads import EMBEDDING
+from fieldwise.prompts.profiles import LATEST
 from fieldwise.prompts.wording import Wording
 from fieldwise.schema.fields import Field
 from fieldwise.scoring.calibrated import CalibratedScorer
+from fieldwise.scoring.fallback import Outcome, cascade
 from fieldwise.scoring.fitted import FittedScorer
 from fieldwise.scoring.predict import predict, unwrapped
 from fieldwise.scoring.scorer import Scorer
 from fieldwise.scoring.script import write_wording
 from fieldwise.scoring.tree import TreeScorer
 from fieldwise.task import models
-from fieldwise.task.format import digest, prompt_settings
+from fieldwise.task.format import digest, outline, prompt_settings
 from fieldwise.task.models import ModelOptions
 from fieldwise.task.task import EmbedderStamp, Task
+
+UNCOVERED = (
+    "The error bound covers the records that the task accepts by itself, and not those that the fallback accepts."
+)
 
 
 class Pipeline:
@@ -36,6 +43,7 @@ class Pipeline:
         if task.model and isinstance(model, Engine):
             models.check_weights(task.model, model.info)
         self.task, self.spec, self._model = task, task.spec, model
+        self.fallback: Pipeline | None = None
         self._lock = threading.RLock()
         self._tree: TreeScorer | None = None
         self._scorer: Scorer | None = None
@@ -45,8 +53,18 @@ class Pipeline:
         return unwrapped(*self.predict_many([text], cancelled))
 
     def predict_many(
-        self, texts: Iterable[Text], cancelled: Callable[[], bool] | None = None
-    ) -> Iterator[Result[Any] | RowError]:
+        self,
+        texts: Iterable[Text],
+        cancelled: Callable[[], bool] | None = None,
+        passed_on: Callable[[Outcome], None] | None = None,
+    ) -> Iterator[Outcome]:
+        """`passed_on` is shown the task's own outcome for each text that the fallback answers."""
+        if self.fallback is None:
+            return self._predict_alone(texts, cancelled)
+        first, second = (partial(own, cancelled=cancelled) for own in (self._predict_alone, self.fallback.predict_many))
+        return cascade(self.spec.plan, first, second, texts, passed_on)
+
+    def _predict_alone(self, texts: Iterable[Text], cancelled: Callable[[], bool] | None) -> Iterator[Outcome]:
         yield from predict(self.spec, self.scorer(), texts, cancelled)
 
     def scorer(self) -> Scorer:
@@ -82,6 +100,32 @@ class Pipeline:
         other.spec = replace(self.spec, threshold=threshold, certified_threshold=None)
         other.task = replace(self.task, spec=other.spec)
         return other
+
+    def careful(self, other: "Pipeline | Engine | ModelOptions", role: str) -> "Pipeline":
+        """A teacher or a fallback: another task as it is, or else a model that reads this one's schema carefully."""
+        if isinstance(other, Pipeline):
+            if outline(other.spec.plan) != outline(self.spec.plan):
+                raise SchemaError(f"the {role} has other fields or options than this task; give both the same schema")
+            return other
+        own, bound = self.task.model, self.task.report and self.task.report.bound
+        if isinstance(other, ModelOptions) and isinstance(self._model, Engine) and own and other.name == own.name:
+            other = self._model
+        # A certified threshold is about the fitted confidence, and says nothing of a model's own.
+        threshold = (
+            1 - bound["max_error"] if bound and self.spec.certified_threshold is not None else self.spec.threshold
+        )
+        spec = replace(self.spec, profile=LATEST, effort="careful", threshold=threshold, certified_threshold=None)
+        return Pipeline(Task(spec, self.task.embedder), other)
+
+    def with_fallback(self, other: "Pipeline | Engine | ModelOptions") -> "Pipeline":
+        """A model that is not loaded yet waits for the first record that is flagged."""
+        cascaded = copy.copy(self)
+        cascaded.fallback = self.careful(other, "fallback")
+        return cascaded
+
+    def caveats(self) -> list[str]:
+        """What to tell whoever starts a run or a server."""
+        return [UNCOVERED] if self.fallback and self.spec.certified_threshold is not None else []
 
     def fit(self, rows: Labelled, gate: frozenset[Field], max_error: float | None) -> "Pipeline":
         learning.check_labelled(rows, max_error)  # before a model is loaded
@@ -124,6 +168,7 @@ class Pipeline:
             "fitted": task.fitted and digest([task.fitted, sorted(field.key for field in spec.gate)]),
             "threshold": spec.review_threshold,
             "truncate": spec.truncate,
+            "fallback": self.fallback and digest(self.fallback.identity()),
         }
 
     def _wording(self) -> Wording:
