@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from support.reference import all_logprobs
+from support.reference import all_logprobs, reference_model
 from support.tiny import write_checkpoint
 
 from fieldwise import Model, ModelError
@@ -126,3 +126,48 @@ def test_int8_is_bit_identical_whatever_shares_the_pass(tiny_folder):
 def test_other_architectures_are_refused_by_name(family, settings, named, tmp_path):
     with pytest.raises(ModelError, match=rf"{named}.*runtime='torch'"):
         runtime_of(write_checkpoint(tmp_path, family, **settings))
+
+
+def early_exit_reference(folder, tokens, live, exit_layer):
+    """transformers on the whole path, with the other tokens' states put back before each upper layer."""
+    import torch
+
+    model, kept = reference_model(folder), []
+
+    def put_back(layer, inputs):
+        kept.append(inputs[0])
+        return (torch.where(torch.tensor(live)[None, :, None], inputs[0], kept[0]), *inputs[1:])
+
+    hooks = [layer.register_forward_pre_hook(put_back) for layer in model.model.layers[exit_layer:]]
+    try:
+        return all_logprobs(folder, tokens)[-1]
+    finally:
+        for hook in hooks:
+            hook.remove()
+
+
+def test_unread_tokens_of_shallow_segments_exit_early(tmp_path):
+    folder = write_checkpoint(tmp_path, "smollm3", num_hidden_layers=8)
+    runtime, chance = runtime_of(folder), random.Random(0)
+
+    def below(parent, count, read=WHOLE_VOCABULARY, shallow=True):
+        segment = Segment(parent, chance.choices(range(400), k=count), read)
+        segment.shallow = shallow
+        return segment
+
+    prefix = below(None, 9, None, shallow=False)
+    start = below(prefix, 130, None)
+    text = below(start, 20, None)
+    fields, deep = [below(text, chance.randint(1, 3)) for _ in range(110)], below(prefix, 6, shallow=False)
+    later = [below(fields[0], 1), below(fields[1], 4)]
+    for groups in ([[prefix]], [[start]], [[deep], [text, *fields]], [later[:1], later[1:]]):
+        runtime.extend(groups)
+    for segment in [deep, *fields[::12], fields[-1], *later]:
+        tokens = [token for step in segment.path() for token in step.tokens]
+        live = [
+            not step.shallow or (step.read is not None and place == step.end - 1)
+            for step in segment.path()
+            for place in range(step.start, step.end)
+        ]
+        np.testing.assert_allclose(segment.logprobs, early_exit_reference(folder, tokens, live, 5), atol=3e-4)
+    assert np.abs(later[1].logprobs - all_logprobs(folder, tokens)[-1]).max() > 0.01

@@ -22,7 +22,7 @@ class Segment:
     from `Runtime.extend` until `Runtime.release`.
     """
 
-    __slots__ = ("logprobs", "parent", "prefix", "read", "serial", "start", "state", "tokens")
+    __slots__ = ("logprobs", "parent", "prefix", "read", "serial", "shallow", "start", "state", "tokens")
 
     def __init__(
         self, parent: Segment | None, tokens: Sequence[int], read: NDArray[np.int64] | slice | None = None
@@ -34,6 +34,9 @@ class Segment:
         self.prefix: Segment = parent.prefix if parent else self
         self.serial = next(_serials)  # parents sort before their children
         self.read = read  # the next tokens whose log-probabilities are wanted
+        # Lets a runtime exit early for the tokens that are not read: above some layer they only offer keys and
+        # values, made from the state that they had there. All of a group's segments agree on it.
+        self.shallow = False
         self.logprobs: NDArray[np.float32] | None = None  # log_softmax(next-token logits)[read]
         self.state: Any = None  # the runtime's own
 

@@ -26,6 +26,12 @@ class Architecture:
     rope_gain: float
     variation: Variation
 
+    @property
+    def exit_layer(self) -> int:
+        """The first layer that unread tokens of shallow segments stay out of; `layers` where there is none."""
+        layer = round(self.layers * self.variation.exit_share)
+        return layer if 0 < layer < self.layers - 1 else self.layers
+
 
 def unsupported_feature(config: dict[str, Any]) -> str | None:
     """What keeps this checkpoint from the ONNX runtime, or None."""

@@ -93,7 +93,7 @@ class Layout:
 
     def __init__(self, buffer: KeyValueBuffer, first_row: int, count: int, past: int, group: Group = ()) -> None:
         """With a `group`, `past` is the prefix's length. Without, the rows continue the prefix itself."""
-        self.buffer, self.group = buffer, group
+        self.buffer, self.group, self.rows = buffer, group, slice(first_row, first_row + count)
         self.earlier = earlier_ancestors(group)
         before = past + token_count(self.earlier)
         self.needed = before + count
@@ -115,6 +115,33 @@ class Layout:
             self.tiles.append(Tile(slice(first_row + start, first_row + stop), before + stop, bias))
 
 
+class SparseLayout:
+    """A group above the exit layer, where only some of its tokens are computed.
+
+    The kernel wants its queries last, so they are put after the group once more, where nothing sees them.
+    """
+
+    def __init__(self, whole: Layout, first_row: int, live: NDArray[np.int64]) -> None:
+        """`live` counts from the group's first token, and `first_row` among the pass's live tokens."""
+        self.buffer, self.group, self.earlier = whole.buffer, whole.group, whole.earlier
+        self.rows, self.live, self.live_rows = whole.rows, live, slice(first_row, first_row + len(live))
+        self.places = slice(whole.needed - token_count(whole.group), whole.needed)  # the group's, in the buffer
+        self.needed, self.tiles = whole.needed + len(live), []
+        visible = tree_visibility(self.earlier, self.group)[live] if len(live) else np.empty((0, 0), np.bool_)
+        for start, stop in _cut(0, len(live)):
+            bias = np.full((1, 1, stop - start, whole.needed + stop - start), _HIDDEN)
+            bias[..., : self.buffer.length] = 0
+            bias[0, 0, :, self.buffer.length : whole.needed][visible[start:stop]] = 0
+            self.tiles.append(Tile(slice(first_row + start, first_row + stop), bias.shape[-1], bias))
+
+    def store(self, rows: Floats, exited: Sequence[Floats], live: Sequence[Floats]) -> None:
+        """Takes keys and values for all of the pass's tokens, and for its live ones."""
+        for target, everyone, own in zip(rows[:, :, self.places], exited, live, strict=True):
+            heads, _, width = target.shape
+            target[:] = everyone[0, self.rows].reshape(-1, heads, width).swapaxes(0, 1)
+            target[:, self.live] = own[0, self.live_rows].reshape(-1, heads, width).swapaxes(0, 1)
+
+
 def _cut(start: int, stop: int) -> Iterable[tuple[int, int]]:
     """The fewest tiles, of about equal size."""
     edges = np.linspace(start, stop, math.ceil((stop - start) / _TILE) + 1).round()
@@ -125,11 +152,21 @@ class Attention:
     def __init__(self, shape: Architecture, threads: int | None) -> None:
         self._causal, self._biased = (open_session(_graph(shape, biased), threads) for biased in (False, True))
 
-    def __call__(self, layer: int, layouts: Iterable[Layout], queries: Floats, keys: Floats, values: Floats) -> Floats:
+    def __call__(
+        self,
+        layer: int,
+        layouts: Iterable[Layout | SparseLayout],
+        queries: Floats,
+        keys: Floats,
+        values: Floats,
+        exited: Sequence[Floats] = (),
+    ) -> Floats:
         """Takes [1, tokens, heads x width] each, stores the keys and values, and returns [tokens, ...]."""
         attended = np.empty_like(queries)
         for layout in layouts:
             rows = layout.buffer.arrange(layer, layout.earlier, layout.group, layout.needed)
+            if isinstance(layout, SparseLayout):
+                layout.store(rows, exited, (keys, values))
             past_keys, past_values = rows[:1], rows[1:]
             for tile in layout.tiles:
                 session = self._causal if tile.bias is None else self._biased

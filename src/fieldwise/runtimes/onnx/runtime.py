@@ -12,7 +12,7 @@ from fieldwise.core.tree import Group, Segment, token_count
 from fieldwise.runtimes.checkpoint import Checkpoint
 from fieldwise.runtimes.checks import check_tokens
 from fieldwise.runtimes.onnx.architecture import read_architecture, unsupported_feature
-from fieldwise.runtimes.onnx.attention import Attention, KeyValueBuffer, Layout
+from fieldwise.runtimes.onnx.attention import Attention, KeyValueBuffer, Layout, SparseLayout
 from fieldwise.runtimes.onnx.convert import RECIPES, converted_folder
 from fieldwise.runtimes.onnx.rotation import RESIDUAL_BLOCK, hadamard
 from fieldwise.runtimes.sessions import open_session
@@ -51,7 +51,7 @@ class OnnxRuntime:
         )
         self._folder = converted_folder(checkpoint, shape, precision)
         self._threads = threads
-        self._stages: dict[int, Any] = {}
+        self._stages: dict[int | str, Any] = {}
         self._attention = Attention(shape, threads)
         try:
             self._embedding = np.load(self._folder / "embedding.npy", mmap_mode="r")
@@ -72,9 +72,16 @@ class OnnxRuntime:
             segment.state = [None] * self._shape.layers  # a layer's rows, once they leave the buffer
         tokens = [token for segment in segments for token in segment.tokens]
         positions = [position for segment in segments for position in range(segment.start, segment.end)]
-        hidden, attended = self._attend(tokens, positions, layouts, self._shape.layers)
-        last_rows = np.cumsum([len(segment.tokens) for segment in segments]) - 1
-        self._read(segments, hidden[last_rows], attended[last_rows])
+        readers = [segment for segment in segments if segment.read is not None]
+        read_rows = np.cumsum([len(s.tokens) for s in segments])[[s.read is not None for s in segments]] - 1
+        live = np.repeat([not segment.shallow for segment in segments], [len(s.tokens) for s in segments])
+        live[read_rows] = True
+        if self._shape.exit_layer == self._shape.layers or live.all():
+            hidden, attended = self._attend(tokens, positions, layouts, self._shape.layers)
+        else:
+            hidden, attended = self._attend_live(tokens, positions, layouts, live)
+            read_rows = np.cumsum(live)[read_rows] - 1
+        self._read(readers, hidden[read_rows], attended[read_rows])
 
     def release(self, segments: Iterable[Segment]) -> None:
         prefixes = set()
@@ -130,7 +137,7 @@ class OnnxRuntime:
             tokens = prefix.tokens[start : start + _PASS_TOKENS]
             layouts = [Layout(prefix.state, 0, len(tokens), start)]
             hidden, attended = self._attend(tokens, range(start, start + len(tokens)), layouts, self._shape.layers)
-        self._read([prefix], hidden[-1:], attended[-1:])
+        self._read([prefix] * (prefix.read is not None), hidden[-1:], attended[-1:])
 
     def _attend(
         self, tokens: Sequence[int], positions: Sequence[int], layouts: Sequence[Layout], layers: int
@@ -145,23 +152,49 @@ class OnnxRuntime:
             inputs["attended"] = self._attention(layer, layouts, queries, keys, values)
         return inputs["hidden"], inputs["attended"]
 
-    def _read(self, segments: Sequence[Segment], hidden: Floats, attended: Floats) -> None:
-        """Finishes the last layer for the segments that are read; the inputs have a row for each segment."""
-        rows = [row for row, segment in enumerate(segments) if segment.read is not None]
-        if rows:
-            (logprobs,) = self._stage(self._shape.layers, {"hidden": hidden[rows], "attended": attended[rows]})
-            for row, scores in zip(rows, logprobs, strict=True):
-                segments[row].logprobs = np.array(scores[segments[row].read])
+    def _attend_live(
+        self, tokens: Sequence[int], positions: Sequence[int], layouts: Sequence[Layout], live: NDArray[np.bool_]
+    ) -> tuple[Floats, Floats]:
+        """As `_attend` through all layers, with rows only for the `live` tokens: the others exit early."""
+        first, rope = self._shape.exit_layer, self._rope(positions)
+        hidden, attended = self._attend(tokens, positions, layouts, first)
+        queries, keys, values, hidden = self._stage(first, {"hidden": hidden, "attended": attended, **rope})
+        exited = [keys, values, *self._stage("upper_keys", {"hidden": hidden, **rope})]
+        upper: list[Layout | SparseLayout] = []
+        for layout in layouts:
+            row, own = int(live[: layout.rows.start].sum()), np.flatnonzero(live[layout.rows])
+            whole = len(own) == token_count(layout.group)
+            upper.append(
+                Layout(layout.buffer, row, len(own), layout.buffer.length, layout.group)
+                if whole
+                else SparseLayout(layout, row, own)
+            )
+        inputs = {"hidden": hidden[live], **{name: angles[live] for name, angles in rope.items()}}
+        projected = [np.ascontiguousarray(own[:, live]) for own in (queries, keys, values)]
+        for layer in range(first, self._shape.layers):
+            if layer > first and live.any():
+                *projected, inputs["hidden"] = self._stage(layer, inputs)
+            (queries, keys, values), place = projected, 2 * (layer - first)
+            inputs["attended"] = self._attention(layer, upper, queries, keys, values, exited[place : place + 2])
+        return inputs["hidden"], inputs["attended"]
+
+    def _read(self, readers: Sequence[Segment], hidden: Floats, attended: Floats) -> None:
+        """Finishes the last layer, given a row for each reader."""
+        if readers:
+            (logprobs,) = self._stage(self._shape.layers, {"hidden": hidden, "attended": attended})
+            for reader, scores in zip(readers, logprobs, strict=True):
+                reader.logprobs = np.array(scores[reader.read])
 
     def _rope(self, positions: Sequence[int]) -> dict[str, Floats]:
         angles = np.asarray(positions, np.float32)[:, None] * self._shape.rope_frequencies
         gain = np.float32(self._shape.rope_gain)
         return {"cos": np.cos(angles) * gain, "sin": np.sin(angles) * gain}
 
-    def _stage(self, index: int, inputs: dict[str, Floats]) -> list[Floats]:
+    def _stage(self, index: int | str, inputs: dict[str, Floats]) -> list[Floats]:
         if index not in self._stages:
             try:
-                self._stages[index] = open_session(self._folder / f"stage{index}.onnx", self._threads)
+                name = index if isinstance(index, str) else f"stage{index}"
+                self._stages[index] = open_session(self._folder / f"{name}.onnx", self._threads)
             except Exception as error:  # ONNX Runtime's errors share no narrower base
                 raise self._damaged() from error
         outputs: list[Floats] = self._stages[index].run(None, inputs)

@@ -3,6 +3,7 @@
     stage 0       embedding                    -> queries, keys and values of layer 0
     stage n       the rest of layer n - 1      -> queries, keys and values of layer n
     last stage    the rest of the last layer   -> log-probabilities
+    upper keys    the state at the exit layer  -> keys and values of every layer after it
 
 The residual stream is kept rotated. RMS norm does not notice a rotation once its gain is folded into the
 next weights, so every rotation but the feed-forward block's inner one is paid for here and not at run time.
@@ -72,20 +73,34 @@ class StageWriter:
                 hidden = self._finish_layer(graph, f"model.layers.{index - 1}.")
             if index < shape.layers:
                 widths |= {"cos": shape.head_width // 2, "sin": shape.head_width // 2}
-                outputs = self._start_layer(graph, index, hidden)
+                outputs = self._start_layer(graph, index, self._normed(graph, hidden))
                 outputs += [hidden] if index > 0 else []
             else:
                 outputs = [self._predict(graph, hidden)]
-        inputs = {name: (TensorProto.FLOAT, ("tokens", width)) for name, width in widths.items()}
-        (self._folder / f"stage{index}.onnx").write_bytes(graph.serialize(inputs, outputs))
+        self._save(f"stage{index}", graph, widths, outputs)
+        if index == shape.exit_layer < shape.layers:
+            self._write_upper_keys()
 
-    def _start_layer(self, graph: GraphBuilder, index: int, hidden: str) -> list[str]:
+    def _write_upper_keys(self) -> None:
+        shape = self._shape
+        with (self._folder / "upper_keys.weights").open("wb") as weights_file:
+            graph = GraphBuilder(quantised=self._quantised, weights_file=weights_file)
+            normed, layers = self._normed(graph, "hidden"), range(shape.exit_layer + 1, shape.layers)
+            outputs = [output for index in layers for output in self._start_layer(graph, index, normed, "kv")]
+        widths = {"hidden": shape.hidden, "cos": shape.head_width // 2, "sin": shape.head_width // 2}
+        self._save("upper_keys", graph, widths, outputs)
+
+    def _save(self, name: str, graph: GraphBuilder, widths: dict[str, int], outputs: list[str]) -> None:
+        inputs = {given: (TensorProto.FLOAT, ("tokens", width)) for given, width in widths.items()}
+        (self._folder / f"{name}.onnx").write_bytes(graph.serialize(inputs, outputs))
+
+    def _start_layer(self, graph: GraphBuilder, index: int, normed: Activation, projections: str = "qkv") -> list[str]:
         shape, weights, layer = self._shape, self._weights, f"model.layers.{index}."
-        normed = self._normed(graph, hidden)
         gain = weights[layer + "input_layernorm.weight"]
         cos, sin = (graph.reshape(name, 1, -1, shape.head_width // 2) for name in ("cos", "sin"))
         outputs = []
-        for name, heads in (("q", shape.heads), ("k", shape.key_heads), ("v", shape.key_heads)):
+        for name in projections:
+            heads = shape.heads if name == "q" else shape.key_heads
             weight = rotate(weights[f"{layer}self_attn.{name}_proj.weight"] * gain, self._residual)
             bias = weights.optional(f"{layer}self_attn.{name}_proj.bias")
             if name == "v":  # attention mixes tokens, not channels, so its output arrives rotated too

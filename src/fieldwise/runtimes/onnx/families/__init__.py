@@ -19,6 +19,8 @@ class Variation:
     attention_scale: float | None = None  # of the queries' products with the keys; None for 1 / sqrt(head width)
     residual_scale: float = 1.0  # of what each block adds to the residual stream
     logit_scale: float = 1.0
+    # The share of the layers that shallow segments go through. Lower it only by measuring trained weights.
+    exit_share: float = 1.0
 
 
 def family_names() -> list[str]:
