@@ -8,6 +8,9 @@ from support.stub import stub_model
 
 from fieldwise import Extractor, InputError, Model
 from fieldwise.core.errors import CancelledError
+from fieldwise.core.results import Usage
+from fieldwise.engine.scheduler import Job
+from fieldwise.scoring.scorer import Request
 
 
 def flags(count, description=""):
@@ -104,3 +107,27 @@ def test_threads_that_share_a_model_each_get_their_own_answer(tiny_folder):
 def test_an_embedder_that_is_no_name_is_refused():
     with pytest.raises(InputError, match="None for none"):
         Extractor({"type": "boolean"}, embedder=False)
+
+
+def test_a_new_prompt_is_computed_between_the_passes_of_warm_requests(tiny_folder, monkeypatch):
+    model = Model(tiny_folder, runtime="onnx", precision="float32", threads=1)
+    runtime, scheduler = model._engine.runtime, model._engine.scheduler
+    warm, long = Extractor(flags(1), model=model, effort="fast"), "Mind the gap. " * 200
+    new = Extractor(flags(2), model=model, instructions=long, effort="fast")._pipeline
+    warm.predict("ok")
+    attend, sizes, jobs = runtime._attend, [], []
+
+    def arriving_in_mid_chunk(tokens, *rest):
+        sizes.append(len(tokens))
+        if len(sizes) == 1:
+            jobs.append(scheduler.submit(Job(warm._pipeline.tree()._read(Request("ok")), Usage())))
+        return attend(tokens, *rest)
+
+    monkeypatch.setattr(runtime, "_attend", arriving_in_mid_chunk)
+    with pytest.raises(CancelledError):
+        new.predict("ok", lambda: len(sizes) == 3)
+    assert jobs[0].done
+    assert [size == 512 for size in sizes] == [True, False, True]
+    assert len(model._engine.prefixes._prefixes) == 1
+    chunked = new.predict("ok")
+    assert (chunked.usage.cached_tokens, chunked.fields) == (0, new.predict("ok").fields)

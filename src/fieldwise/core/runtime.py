@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
@@ -95,6 +95,14 @@ class Snapshots(Protocol):
 
     def restore(self, prefix: Segment, snapshot: list[NDArray[np.float32]]) -> None:
         """Takes the place of `extend` for a prefix that is not read. It may empty the list."""
+
+
+@runtime_checkable
+class Chunks(Protocol):
+    """A runtime that can compute a prefix a pass at a time, with other calls in between."""
+
+    def extend_prefix(self, prefix: Segment) -> Iterator[None]:
+        """Takes the place of `extend`, with the same numbers. It pauses between chunks of `pass_tokens`."""
 
 
 class Embedder(Protocol):

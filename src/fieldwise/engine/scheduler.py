@@ -32,6 +32,14 @@ _MOST_ACTIVE_PASSES = 2  # no job starts while all but the largest hold more tha
 _MOST_LONG = 4  # how many jobs with more than a pass of work a short one can overtake
 
 
+class PrefixChunk(list[Segment]):
+    """A group that holds a prefix, and stands for its next chunk. That has a pass to itself."""
+
+    def __init__(self, prefix: Segment, chunks: Iterator[None]) -> None:
+        super().__init__([prefix])
+        self.chunks = chunks
+
+
 class Job(Generic[T]):
     """`cancelled` is asked between passes, from whichever thread is driving."""
 
@@ -106,6 +114,7 @@ class Scheduler:
         # The rest belongs to whoever has the turn.
         self._arrivals: OrderedDict[int, deque[Job[Any]]] = OrderedDict()  # by thread, next to be served first
         self._active: list[Job[Any]] = []  # longest without a pass first
+        self._chunked: Job[Any] | None = None  # whose prefix had the last pass
 
     def submit(self, job: Job[T]) -> Job[T]:
         job.caller = threading.get_ident()
@@ -262,9 +271,14 @@ class Scheduler:
         room = self._runtime.info.pass_tokens
         # Interleaving long jobs would finish none sooner, and would hold the keys and values of all.
         long = sorted((job for job in self._active if job.pending_tokens > room), key=lambda job: job.started or 0.0)
-        for job in (job for job in self._active if job not in long[1:]):
+        # Whoever arrived during a prefix's chunk goes before the next one.
+        waiting, self._chunked = sorted(self._active, key=lambda job: job is self._chunked), None
+        for job in (job for job in waiting if job not in long[1:]):
             while job.pending and (token_count(job.pending[0]) <= room or not riders):
                 group = job.pending.popleft()
+                if isinstance(group, PrefixChunk):  # it counts as more than a pass, so there is no other rider
+                    self._chunked = job
+                    return {job: [group]}
                 riders.setdefault(job, []).append(group)
                 room -= token_count(group)
                 job.held_tokens += token_count(group)
@@ -276,7 +290,10 @@ class Scheduler:
         if not groups:
             return
         try:
-            self._runtime.extend(groups)
+            if isinstance(groups[0], PrefixChunk):
+                next(groups[0].chunks, None)
+            else:
+                self._runtime.extend(groups)
         except Exception as error:
             if len(riders) == 1:
                 next(iter(riders)).fail(error)

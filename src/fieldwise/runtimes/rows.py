@@ -1,6 +1,6 @@
 """Token trees over one buffer of keys and values for each prefix, for models that obey a mask and positions."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -57,7 +57,7 @@ class SharedRows:
 
     def extend(self, segments: Sequence[Segment]) -> None:
         if segments[0].parent is None:
-            self._extend_prefix(segments[0])
+            list(self.extend_prefix(segments[0]))
             return
         for prefix in dict.fromkeys(segment.prefix for segment in segments):
             self._extend_branches(prefix, [segment for segment in segments if segment.prefix is prefix])
@@ -71,9 +71,11 @@ class SharedRows:
     def held_bytes(self, prefix: Segment) -> int:
         return sum(int(array.nbytes) for pair in prefix.state.layers.values() for array in pair)
 
-    def _extend_prefix(self, prefix: Segment) -> None:
+    def extend_prefix(self, prefix: Segment) -> Iterator[None]:
         prefix.state = buffer = Buffer(np.concatenate([np.arange(prefix.end), np.full(_SPARE_ROWS, -1)]))
         for start in range(0, prefix.end, self._pass_tokens):
+            if start:
+                yield
             end = min(start + self._pass_tokens, prefix.end)
             readers = [prefix] if end == prefix.end and prefix.read is not None else []
             visible = np.tri(end - start, end, start, dtype=np.bool_)

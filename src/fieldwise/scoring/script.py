@@ -71,6 +71,10 @@ class Script:
                 "shorten the descriptions, instructions and examples, split the schema, or pass independent=True"
             )
 
+    def prepare(self, usage: Usage) -> Steps[None]:
+        """`tree` must follow at once."""
+        return self._engine.prefixes.prepare(self.frame.prefix, usage, self._engine.arrays.disk)
+
     @contextmanager
     def tree(self, text: Sequence[int], usage: Usage) -> Iterator[RequestTree]:
         engine = self._engine

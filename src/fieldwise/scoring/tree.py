@@ -75,6 +75,7 @@ class TreeScorer:
         reading.truncated = kept != request.text
         reading.question_tokens = sum(depths) + sum(self.script.depths.get(question, 0) for question in asked)
         request.usage.input_tokens += len(tokens)
+        yield from self.script.prepare(request.usage)
         try:
             with self.script.tree(tokens, request.usage) as tree:
                 text = _Text(request, kept, tokens, asked, shortlists, tree)

@@ -1,6 +1,6 @@
 """Takes token trees through the converted stages."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ _PASS_TOKENS = 512
 
 
 class OnnxRuntime:
-    """Implements `Runtime` and `Snapshots`. A stage is loaded when first needed, so a shallow head loads few layers."""
+    """Implements `Runtime`, `Snapshots` and `Chunks`. A stage is loaded when first needed, so a head loads few."""
 
     def __init__(self, checkpoint: Checkpoint, *, precision: str, device: str | None, threads: int | None) -> None:
         config = checkpoint.read_json("config.json")
@@ -60,7 +60,7 @@ class OnnxRuntime:
 
     def extend(self, groups: Sequence[Group]) -> None:
         if groups[0][0].parent is None:
-            self._extend_prefix(groups[0][0])
+            list(self.extend_prefix(groups[0][0]))
             return
         layouts, row = [], 0
         for group in groups:
@@ -131,9 +131,11 @@ class OnnxRuntime:
         unrotated: Floats = np.einsum("ij,jk->ik", means.reshape(-1, len(block)), block)
         return unrotated.reshape(means.shape)
 
-    def _extend_prefix(self, prefix: Segment) -> None:
+    def extend_prefix(self, prefix: Segment) -> Iterator[None]:
         prefix.state = KeyValueBuffer(self._shape, self._shape.layers, prefix.end)
         for start in range(0, prefix.end, _PASS_TOKENS):
+            if start:
+                yield
             tokens = prefix.tokens[start : start + _PASS_TOKENS]
             layouts = [Layout(prefix.state, 0, len(tokens), start)]
             hidden, attended = self._attend(tokens, range(start, start + len(tokens)), layouts, self._shape.layers)
