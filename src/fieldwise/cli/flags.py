@@ -1,31 +1,56 @@
 """The flags that several commands take, and what they open. A new one is a field here."""
 
+import dataclasses
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import wraps
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Option
+from typer import BadParameter, Option
 
 from fieldwise.core.errors import InputError
 from fieldwise.core.runtime import DEFAULT_EMBEDDER, DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from fieldwise.engine.loaded import Engine
+    from fieldwise.task.models import ModelOptions
     from fieldwise.task.pipeline import Pipeline
     from fieldwise.task.task import ModelStamp, Task
 
-MODEL = ("model", "runtime", "precision", "threads")
-READING = ("effort", "locale", "evidence", "threshold", "truncate", "instructions", *MODEL, "embedder")
+MODEL = ("model", "revision", "runtime", "precision", "device", "threads", "cache_bytes", "base_url", "model_api_key")
+_ASKING = ("field", "effort", "locale", "evidence", "threshold", "truncate", "instructions", "examples")
+READING = (*_ASKING, *MODEL, "embedder")
+FIELDS = "(fields)"  # stands for SCHEMA where --field gives it
 
-_MODEL_HELP = "A Hugging Face name, a folder or a GGUF file."
+_FIELD_HELP = "A field, in place of SCHEMA: 'urgent: bool', 'queue: [billing, tech]'. Repeat it for more."
+_EFFORT_HELP = "How many fields are asked in full."
+_EXAMPLES_HELP = "A few labelled rows, as for fit, to show in the prompt."
+_MODEL_HELP = "A Hugging Face name, a folder or a GGUF file; with --base-url, the server's name for a model."
+_CACHE_HELP = "Memory for the prompts of schemas that are not in use: 500MB, 2GiB."
+_BASE_URL_HELP = "Ask this Ollama, llama-server, vLLM or OpenAI-compatible server instead of loading a model."
+_FALLBACK_HELP = "A model or task file that answers the records which would be flagged."
 _EMBEDDER_HELP = "The sentence embedder for long option lists, or none."
+
+
+def _size(text: str) -> int:
+    from pydantic import ByteSize, TypeAdapter, ValidationError
+
+    try:
+        return int(TypeAdapter(ByteSize).validate_python(text))
+    except ValidationError:
+        raise BadParameter("give a size, such as 500MB or 2GiB") from None
+
+
+def _key_option(name: str) -> Any:
+    help_text = "The key for --base-url. Other users of this machine can see a flag, but not the variable."
+    return Annotated[str | None, Option(name, envvar="FIELDWISE_MODEL_API_KEY", metavar="KEY", help=help_text)]
 
 
 @dataclass(frozen=True)
 class Flags:
-    effort: Annotated[str | None, Option(help="fast, auto or careful.", show_default="auto")] = None
+    field: Annotated[list[str] | None, Option(metavar="NAME:TYPE", help=_FIELD_HELP)] = None
+    effort: Annotated[Literal["fast", "auto", "careful"] | None, Option(help=_EFFORT_HELP, show_default="auto")] = None
     locale: Annotated[str | None, Option(help="Settles amounts and dates such as 1.234 and 03/04/2025: de_DE.")] = None
     evidence: Annotated[bool, Option("--evidence", help="Give each field the passages that support it.")] = False
     threshold: Annotated[float | None, Option(min=0, max=1, help="Flag records whose confidence is below this.")] = None
@@ -33,54 +58,89 @@ class Flags:
         bool, Option("--truncate", help="Read the beginning of a text that is too long, and flag it.")
     ] = False
     instructions: Annotated[str | None, Option(help="Guidance to add to the prompt.")] = None
+    examples: Annotated[str | None, Option(metavar="FILE", help=_EXAMPLES_HELP)] = None
+    fallback: Annotated[str | None, Option(metavar="OTHER", help=_FALLBACK_HELP)] = None
     model: Annotated[str | None, Option(envvar="FIELDWISE_MODEL", help=_MODEL_HELP, show_default=DEFAULT_MODEL)] = None
+    revision: Annotated[str | None, Option(help="A branch, tag or commit of the model.")] = None
     runtime: Annotated[str, Option(help="The runtime; auto chooses one for the model and machine.")] = "auto"
     precision: Annotated[str, Option(help="auto, float32, or another that the runtime has.")] = "auto"
+    device: Annotated[str | None, Option(help="cpu, or a GPU such as cuda:1.", show_default="the best")] = None
     threads: Annotated[int | None, Option(min=1, help="CPU threads.", show_default="all cores")] = None
+    cache_bytes: Annotated[int | None, Option(parser=_size, metavar="SIZE", help=_CACHE_HELP, show_default="2GiB")] = (
+        None
+    )
+    base_url: Annotated[str | None, Option(envvar="FIELDWISE_BASE_URL", metavar="URL", help=_BASE_URL_HELP)] = None
+    model_api_key: str | None = dataclasses.field(default=None, repr=False)  # `takes` names its flag
     embedder: Annotated[str | None, Option(help=_EMBEDDER_HELP, show_default=DEFAULT_EMBEDDER)] = None
 
     @property
     def embedder_name(self) -> str | None:
         return DEFAULT_EMBEDDER if self.embedder is None else None if self.embedder.lower() == "none" else self.embedder
 
-    def open_model(self, stamp: "ModelStamp | None" = None) -> "Engine":
-        from fieldwise.task.models import ModelOptions, open_engine
+    def other_model(self, name: str | None) -> "ModelOptions":
+        """A model beside --model, such as a teacher. It shares the flags that are about the machine and the server."""
+        from fieldwise.task.models import ModelOptions
 
-        return open_engine(ModelOptions(self.model, self.runtime, self.precision, self.threads), stamp)
+        options = ModelOptions(
+            name, threads=self.threads, device=self.device, base_url=self.base_url or None, api_key=self.model_api_key
+        )
+        return options if self.cache_bytes is None else replace(options, cache_bytes=self.cache_bytes)
+
+    def open_model(self, stamp: "ModelStamp | None" = None) -> "Engine":
+        from fieldwise.task.models import open_engine
+
+        options = self.other_model(self.model)
+        return open_engine(
+            replace(options, runtime=self.runtime, precision=self.precision, revision=self.revision), stamp
+        )
 
     def read_task(self, schema: str) -> "Task":
-        """From a task file or a schema. Loads no model."""
+        """From a task file, a schema, or --field. Loads no model."""
+        from fieldwise.cli.examples import read_examples
         from fieldwise.schema.sources import read_schema
         from fieldwise.scoring.spec import make_spec
         from fieldwise.task.file import is_task_file, read_task
         from fieldwise.task.task import EmbedderStamp, Task
 
         if not is_task_file(schema):
+            source = read_schema(schema)
             spec = make_spec(
-                read_schema(schema), instructions=self.instructions, effort=self.effort or "auto", locale=self.locale
+                source,
+                instructions=self.instructions,
+                examples=read_examples(source, self.examples) if self.examples else (),
+                effort=self.effort or "auto",
+                locale=self.locale,
             )
             task = Task(spec, EmbedderStamp(self.embedder_name) if self.embedder_name else None)
         elif self.instructions not in (None, (task := read_task(schema)).spec.instructions):
             raise InputError(
                 f"{schema} holds its own prompt; leave --instructions out, or fit its schema again with them"
             )
-        elif self.effort not in (None, task.spec.effort):
-            raise InputError(f"{schema} holds its own effort; leave --effort out, or fit its schema again with it")
+        elif self.examples:
+            raise InputError(f"{schema} holds its own prompt; leave --examples out, or fit its schema again with them")
+        elif self.effort not in (None, task.spec.effort) and task.fitted:
+            raise InputError(f"{schema} was fitted at its own effort; leave --effort out, or fit its schema again")
         elif self.embedder is not None and self.embedder_name != (task.embedder and task.embedder.name):
             raise InputError(f"{schema} names its own embedder; leave --embedder out, or fit its schema again with it")
         spec = replace(task.spec, truncate=task.spec.truncate or self.truncate)
         spec = replace(spec, locale=self.locale or spec.locale, evidence=self.evidence or spec.evidence)
+        if self.effort is not None:
+            spec = replace(spec, effort=self.effort)
         if self.threshold is not None:
             spec = replace(spec, threshold=self.threshold, certified_threshold=None)
         return replace(task, spec=spec)
 
     def attach(self, task: "Task", engine: "Engine | None" = None) -> "Pipeline":
         """A task's own model, with nothing said about it, is left to load when it is needed."""
-        from fieldwise.task.models import ModelOptions
         from fieldwise.task.pipeline import Pipeline
 
-        is_own = task.model and (self.model, self.runtime, self.precision) == (None, "auto", "auto")
-        return Pipeline(task, engine or (ModelOptions(threads=self.threads) if is_own else self.open_model(task.model)))
+        is_own = task.model and (self.model, self.revision, self.runtime, self.precision) == (
+            None,
+            None,
+            "auto",
+            "auto",
+        )
+        return Pipeline(task, engine or (self.other_model(None) if is_own else self.open_model(task.model)))
 
     def open_pipeline(self, schema: str, *, resumed: dict[str, Any] | None = None, **changes: Any) -> "Pipeline":
         """The schema is checked before the model is loaded. New defaults never reach a run that is `resumed`."""
@@ -108,7 +168,9 @@ def takes(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
             command(Flags(**{name: given.pop(name) for name in names}), **given)
 
         own, shared = (inspect.signature(each, eval_str=True).parameters for each in (command, Flags))
-        parameters = [*list(own.values())[1:], *(shared[name] for name in names)]
+        key = _key_option("--model-api-key" if "api_key" in own else "--api-key")  # `serve` has a key of its own
+        flags = {**shared, "model_api_key": shared["model_api_key"].replace(annotation=key)}
+        parameters = [*list(own.values())[1:], *(flags[name] for name in names)]
         with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return with_flags

@@ -2,12 +2,22 @@
 
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
-from fieldwise.cli import bench, demo, evaluate, fit, generate, predict, pull, run, serve
+from fieldwise.cli import bench, demo, evaluate, fit, generate, models, predict, pull, run, serve
+from fieldwise.cli.flags import FIELDS
 from fieldwise.core.errors import FieldwiseError
+
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """--field takes the place of SCHEMA, which is the first argument of every command that has both."""
+        given = self.make_parser(ctx).parse_args(list(args))[0]
+        return super().parse_args(ctx, [FIELDS, *args] if given.get("field") else args)
+
 
 app = typer.Typer(
     help="Text in, a valid typed object out, with a probability for every field, on your own machine.",
@@ -16,15 +26,20 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(predict.predict)
-app.command()(run.run)
-app.command()(fit.fit)
-app.command("eval")(evaluate.evaluate)
-app.command()(generate.generate)
-app.command()(serve.serve)
-app.command()(demo.demo)
-app.command()(bench.bench)
-app.command()(pull.pull)
+_COMMANDS = {
+    "predict": predict.predict,
+    "run": run.run,
+    "fit": fit.fit,
+    "eval": evaluate.evaluate,
+    "generate": generate.generate,
+    "serve": serve.serve,
+    "demo": demo.demo,
+    "bench": bench.bench,
+    "pull": pull.pull,
+    "models": models.models,
+}
+for _name, _function in _COMMANDS.items():
+    app.command(_name, cls=_Command)(_function)
 
 
 def _print_version(asked: bool) -> None:

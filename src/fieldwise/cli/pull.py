@@ -1,22 +1,21 @@
 """`fieldwise pull`."""
 
-from typing import Annotated
-
-import typer
-
 from fieldwise.cli.flags import Flags, takes
 from fieldwise.core.runtime import DEFAULT_MODEL
 
 
-@takes("model", "runtime", "precision", "embedder")
-def pull(
-    flags: Flags, revision: Annotated[str | None, typer.Option(help="A branch, tag or commit of the model.")] = None
-) -> None:
+@takes("model", "revision", "runtime", "precision", "device", "embedder")
+def pull(flags: Flags) -> None:
     """Download and prepare the model and the embedder, for use offline."""
     from fieldwise.runtimes.loading import open_embedder, open_runtime
 
     info = open_runtime(
-        flags.model or DEFAULT_MODEL, runtime=flags.runtime, revision=revision, precision=flags.precision, refresh=True
+        flags.model or DEFAULT_MODEL,
+        runtime=flags.runtime,
+        revision=flags.revision,
+        precision=flags.precision,
+        device=flags.device,
+        refresh=True,
     ).info
     print(f"{info.model} is ready (revision {info.revision[:12]}, {info.runtime}, {info.recipe})")
     if name := flags.embedder_name:

@@ -2,7 +2,7 @@
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from fieldwise.core.errors import ModelError
@@ -25,6 +25,8 @@ class ModelOptions:
     revision: str | None = None
     device: str | None = None
     cache_bytes: int = 2 << 30
+    base_url: str | None = None  # only ever the caller's own: a task file names no server
+    api_key: str | None = field(default=None, repr=False)
 
 
 def lasting_name(name: str) -> str:
