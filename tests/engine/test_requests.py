@@ -121,6 +121,7 @@ def test_a_new_prompt_is_computed_between_the_passes_of_warm_requests(tiny_folde
         sizes.append(len(tokens))
         if len(sizes) == 1:
             jobs.append(scheduler.submit(Job(warm._pipeline.tree()._read(Request("ok")), Usage())))
+            jobs[0].caller = 0  # another thread's
         return attend(tokens, *rest)
 
     monkeypatch.setattr(runtime, "_attend", arriving_in_mid_chunk)

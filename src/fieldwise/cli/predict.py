@@ -32,4 +32,4 @@ def predict(
     if as_json or not sys.stdout.isatty():
         print(json.dumps(result.to_dict(), ensure_ascii=False))
     else:
-        print_result(result)
+        print_result(result, [field.pointer for field in pipeline.spec.gate])

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Collection
 from typing import Any
 
 from rich import box
@@ -27,7 +28,7 @@ def plain_table(*titles: str, **style: Any) -> Table:
     return Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, **style)
 
 
-def print_result(result: Result[Any]) -> None:
+def print_result(result: Result[Any], gated: Collection[str]) -> None:
     table = plain_table("field", "value", "probability", "runner-up")
     for pointer, answer in result.fields.items():
         value = printable(to_json(answer.value)) if answer.present else Text("(left out)", style="dim")
@@ -35,9 +36,11 @@ def print_result(result: Result[Any]) -> None:
     console, usage = Console(highlight=False), result.usage
     console.print(table)
     calibrated = all(answer.calibrated for answer in result.fields.values())
+    confidence = f"confidence {result.confidence:.2g}{'' if calibrated else ' (uncalibrated)'}"
+    if result.fields.keys().isdisjoint(gated):
+        confidence = "no field counts toward confidence"
     console.print(
-        f"confidence {result.confidence:.2g}{'' if calibrated else ' (uncalibrated)'}, {usage.seconds:.1f} s, "
-        f"{usage.input_tokens:,} tokens ({usage.cached_tokens:,} cached)"
+        f"{confidence}, {usage.seconds:.1f} s, {usage.input_tokens:,} tokens ({usage.cached_tokens:,} cached)"
     )
     if result.needs_review:
         reasons = ", ".join(f"{reason.code} {reason.field or ''}".strip() for reason in result.review_reasons)

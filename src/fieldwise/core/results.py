@@ -118,7 +118,7 @@ class Report:
     the model's own answers). `fields` is keyed by JSON Pointer. `record` is None where no row has every gated label.
     """
 
-    kind: Literal["evaluation", "fit", "distillation"]
+    kind: Literal["evaluation", "fit", "distillation", "drift"]
     rows: int
     fields: dict[str, dict[str, Any]]
     record: dict[str, Any] | None
@@ -126,9 +126,12 @@ class Report:
     bound: dict[str, Any] | None = None
     failures: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    drift: dict[str, Any] | None = None  # `drifted` and its evidence
 
     def to_dict(self) -> dict[str, Any]:
-        return {"version": 1, **asdict(self)}
+        content = asdict(self)
+        drift = content.pop("drift") or {}
+        return {"version": 1, **content, **drift}
 
     def __str__(self) -> str:
         measure = "agreement" if self.kind == "distillation" else "accuracy"

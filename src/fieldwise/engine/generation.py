@@ -93,6 +93,7 @@ def _generate(
             on_text(piece)
         sent = len(writer.text)
 
+    yield from engine.prefixes.prepare(frame.prefix, usage)
     with engine.prefixes.use(frame.prefix, usage) as prefix, closing(RequestTree(engine.runtime, prefix, text)) as tree:
         writer.feed_forced(budget)
         while not writer.done and len(writer.tokens) < budget:

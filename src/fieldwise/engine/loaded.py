@@ -27,6 +27,9 @@ class Engine:
         scope = (version("fieldwise"), self.info.revision, self.info.runtime, self.info.recipe)
         self.arrays.disk = DiskCache(cache_folder() / "schemas", scope)
 
+    def count_tokens(self, text: str) -> int:
+        return len(self.chat.tokenizer.encode([text]))
+
     @cached_property
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(self.chat, self.info.vocabulary_size)

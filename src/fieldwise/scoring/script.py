@@ -29,13 +29,11 @@ _VALUE_ROOM = 32  # tokens kept free after the text for an open value
 
 def write_wording(spec: TaskSpec, engine: Engine, *, has_embedder: bool, apart: bool = False) -> Wording:
     """With `apart`, whether a list is shortlisted does not depend on the other lists."""
-
-    def count(text: str) -> int:
-        return len(engine.chat.tokenizer.encode([text]))
-
     room = min(engine.info.context_length // 2, 4096)
     groups = [[field] for field in spec.plan.fields] if apart else [list(spec.plan.fields)]
-    shortlisted = [f for own in groups for f in choose_shortlisted(own, spec.profile, has_embedder, count, room)]
+    shortlisted = [
+        f for own in groups for f in choose_shortlisted(own, spec.profile, has_embedder, engine.count_tokens, room)
+    ]
     return prompt.compose(
         spec.profile,
         spec.plan.root,
