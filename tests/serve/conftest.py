@@ -4,6 +4,7 @@ from contextlib import ExitStack, contextmanager
 
 import httpx
 import numpy as np
+import openai
 import pytest
 from support.stub import stub_model
 
@@ -13,7 +14,7 @@ from fieldwise.serve.service import Service
 
 @contextmanager
 def serving(model, **settings):
-    """A client of a real server on loopback. Its `url` is the root, and its `service` what the server holds."""
+    """A client of a real server on loopback. It has the root's `url`, the server's `service` and an `openai` client."""
     service = Service(engine=model._engine, **settings)
     server = http_server(service)
     with bind("127.0.0.1", 0) as listener:
@@ -24,7 +25,10 @@ def serving(model, **settings):
         try:
             with httpx.Client(base_url=url, timeout=120, trust_env=False) as client:
                 client.url, client.service = url, service
-                yield client
+                # Strict, so that an answer which lacks a field of OpenAI's types fails.
+                settings = {"api_key": "unused", "max_retries": 0, "_strict_response_validation": True}
+                with openai.OpenAI(base_url=f"{url}/v1", **settings) as client.openai:
+                    yield client
         finally:
             server.should_exit = True
             thread.join()

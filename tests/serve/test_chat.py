@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel, Field
 from support.stub import stub_model, wants
 
-from fieldwise.serve.chat import StopFinder
+from fieldwise.serve.reply import StopFinder
 
 HELLO = {"model": "gpt-any", "messages": [{"role": "user", "content": "Hello"}]}
 
@@ -193,7 +193,9 @@ def test_defaults_that_frameworks_spell_out_are_accepted(chat):
         {"role": "developer", "content": "Be brief."},
         {"role": "user", "content": [{"type": "text", "text": "Hi"}]},
     ]
-    spelt = {"n": 1, "presence_penalty": 0.0, "logprobs": False, "logit_bias": None, "user": "u", "store": False}
+    spelt = {"n": 1, "presence_penalty": 0.0, "logprobs": False, "logit_bias": None, "user": "u", "store": True}
+    spelt |= {"reasoning_effort": "low", "verbosity": "low", "service_tier": "flex", "prompt_cache_retention": "24h"}
+    spelt |= {"prediction": {"type": "content", "content": "No."}, "prompt_cache_options": {"ttl": "30m"}}
     assert chat("Yes.").create(model="any", messages=messages, **spelt).choices[0].message.content == "Yes."
 
 
@@ -224,4 +226,4 @@ def test_a_wrong_base_url_or_api_is_told_the_right_one(stub_server):
     with pytest.raises(openai.NotFoundError, match="a base URL that ends in /v1"):
         without_v1.chat.completions.create(**HELLO)
     with pytest.raises(openai.NotFoundError, match=r"chat\.completions"):
-        client_of(stub_server).responses.create(model="any", input="Hello")
+        client_of(stub_server).post("/completions", cast_to=object, body={"model": "any", "prompt": "Hello"})

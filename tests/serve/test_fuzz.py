@@ -13,6 +13,6 @@ def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(serve, tm
     command += ["--max-examples", "25", "--phases", "examples,fuzzing", "--suppress-health-check", "all"]
     run = subprocess.run([*command, "--generation-database", "none"], cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
-    for route in ("/v1/extract", "/v1/systemone", "/v1/chat/completions"):
+    for route in ("/v1/extract", "/v1/systemone", "/v1/decisions", "/v1/chat/completions", "/v1/responses"):
         labels = {"route": route, "status": "200"}
         assert server.service.metrics.registry.get_sample_value("fieldwise_requests_total", labels)

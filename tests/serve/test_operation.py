@@ -175,7 +175,7 @@ def test_the_docs_page_is_whole_and_loads_nothing_from_elsewhere(stub_server):
     page = stub_server.get("/", follow_redirects=True).text
     assert all(path in page for path in stub_server.get("/openapi.json").json()["paths"])
     assert set(re.findall(r'href="#(\w+)"', page)) <= set(re.findall(r'id="(\w+)"', page))
-    assert not re.search("https?:|<script", page)
+    assert not re.search("https?:|src=", page)
 
 
 def test_many_clients_get_their_own_answers(serve, tiny_model):

@@ -13,10 +13,14 @@ from starlette.exceptions import HTTPException
 
 from fieldwise.serve.chat import chat_completion
 from fieldwise.serve.chat_request import ChatRequest
-from fieldwise.serve.errors import CHAT_PATH, NoSuchRoute, Refusal
+from fieldwise.serve.decisions import DecisionsRequest, decisions
+from fieldwise.serve.docs_page import docs_page
+from fieldwise.serve.errors import CHAT_PATH, DECISIONS_PATH, RESPONSES_PATH, NoSuchRoute, Refusal
 from fieldwise.serve.extract import Extraction, ExtractRequest
 from fieldwise.serve.gate import OPEN_PATHS, Gate
-from fieldwise.serve.reference import describe_bodies, reference_page
+from fieldwise.serve.reference import describe_bodies
+from fieldwise.serve.responses import create_response
+from fieldwise.serve.responses_request import ResponsesRequest
 from fieldwise.serve.service import Service
 from fieldwise.serve.system_one import SystemOneRequest, system_one
 from fieldwise.serve.work import WorkQueue, refusal_response
@@ -24,7 +28,9 @@ from fieldwise.serve.work import WorkQueue, refusal_response
 _BODIES: dict[str, type[BaseModel]] = {
     "/v1/extract": ExtractRequest,
     "/v1/systemone": SystemOneRequest,
+    DECISIONS_PATH: DecisionsRequest,
     CHAT_PATH: ChatRequest,
+    RESPONSES_PATH: ResponsesRequest,
 }
 
 
@@ -52,15 +58,38 @@ def create_app(service: Service) -> FastAPI:
         """Answers noul, choice and score questions about a state, for TypeSafe's clients."""
         return queue.respond(SystemOneRequest, partial(system_one, service))
 
+    @app.post(DECISIONS_PATH)
+    async def decide() -> Response:
+        """Answers predicate, choice and score questions about an input, for OpenAI's clients."""
+        return queue.respond(DecisionsRequest, partial(decisions, service))
+
     @app.post(CHAT_PATH)
     async def chat_completions() -> Response:
         """Structured output, tool calls and streaming, for OpenAI's clients."""
         return queue.respond(ChatRequest, partial(chat_completion, service))
 
+    @app.post(RESPONSES_PATH)
+    async def responses() -> Response:
+        """The same in the layout of OpenAI's Responses API. Nothing is stored."""
+        return queue.respond(ResponsesRequest, partial(create_response, service))
+
+    @app.get("/v1/tasks")
+    async def tasks() -> Response:
+        """The tasks that the server was started with, and each one's JSON Schema."""
+        listed = [{"name": name, "schema": own.spec.plan.schema.document} for name, own in service.tasks.items()]
+        return JSONResponse({"tasks": listed})
+
     @app.get("/v1/models")
     async def models() -> Response:
         """The model, as both TypeSafe's and OpenAI's clients read it, and the names of the tasks."""
         return JSONResponse(_model_list(service))
+
+    @app.get("/v1/models/{id:path}")
+    async def model(id: str) -> Response:
+        """The model, by the name that the list gives it."""
+        if not service.answers_to(id):
+            raise Refusal(404, "model_not_found", f"there is no model {id[:100]!r} here; use {service.model_name}")
+        return JSONResponse(_model_list(service)["data"][0])
 
     @app.head("/healthz", include_in_schema=False)
     @app.get("/healthz")
@@ -81,7 +110,7 @@ def create_app(service: Service) -> FastAPI:
 
     @app.get("/docs", include_in_schema=False)
     async def docs() -> Response:
-        return HTMLResponse(reference_page(document))
+        return HTMLResponse(docs_page(document))
 
     @app.get("/", include_in_schema=False)
     async def home() -> Response:

@@ -1,5 +1,6 @@
 """The part of OpenAI's chat request that can be honoured. The rest is refused by name."""
 
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -14,16 +15,18 @@ _IDLE_VALUES: dict[str, tuple[Any, ...]] = {
     "modalities": (["text"],),
     "n": (1,),
     "presence_penalty": (0,),
-    "reasoning_effort": ("none",),
-    "service_tier": ("auto", "default"),
-    "store": (False,),
     "top_logprobs": (0,),
 }
-# Labels and hints that promise nothing about the answer.
-_WITHOUT_EFFECT = ("metadata", "prompt_cache_key", "safety_identifier", "user")
+# Labels, and hints about cost, storage and style, which cannot change what an answer means.
+HINTS = (
+    *("metadata", "prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "safety_identifier"),
+    *("service_tier", "store", "user"),
+)
+_CHAT_HINTS = (*HINTS, "prediction", "reasoning_effort", "verbosity")
+OPEN_TO_HINTS = ConfigDict(extra="allow", json_schema_extra={"additionalProperties": False})
 
 
-class _Closed(BaseModel):
+class Closed(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
@@ -65,14 +68,14 @@ class ChatMessage(BaseModel):
     tool_call_id: str | None = None
 
 
-class NamedSchema(_Closed):
+class NamedSchema(Closed):
     name: str | None = None
     description: str | None = None
     document: dict[str, Any] = Field(alias="schema")
     strict: bool | None = Field(None, description="The schema is enforced either way.")
 
 
-class ResponseFormat(_Closed):
+class ResponseFormat(Closed):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: NamedSchema | None = None
 
@@ -83,25 +86,25 @@ class ResponseFormat(_Closed):
         return self
 
 
-class Function(_Closed):
+class Function(Closed):
     name: str = Field(min_length=1, max_length=128)
     description: str | None = None
     parameters: dict[str, Any] | None = None
     strict: bool | None = Field(None, description="The parameters are enforced either way.")
 
 
-class Tool(_Closed):
+class Tool(Closed):
     type: Literal["function"]
     function: Function
 
 
-class StreamOptions(_Closed):
+class StreamOptions(Closed):
     include_usage: bool | None = None
-    include_obfuscation: Literal[False] | None = None
+    include_obfuscation: bool | None = Field(None, description="Nothing is padded either way.")
 
 
 class ChatRequest(BaseModel):
-    model_config = ConfigDict(extra="allow", json_schema_extra={"additionalProperties": False})
+    model_config = OPEN_TO_HINTS
 
     model: str = Field(description="Any name. The server's one model answers.", examples=["local"])
     messages: list[ChatMessage] = Field(
@@ -129,12 +132,7 @@ class ChatRequest(BaseModel):
 
     def check(self) -> None:
         """What one field alone cannot tell."""
-        problems = []
-        for name, value in (self.model_extra or {}).items():
-            idle = _IDLE_VALUES.get(name, ())
-            if value is not None and name not in _WITHOUT_EFFECT and value not in idle:
-                message = f"this server cannot honour {'this value' if idle else 'this parameter'}; leave it out"
-                problems.append(Problem([name], message, "unsupported_parameter"))
+        problems = unhonoured(self, _CHAT_HINTS, _IDLE_VALUES)
         if self.stop and self.response_format and self.response_format.type != "text":
             problems.append(Problem(["stop"], "it could break the JSON; leave it out", "unsupported_parameter"))
         if self.max_tokens and self.max_completion_tokens not in (None, self.max_tokens):
@@ -166,6 +164,17 @@ class ChatRequest(BaseModel):
         if not all(name in known for name in wanted) or (required and not wanted):
             raise InvalidBody(Problem(["tool_choice"], "it asks for a tool that is not in tools; add the tool"))
         return [name for name in known if name in wanted], required
+
+
+def unhonoured(request: BaseModel, hints: Collection[str], idle_values: Mapping[str, tuple[Any, ...]]) -> list[Problem]:
+    """For each undeclared parameter that asks for something."""
+    problems = []
+    for name, value in (request.model_extra or {}).items():
+        idle = idle_values.get(name, ())
+        if value is not None and name not in hints and value not in idle:
+            message = f"this server cannot honour {'this value' if idle else 'this parameter'}; leave it out"
+            problems.append(Problem([name], message, "unsupported_parameter"))
+    return problems
 
 
 def _function_name(tool: Any) -> Any:

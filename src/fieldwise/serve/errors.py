@@ -15,7 +15,10 @@ from fieldwise.core.errors import (
     TextTooLongError,
 )
 
-CHAT_PATH = "/v1/chat/completions"
+CHAT_PATH, RESPONSES_PATH, DECISIONS_PATH = "/v1/chat/completions", "/v1/responses", "/v1/decisions"
+MODEL_PATH = "/v1/models/{id}"
+OPENAI_PATHS = (CHAT_PATH, RESPONSES_PATH, DECISIONS_PATH, MODEL_PATH)
+STORES_NOTHING = "this server stores nothing, so send the whole conversation as input"
 
 log = logging.getLogger("fieldwise.serve")
 
@@ -23,6 +26,10 @@ Place = Sequence[str | int]
 
 _MOST_PROBLEMS = 20
 _LONGEST_MESSAGE = 1_000
+
+
+def route_of(path: str) -> str:
+    return MODEL_PATH if path.startswith("/v1/models/") else path
 
 
 class Problem(NamedTuple):
@@ -47,7 +54,7 @@ class Refusal(Exception):
         return _openai_error(self.status, str(self), None, code.get(self.kind, self.kind))
 
     def for_path(self, path: str) -> tuple[int, dict[str, Any]]:
-        return self.for_openai() if path == CHAT_PATH else self.for_system_one()
+        return self.for_openai() if route_of(path) in OPENAI_PATHS else self.for_system_one()
 
 
 class InvalidBody(Refusal):
@@ -74,9 +81,11 @@ class NoSuchRoute(Refusal):
     def __init__(self, path: str) -> None:
         if path in ("/v1/v1/systemone", "/v1/v1/models"):
             remedy = "TypeSafe's client adds /v1 itself, so give it a base URL without /v1"
-        elif path in ("/chat/completions", "/models"):
+        elif f"/v1{path}" in (*OPENAI_PATHS, "/v1/models"):
             remedy = "give OpenAI's client a base URL that ends in /v1"
-        elif path.endswith(("/responses", "/completions")):
+        elif path.startswith((f"{RESPONSES_PATH}/", "/v1/conversations")):
+            remedy = STORES_NOTHING
+        elif path.endswith("/completions"):
             remedy = f"use {CHAT_PATH}, which is chat.completions in OpenAI's client"
         else:
             remedy = "/docs lists the routes"

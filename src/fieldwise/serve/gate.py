@@ -7,7 +7,7 @@ from collections.abc import Collection
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from fieldwise.serve.errors import Refusal, as_refusal, log
+from fieldwise.serve.errors import Refusal, as_refusal, log, route_of
 from fieldwise.serve.service import Service
 from fieldwise.serve.work import refusal_response
 
@@ -41,7 +41,8 @@ class Gate:
                 await response(scope, receive, send_with_id)
         finally:
             # A path that is not ours is the client's own text, so it is neither logged nor made a label.
-            route, seconds = scope["path"] if scope["path"] in self._paths else "other", time.perf_counter() - started
+            route = known if (known := route_of(scope["path"])) in self._paths else "other"
+            seconds = time.perf_counter() - started
             self._service.metrics.requests.labels(route, str(status or 499)).inc()
             self._service.metrics.seconds.labels(route).observe(seconds)
             if route not in ("/healthz", "/readyz", "/metrics"):

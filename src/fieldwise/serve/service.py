@@ -41,6 +41,9 @@ class Service:
         name = self.engine.info.model
         return Path(name).resolve().name if Path(name).exists() else name
 
+    def answers_to(self, name: str) -> bool:
+        return name == self.model_name or name.startswith("jev-")
+
     @property
     def longest_text(self) -> int:
         return _CHARACTERS_PER_TOKEN * self.engine.info.context_length

@@ -90,22 +90,25 @@ class SystemOneRequest(BaseModel):
 
 
 def system_one(service: Service, request: SystemOneRequest, call: Call) -> dict[str, Any]:
-    if request.model != service.model_name and not request.model.startswith("jev-"):
+    if not service.answers_to(request.model):
         message = f"there is no model {request.model[:100]!r} here; use {service.model_name} or jev-latest"
         raise Refusal(400, "api_usage_error", message)
-    state, fields = _text(request.state), [_field(question) for question in request.questions.values()]
+    answers, usage = answer_questions(service, _text(request.state), list(request.questions.values()), call)
+    counts = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
+    return {"model": service.model_name, "usage": counts, "answers": dict(zip(request.questions, answers, strict=True))}
+
+
+def answer_questions(
+    service: Service, state: str, questions: Sequence[Question], call: Call
+) -> tuple[list[dict[str, Any]], Usage]:
+    fields = list(map(_field, questions))
     service.check_length("the state", len(state))
     written = (len(own.description) + len(to_json([own.options, own.option_descriptions])) for own, _ in fields)
     service.check_length("the questions", sum(written))
     scores, usage = score_questions(service, state, [field for field, _ in fields], call)
     found = [np.exp(logprobs)[np.argsort(order)] for logprobs, (_, order) in zip(scores, fields, strict=True)]
     service.metrics.count_tokens(usage)
-    answers = {
-        name: wire_answer(question, probabilities.tolist())
-        for (name, question), probabilities in zip(request.questions.items(), found, strict=True)
-    }
-    counts = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
-    return {"model": service.model_name, "usage": counts, "answers": answers}
+    return [wire_answer(question, own.tolist()) for question, own in zip(questions, found, strict=True)], usage
 
 
 def _text(content: Any) -> str:

@@ -16,7 +16,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from fieldwise.serve.bodies import Body, encoding_of, parse_body, receive_body
-from fieldwise.serve.errors import Refusal, as_refusal
+from fieldwise.serve.errors import RESPONSES_PATH, Refusal, as_refusal
 from fieldwise.serve.service import Service
 
 _STREAM_HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cache-control", b"no-cache")]
@@ -65,7 +65,7 @@ class WorkQueue:
         loop = asyncio.get_running_loop()
         outbox: asyncio.Queue[bytes | Response | Refusal | None] = asyncio.Queue()  # None ends a stream
         given_up = threading.Event()
-        streaming = False
+        streamed = 0  # events
 
         def post(item: bytes | Response | Refusal | None) -> None:
             with suppress(RuntimeError):  # a forced exit has closed the loop
@@ -73,23 +73,23 @@ class WorkQueue:
 
         def work(sent: bytes) -> Response | Refusal | None:
             try:
-                call = Call(given_up.is_set, lambda event: post(_event(json_bytes(event))))
+                call = Call(given_up.is_set, lambda event: post(_event(event)))
                 answer = handler(parse_body(sent, encoding_of(request), kind), call)
                 return None if answer is None else Response(json_bytes(answer), media_type="application/json")
             except BaseException as error:
                 return _without_frames(as_refusal(error))
 
         async def relay() -> Response | Refusal | None:
-            nonlocal streaming
+            nonlocal streamed
             self._check_room()  # spares the upload; a slow one holds no place, though, so it is asked again
             self._start(work, await receive_body(request), outbox.put_nowait)
             watcher = asyncio.ensure_future(request.receive())  # all that can follow the body is a disconnect
             watcher.add_done_callback(lambda _: outbox.put_nowait(_LEFT))
             try:
                 while isinstance(item := await outbox.get(), bytes):
-                    if not streaming:
+                    if not streamed:
                         await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
-                        streaming = True
+                    streamed += 1
                     await send({"type": "http.response.body", "body": item, "more_body": True})
                 return item
             finally:
@@ -108,9 +108,8 @@ class WorkQueue:
         finally:
             given_up.set()
 
-        if streaming:
-            last = json_bytes(ending.for_openai()[1]) if isinstance(ending, Refusal) else b"[DONE]"
-            await send({"type": "http.response.body", "body": _event(last)})
+        if streamed:
+            await send({"type": "http.response.body", "body": _stream_end(request.scope["path"], ending, streamed)})
         else:
             assert ending is not None
             response = refusal_response(ending, request.scope["path"]) if isinstance(ending, Refusal) else ending
@@ -141,8 +140,18 @@ class WorkQueue:
 _LEFT = Refusal(499, "client_closed_request", "the client left before the answer")
 
 
-def _event(data: bytes) -> bytes:
-    return b"data: " + data + b"\n\n"
+def _event(content: dict[str, Any]) -> bytes:
+    name = f"event: {content['type']}\n" if "type" in content else ""
+    return name.encode() + b"data: " + json_bytes(content) + b"\n\n"
+
+
+def _stream_end(path: str, ending: Response | Refusal | None, events: int) -> bytes:
+    if not isinstance(ending, Refusal):
+        return b"" if path == RESPONSES_PATH else b"data: [DONE]\n\n"
+    body = ending.for_openai()[1]
+    if path == RESPONSES_PATH:  # its event has the error's own keys, and clients raise on the nested ones
+        body |= body["error"] | {"type": "error", "sequence_number": events}
+    return _event(body)
 
 
 def _without_frames(refusal: Refusal) -> Refusal:
