@@ -19,6 +19,13 @@ LabelsArgument = Annotated[
 TextColumnsOption = Annotated[
     str | None, typer.Option("--text", metavar="COLS", help="The columns that hold the text, separated by commas.")
 ]
+EncodingOption = Annotated[
+    str | None,
+    typer.Option("--encoding", metavar="NAME", help="A text file's encoding, such as cp1250.", show_default="detected"),
+]
+NoHeaderOption = Annotated[
+    bool, typer.Option("--no-header", help="The first row is data. The columns are then named column 1, column 2, ...")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Write JSON even on a terminal.")]
 
 

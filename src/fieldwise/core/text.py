@@ -1,37 +1,57 @@
 """Bytes to text."""
 
 import codecs
+import io
+import re
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
 from fieldwise.core.errors import InputError
 
-_BLOCK_BYTES = 1 << 16
-_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+_CODE_PAGES = (*(f"cp{page}" for page in (*range(1250, 1258), 874, 932, 949)), "gb18030", "big5")
+_SAMPLE_LINES = 2000
+_BEYOND_ASCII = re.compile(rb"[\0\x80-\xff]")
+# What no code page's text holds: é, a curly quote, or a word of another script, as UTF-8 spells them.
+_SURELY_UTF_8 = re.compile(rb"\xc3[\x80-\xbf]|\xe2\x80[\x80-\xbf]|(?:[\xd0-\xef][\x80-\xbf]{1,2}){4}")
 
 
-def _encoding_of(content: bytes, name: str) -> str:
-    if content.startswith(_WIDE_MARKS):
-        return "utf-32" if content.startswith(codecs.BOM_UTF32_LE) else "utf-16"
-    from charset_normalizer import from_bytes
+def encoding_of(stream: IO[bytes], name: str, given: str | None = None) -> str:
+    """A guess at a code page other than Windows-1252 is only offered, since a wrong one garbles without a sign."""
+    if given is not None:
+        try:
+            io.TextIOWrapper(io.BytesIO(), given)
+        except (LookupError, TypeError, ValueError):
+            raise InputError(f"there is no encoding {given!r}; use a name such as utf-8, cp1250 or gbk") from None
+        return codecs.lookup(given).name
+    stream.seek(0)
+    if not (sample := b"".join(islice(filter(_BEYOND_ASCII.search, stream), _SAMPLE_LINES))):
+        return "utf-8"
+    import chardet
 
-    # Left to guess among all code pages, the library often takes Western text for another language's.
-    # Any even number of bytes is some text in UTF-16, so that needs a sign of its own.
-    is_wide = b"\0" in content
-    encodings = ["utf_8", "cp1252", *(["utf_16", "utf_16_le", "utf_16_be", "utf_32"] if is_wide else [])]
-    best = from_bytes(content, cp_isolation=encodings, threshold=1.0).best()
-    if best is None:
-        raise InputError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
-    return best.encoding
+    guess = chardet.detect(sample, include_encodings=_UNICODE + _CODE_PAGES, compat_names=False)["encoding"] or "utf-8"
+    if guess in _UNICODE:
+        return guess
+    if _SURELY_UTF_8.search(sample):  # in part, so that the rest is an error
+        return "utf-8"
+    if sample.decode(guess, "replace") != sample.decode("cp1252", "replace"):
+        raise InputError(
+            f"{name} is not UTF-8, and may be {guess}; save it as UTF-8, or say so with --encoding {guess}"
+        )
+    return "cp1252"
 
 
-def decode_text(content: bytes, name: str) -> str:
+def undecodable(what: str, encoding: str) -> str:
+    return f"{what} has bytes that are not {encoding}; save the file as UTF-8, or name its encoding with --encoding"
+
+
+def decode_text(content: bytes, name: str, encoding: str | None = None) -> str:
+    encoding = encoding_of(io.BytesIO(content), name, encoding)
     try:
-        if b"\0" not in content:
-            return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        pass
-    return content.decode(_encoding_of(content, name), errors="replace").removeprefix("\ufeff")
+        return content.decode(encoding).removeprefix("\ufeff")
+    except UnicodeError:
+        raise InputError(undecodable(name, encoding)) from None
 
 
 def read_text(path: Path) -> str:
@@ -39,19 +59,3 @@ def read_text(path: Path) -> str:
         return decode_text(path.read_bytes(), str(path))
     except OSError as error:
         raise InputError(f"cannot read {path} ({error.strerror}); check the path") from error
-
-
-def stream_encoding(stream: IO[bytes], name: str) -> str:
-    """The encoding of a file too large to hold. UTF-8 with a few damaged bytes is still UTF-8."""
-    stream.seek(0)
-    start = stream.read(64)
-    if start.startswith(_WIDE_MARKS) or b"\0" in start[:4]:
-        return _encoding_of(start, name)
-    stream.seek(0)
-    decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-    beyond_ascii = damaged = 0
-    while block := stream.read(_BLOCK_BYTES):
-        text = decoder.decode(block)
-        beyond_ascii += len(text) - len(text.encode("ascii", errors="ignore"))
-        damaged += text.count("\ufffd") - block.count("\ufffd".encode())
-    return "cp1252" if 2 * damaged > beyond_ascii else "utf-8"

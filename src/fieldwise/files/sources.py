@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO, cast
 
 from fieldwise.core.errors import InputError
-from fieldwise.core.text import read_text, stream_encoding
+from fieldwise.core.text import encoding_of, read_text
 from fieldwise.files.delimited import delimited_table
 from fieldwise.files.records import json_table, parquet_table
 from fieldwise.files.table import Row, Table
@@ -83,7 +83,7 @@ def _file_table(name: str, suffix: str, stream: IO[bytes], wanted: Collection[st
         raise InputError(f"{name} is {_NOT_TABLES[magic]}; save its rows as xlsx or CSV")
     if magic in _OTHER_COMPRESSION:
         raise InputError(f"{name} is compressed, and not with gzip; unpack it first")
-    encoding = stream_encoding(stream, name)
+    encoding = encoding_of(stream, name)
     decoded = stack.enter_context(io.TextIOWrapper(stream, encoding, errors="replace"))
 
     def text() -> Iterator[str]:

@@ -1,0 +1,1 @@
+"""Documents to text: PDF, Word, email, HTML, scans and plain text."""

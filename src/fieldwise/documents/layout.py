@@ -1,0 +1,158 @@
+"""Puts the pieces of text on a page, from a PDF or a scan, into reading order."""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+from statistics import median
+from typing import NamedTuple
+from unicodedata import bidirectional
+
+from fieldwise.documents.text import BETWEEN_CELLS
+
+# Gaps, in heights of the text beside them.
+_WORD_GAP = 0.12
+_FIGURE_GAP = 0.45  # wider than the space in 1 000
+CELL_GAP = 0.95
+_PARAGRAPH_GAP = 1.0
+
+_PROSE_CHARACTERS = 24  # in the usual line of a column of prose
+
+
+class Piece(NamedTuple):
+    """`top` grows down the page. `drawn` is its place in the file's own order, where there is one."""
+
+    text: str
+    left: float
+    top: float
+    right: float
+    bottom: float
+    drawn: int = 0
+
+    @property
+    def height(self) -> float:
+        return self.bottom - self.top
+
+
+Line = list[Piece]  # its cells, from the left
+
+
+def turned(text: str, corners: list[tuple[float, float]], angle: float, drawn: int = 0) -> Piece:
+    """The piece as it lies once a page whose lines run clockwise by `angle` is put upright."""
+    cos, sin = math.cos(angle), math.sin(angle)
+    xs, ys = [x * cos + y * sin for x, y in corners], [y * cos - x * sin for x, y in corners]
+    return Piece(text, min(xs), min(ys), max(xs), max(ys), drawn)
+
+
+def page_text(pieces: list[Piece]) -> str:
+    """Row by row, except that columns of prose and addresses side by side are read one after another."""
+    lines: list[Line | None] = []
+    for band in _bands(_lines(pieces), math.inf):
+        for part in [band] if _is_prose(_columns(band)) else _bands(band, _PARAGRAPH_GAP):
+            columns = _columns(part)
+            if _is_prose(columns) or _are_blocks(columns):
+                lines += [line for column in columns for line in (None, *_lines(column))] + [None]
+            else:
+                lines += part
+    return "".join(
+        "\n" * (1 + bool(above and _gap(above, line) > _PARAGRAPH_GAP)) + BETWEEN_CELLS.join(cell.text for cell in line)
+        if line
+        else "\n" * bool(above)
+        for above, line in pairwise([None, *lines])
+    ).strip("\n")
+
+
+def _lines(pieces: list[Piece]) -> list[Line]:
+    lines: list[Line] = []
+    for piece in sorted(pieces, key=lambda piece: piece.top + piece.bottom):
+        if lines and _is_level(lines[-1][0], piece):
+            lines[-1].append(piece)
+        else:
+            lines.append([piece])
+    return [_cells(line) for line in lines]
+
+
+def _is_level(one: Piece, other: Piece) -> bool:
+    low, high = sorted((one.height, other.height))
+    # A watermark or a logo must not gather all the lines that it spans.
+    return min(one.bottom, other.bottom) - max(one.top, other.top) > max(low / 2, high / 5)
+
+
+def _cells(line: Line) -> Line:
+    cells: Line = []
+    for piece in sorted(line, key=lambda piece: piece.left):
+        last = cells[-1] if cells else piece
+        gap = (piece.left - last.right) / max(min(last.height, piece.height), 1e-6)
+        are_figures = last.text[-1].isdigit() and piece.text[0].isdigit()
+        if not cells or gap > (_FIGURE_GAP if are_figures else CELL_GAP):
+            cells.append(piece)
+        elif piece.text != last.text or piece.left - last.left > piece.height / 5:  # else drawn twice, to look bold
+            is_leftward = all(bidirectional(letter) in ("R", "AL") for letter in (last.text[0], piece.text[-1]))
+            words = (piece.text, last.text) if is_leftward else (last.text, piece.text)
+            text = ("" if -_FIGURE_GAP < gap < _WORD_GAP else " ").join(words)
+            cells[-1] = last._replace(text=text, right=max(last.right, piece.right))
+    return cells
+
+
+def _gap(above: Line, below: Line) -> float:
+    space = min(cell.top for cell in below) - max(cell.bottom for cell in above)
+    return space / max(below[0].height, 1e-6)
+
+
+def _covered(spans: list[tuple[float, float]], cells: Line) -> list[tuple[float, float]]:
+    """The stretches of the page's width that have text in them."""
+    merged: list[tuple[float, float]] = []
+    for left, right in sorted([*spans, *((cell.left, cell.right) for cell in cells)]):
+        if merged and left <= merged[-1][1]:
+            merged[-1] = (merged[-1][0], max(right, merged[-1][1]))
+        else:
+            merged.append((left, right))
+    return merged
+
+
+def _bands(lines: list[Line], most_gap: float) -> Iterator[list[Line]]:
+    """Runs of lines with a gutter that goes through them all."""
+    band: list[Line] = []
+    spans: list[tuple[float, float]] = []
+    for line in lines:
+        spans = _covered(spans, line)
+        if band and (len(spans) < 2 or _gap(band[-1], line) > most_gap):
+            yield band
+            band, spans = [], _covered([], line)
+        band.append(line)
+    if band:
+        yield band
+
+
+def _columns(band: list[Line]) -> list[list[Piece]]:
+    columns: list[list[Piece]] = []
+    edge = -math.inf
+    for cell in sorted((cell for line in band for cell in line), key=lambda cell: cell.left):
+        if cell.left > edge:
+            columns.append([])
+        columns[-1].append(cell)
+        edge = max(edge, cell.right)
+    return columns
+
+
+def _is_prose(columns: list[list[Piece]]) -> bool:
+    """Long lines, which the file draws column by column, or which mostly begin in the middle of a sentence."""
+    if len(columns) < 2 or any(len(c) < 3 or median(len(cell.text) for cell in c) < _PROSE_CHARACTERS for c in columns):
+        return False
+    return _are_drawn_in_turn(columns) or all(2 * sum(cell.text[0].islower() for cell in c) > len(c) for c in columns)
+
+
+def _are_blocks(columns: list[list[Piece]]) -> bool:
+    """Two addresses, say. Labels have no digits and amounts little else, and those belong to their rows."""
+
+    def is_block(column: list[Piece]) -> bool:
+        counts = [(sum(map(str.isdigit, cell.text)), sum(map(str.isalpha, cell.text))) for cell in column]
+        figures = sum(digits >= letters for digits, letters in counts)
+        is_single = len(_lines(column)) == len(column) > 1
+        return is_single and any(digits for digits, _ in counts) and 2 * figures < len(column)
+
+    return len(columns) == 2 and _are_drawn_in_turn(columns) and all(map(is_block, columns))
+
+
+def _are_drawn_in_turn(columns: list[list[Piece]]) -> bool:
+    orders = sorted(sorted(cell.drawn for cell in column) for column in columns)
+    return all(one[-1] < other[0] for one, other in pairwise(orders))

@@ -1,0 +1,119 @@
+"""A file to a `Document`. Its first bytes decide the kind, and then its suffix."""
+
+import os
+import re
+from pathlib import Path, PurePath
+
+from fieldwise.core.document import Document
+from fieldwise.core.errors import InputError
+from fieldwise.core.text import decode_text
+from fieldwise.documents.limits import MOST_BYTES, check_characters, check_limit
+from fieldwise.documents.text import as_document
+
+START_BYTES = 1024  # enough for `kind_of`
+
+_SIGNATURES = {
+    "PDF": rb"\s*%PDF-",
+    "image": rb"\x89PNG|\xff\xd8\xff|II\*\0|MM\0\*|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0",
+}
+_BEGINNINGS = {  # of a file with no suffix
+    "HTML": rb"\s*<(!doctype html|html)",
+    "email": rb"(Return-Path|Received|Delivered-To|MIME-Version|Message-ID): |From: .*?\nSubject: ",
+}
+_SUFFIXES = {
+    "PDF": ".pdf",
+    "docx": ".docx",
+    "email": ".eml",
+    "HTML": ".html .htm .xhtml",
+    "image": ".png .jpg .jpeg .tif .tiff .webp .bmp .gif",
+    "text": ".txt .text .md .markdown .rst .log .xml .json .yaml .yml .csv .tsv",
+}
+_KINDS = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
+_REMEDIES = {
+    ".msg": "save it as .eml",
+    ".heic": "save it as JPEG",
+    **dict.fromkeys((".xlsx", ".parquet", ".jsonl"), "save it as PDF, or give it to run as the file of rows"),
+    **dict.fromkeys((".zip", ".gz", ".7z", ".rar", ".tar"), "unpack it first"),
+}
+
+
+def read_document(path: str | os.PathLike[str], *, encoding: str | None = None) -> Document:
+    """Reads a PDF, docx, email, HTML or text file, or with the `ocr` extra a scan. Nothing that it links to is fetched.
+
+    `encoding` is for text and HTML. A file that cannot be read is an `InputError`.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"a document is named by a str or a Path, not {type(path).__name__}; give its path")
+    return document_from_bytes(read_bytes(Path(path), os.fspath(path)), os.fspath(path), encoding=encoding)
+
+
+def read_bytes(path: Path, name: str) -> bytes:
+    try:
+        check_limit(name, path.stat().st_size, MOST_BYTES, "bytes")
+        with path.open("rb") as file:
+            return file.read(MOST_BYTES + 1)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"cannot read {name} ({cause}); check the path and its permissions") from error
+
+
+def document_from_bytes(content: bytes, name: str, *, encoding: str | None = None) -> Document:
+    """As `read_document`, for an upload. `name` gives the suffix, and stands in messages."""
+    check_limit(name, len(content), MOST_BYTES, "bytes")
+    if not content:
+        raise InputError(f"{name} is empty; give a file with some text")
+    kind = kind_of(content[:START_BYTES], name)
+    if kind is None:
+        remedy = _REMEDIES.get(PurePath(name).suffix.lower(), "save it as PDF or docx, or name it .txt if it is text")
+        raise InputError(f"{name} is not a PDF, docx, .eml, HTML, image or text file; {remedy}")
+    try:
+        document = _read(kind, content, name, encoding)
+    except InputError:
+        raise
+    except Exception as error:  # a damaged file fails in the layers of zip, XML, MIME and image libraries alike
+        cause = str(error)[:120] or type(error).__name__
+        raise InputError(f"{name} is not a readable {kind} file ({cause}); download or save it again") from error
+    check_characters(name, len(document.text))
+    if not document.text.strip():
+        remedy = "save it as PDF if it holds pictures of text" if kind == "docx" else "check that it is the right file"
+        raise InputError(f"{name} has no text; {remedy}")
+    return document
+
+
+def kind_of(start: bytes, name: str) -> str | None:
+    """A key of `_SUFFIXES`, or None for a file that is not read."""
+    suffix = PurePath(name).suffix.lower()
+    patterns = _SIGNATURES | ({} if suffix else _BEGINNINGS)
+    found = (kind for kind, pattern in patterns.items() if re.match(pattern, start, re.DOTALL | re.IGNORECASE))
+    return next(found, _KINDS.get(suffix) if suffix else "docx" if start.startswith(b"PK\x03\x04") else "text")
+
+
+def _read(kind: str, content: bytes, name: str, encoding: str | None) -> Document:
+    if kind == "PDF":
+        from fieldwise.documents.pdf import pdf_text
+
+        return as_document(pdf_text(content, name))
+    if kind == "image":
+        from fieldwise.documents.scans import image_text
+
+        return as_document(image_text(content, name))
+    if kind == "docx":
+        from fieldwise.documents.word import word_text
+
+        if content.startswith(b"\xd0\xcf\x11\xe0"):
+            raise InputError(f"{name} is encrypted, or an old Word file; open it, and save it as docx with no password")
+        return as_document(word_text(content, name))
+    if kind == "email":
+        from fieldwise.documents.mail import mail_text
+
+        return as_document(mail_text(content, name, _attachment_text))
+    text = decode_text(content, name, encoding).replace("\r\n", "\n").replace("\r", "\n")
+    if kind == "HTML":
+        from fieldwise.documents.markup import html_text
+
+        return as_document(html_text(text))
+    return Document(text)
+
+
+def _attachment_text(content: bytes, name: str) -> str:
+    return document_from_bytes(content, name).text.replace("\f", "\n")

@@ -1,0 +1,34 @@
+"""The text that every reader writes: a table's row on one line, and a mark where a page begins."""
+
+import re
+from collections.abc import Iterable
+from itertools import accumulate
+
+from fieldwise.core.document import Document
+
+PAGE = "\f"
+BETWEEN_CELLS = " | "  # with a space alone, a quantity of 2 and a price of 100 would read as 2 100
+
+
+def row_text(cells: list[str], *, holds_table: bool) -> str:
+    """A row that only sets blocks side by side, as emails and letterheads do, gives one block after another."""
+    page = PAGE * max((cell.count(PAGE) for cell in cells), default=0)  # each cell records the same break
+    cells = [cell.replace(PAGE, "").strip() for cell in cells]
+    filled = [cell for cell in cells if cell]
+    if holds_table or all("\n" in cell for cell in filled):
+        return page + "\n".join(filled)
+    first, last = cells.index(filled[0]), len(cells) - cells[::-1].index(filled[-1])
+    return page + BETWEEN_CELLS.join(" ".join(cell.split()) for cell in cells[first:last])
+
+
+def joined_pages(pages: Iterable[str]) -> str:
+    return "\n\n".join(PAGE + page for page in pages)
+
+
+def as_document(marked: str) -> Document:
+    """Tidies the white space, and turns the marks into offsets. A text with pages begins with one."""
+    marked = re.sub(r"[\x00-\x08\x0b\x0e-\x1f\xad\u200b\ufeff\ud800-\udfff]", "", marked)
+    lines = "\n".join(line.rstrip(" \t\r\xa0") for line in marked.split("\n"))
+    before, *pages = re.sub(r"\n{3,}", "\n\n", lines).strip("\n").split(PAGE)
+    starts = accumulate(map(len, [before, *pages[:-1]])) if pages else ()
+    return Document((before + "".join(pages)).rstrip(), tuple(starts))

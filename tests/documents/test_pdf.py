@@ -1,0 +1,144 @@
+import io
+import random
+
+import pytest
+from PIL import Image, ImageDraw, ImageFont
+from reportlab.lib.utils import ImageReader
+from reportlab.pdfgen.canvas import Canvas
+
+from fieldwise import InputError
+from fieldwise.documents.read import document_from_bytes
+
+TABLE = [("Item", "Qty", "Amount"), ("Desk lamp", "2", "1 200.00"), ("Cable, 3 m", "10", "(45.50)")]
+ROWS = "\n".join(" | ".join(row) for row in TABLE)
+
+
+def pdf(*pages, **options):
+    """A page is a list of (x, distance from the top, text), or a function that draws."""
+    buffer = io.BytesIO()
+    canvas = Canvas(buffer, pagesize=(600, 800), **options)
+    for page in pages:
+        if callable(page):
+            page(canvas)
+        for x, y, text in [] if callable(page) else page:
+            canvas.drawString(x, 800 - y, text)
+        canvas.showPage()
+    canvas.save()
+    return buffer.getvalue()
+
+
+def text_of(*pages):
+    return document_from_bytes(pdf(*pages), "a.pdf").text
+
+
+def cells(table=TABLE, top=100):
+    return [(50 + 180 * i, top + 15 * j, cell) for j, row in enumerate(table) for i, cell in enumerate(row)]
+
+
+def picture(lines=("Corner Shop", "Milk 1.20", "TOTAL 14.75")):
+    image = Image.new("RGB", (640, 360), "white")
+    for index, line in enumerate(lines):
+        for column, word in enumerate(line.rsplit(" ", 1) if line[-1].isdigit() else [line]):
+            place = (40 + 400 * column, 50 + 70 * index)
+            ImageDraw.Draw(image).text(place, word, "black", ImageFont.load_default(36))
+    return image
+
+
+def scan(canvas):
+    canvas.drawImage(ImageReader(picture()), 0, 300, 600, 450)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_row_is_one_line_in_whatever_order_it_is_drawn(seed):
+    rng = random.Random(seed)
+    pieces = [(x, y + rng.uniform(-1, 1), text) for x, y, text in cells()]
+    assert text_of(rng.sample(pieces, len(pieces)) if seed else sorted(pieces)) == ROWS
+
+
+def test_labels_drawn_before_their_values_stay_beside_them():
+    table = [("Invoice no", "A-17"), ("Customer", "Birch Ltd"), ("Terms", "Net 30 days")]
+    assert text_of(sorted(cells(table))) == "\n".join(" | ".join(row) for row in table)
+
+
+def test_figures_in_narrow_cells_do_not_run_together():
+    assert text_of([(50, 100, "2"), (64, 100, "100.00")]) == "2 | 100.00"
+
+
+def test_two_addresses_are_read_one_after_the_other():
+    sides = [("Birch Ltd", "Bill to"), ("4 Mill Road", "Oak & Co"), ("Leeds", "9 High Street")]
+    expected = "Birch Ltd\n4 Mill Road\nLeeds\n\nBill to\nOak & Co\n9 High Street\n\n" + ROWS
+    assert text_of(sorted(cells(sides, top=20)) + cells()) == expected
+
+
+@pytest.mark.parametrize("order", [list, sorted])
+def test_columns_of_prose_are_read_downward(order):
+    lines = [(f"left side of the page, line {i}", f"right side of the page, line {i}") for i in range(5)]
+    title = "A heading that is wide enough to reach over both columns"
+    text = text_of([(50, 60, title), *order(cells(lines))])
+    assert text.split("\n\n") == [title, *("\n".join(column) for column in zip(*lines, strict=True))]
+
+
+@pytest.mark.parametrize("degrees", [90, 180, 270])
+def test_a_page_on_its_side(degrees):
+    def draw(canvas):
+        canvas.translate(300, 400)
+        canvas.rotate(degrees)
+        for x, y, text in cells():
+            canvas.drawString(x - 260, -y, text)
+
+    assert text_of(draw) == ROWS
+
+
+def test_pages_are_remembered_and_a_blank_one_counts():
+    document = document_from_bytes(pdf([(50, 50, "First café")], [], [(50, 50, "Third")]), "no suffix")
+    assert [document.page_of(document.text.index(word)) for word in ("First", "café", "Third")] == [1, 1, 3]
+
+
+def test_what_was_typed_into_a_form_is_read():
+    def draw(canvas):
+        canvas.drawString(50, 700, "Total")
+        canvas.acroForm.textfield(name="total", value="88.10", x=200, y=694, height=20)
+
+    assert text_of(draw) == "Total | 88.10"
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "message"),
+    [
+        ("a.pdf", lambda: pdf(cells(), encrypt="secret"), "a.pdf is encrypted; .*password"),
+        ("a.pdf", lambda: pdf(cells())[:300], "a.pdf is a damaged PDF"),
+        ("a.pdf", lambda: b"<html>Sign in to download</html>", "a.pdf is a damaged PDF"),
+        ("a.pdf", lambda: pdf([]), "has no text"),
+        ("a.pdf", lambda: pdf(*[[]] * 2001), "limit of 2,000 pages"),
+        ("a.pdf", lambda: pdf(cells(), scan), r"page 2 of a.pdf is a scan.*\[ocr\]"),
+        ("a.pdf", lambda: pdf(lambda canvas: (scan(canvas), canvas.drawString(9, 9, "Page 1"))), "is a scan"),
+        ("a.jpg", lambda: b"\xff\xd8\xff", r"is an image.*\[ocr\]"),
+    ],
+)
+def test_what_a_plain_install_cannot_read_names_the_cause(monkeypatch, name, make, message):
+    monkeypatch.setattr("fieldwise.documents.scans.find_spec", lambda name: None)
+    with pytest.raises(InputError, match=message):
+        document_from_bytes(make(), name)
+
+
+def test_a_scanned_page_among_others():
+    document = document_from_bytes(pdf(cells(), scan), "a.pdf")
+    assert document.text == ROWS + "\n\nCorner Shop\nMilk | 1.20\nTOTAL | 14.75"
+    assert document.page_of(document.text.index("14.75")) == 2
+
+
+@pytest.mark.parametrize("degrees", [4, 180])
+def test_a_photograph_that_is_not_straight(degrees):
+    buffer = io.BytesIO()
+    picture().rotate(degrees, Image.Resampling.BICUBIC, fillcolor="white").save(buffer, "JPEG")
+    text = document_from_bytes(buffer.getvalue(), "a.jpg").text
+    assert [line for line in text.splitlines() if line] == ["Corner Shop", "Milk | 1.20", "TOTAL | 14.75"]
+
+
+def test_an_image_that_is_damaged_or_too_large():
+    buffer = io.BytesIO()
+    Image.new("1", (10_000, 9_000)).save(buffer, "PNG")
+    with pytest.raises(InputError, match="pixels; scale it down"):
+        document_from_bytes(buffer.getvalue(), "a.png")
+    with pytest.raises(InputError, match="not a readable image"):
+        document_from_bytes(b"\x89PNG and no more", "a.png")
