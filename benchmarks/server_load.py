@@ -1,10 +1,15 @@
-"""Many clients send a mix of good and bad requests, and every answer is checked.
+"""The server under load, in three parts. It exits with 1 if any fails.
 
-    python benchmarks/server_load.py [--model NAME] [--clients 32] [--requests 2000]
+    python benchmarks/server_load.py [mixed] [stall] [schemas] [--model NAME]
 
-Each client has good requests of its own. They are first sent alone, and under load must get the same answers to
-the last bit, which the ONNX runtime promises. No two clients' answers are alike, so one that went astray would show.
-Exits with 1 if anything else than that answer, the expected 4xx or a 429 comes back, or if memory grows.
+mixed: Many clients send good and bad requests. Each has good ones of its own, which are first sent alone, and under
+load must get the same answers to the last bit, as the ONNX runtime promises. No two clients' answers are alike, so one
+that went astray would show. Fails on anything but that answer, the expected 4xx or a 429, or if memory grows.
+
+stall: One client sends a small warm request again and again while another sends a new schema of 4,000 tokens. Fails
+if a small request is kept waiting for more than one of the other's passes.
+
+schemas: Every request has a schema of its own. Fails if memory does not level off.
 """
 
 import argparse
@@ -12,6 +17,7 @@ import json
 import random
 import socket
 import statistics
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -30,6 +36,7 @@ SCHEMA = {
     "required": ["queue", "urgent"],
 }
 MOST_GROWTH = 0.10  # of the median resident memory, from the second quarter of the run to the last
+MOST_PASSES_WAITED = 1.1  # the tenth is for HTTP, since the next pass goes on while the answer travels
 
 
 class Case(NamedTuple):
@@ -105,6 +112,11 @@ def send_and_leave(url: str, sent: Case) -> None:
         time.sleep(0.05)
 
 
+def by_quarter(memory: list[int]) -> list[int]:
+    quarter = len(memory) // 4
+    return [round(statistics.median(memory[n * quarter : (n + 1) * quarter]) / 1e6) for n in range(4)]
+
+
 def run_load(url: str, clients: int, requests: int, resident_bytes: Callable[[], int]) -> dict[str, Any]:
     bad, numbers = bad_cases(), count()
     outcomes: list[str] = []
@@ -137,34 +149,126 @@ def run_load(url: str, clients: int, requests: int, resident_bytes: Callable[[],
         with ThreadPoolExecutor(clients) as threads:
             list(threads.map(client, range(clients)))
 
-    quarter = len(memory) // 4
-    megabytes = [round(statistics.median(memory[n * quarter : (n + 1) * quarter]) / 1e6) for n in range(4)]
     return {
         "outcomes": dict(sorted(Counter(outcomes).items())),
         "faults": faults,
         "distinct_answers": [len({json.dumps(own[kind][1]) for own in good}) for kind in range(len(good[0]))],
-        "resident_megabytes_by_quarter": megabytes,
+        "resident_megabytes_by_quarter": by_quarter(memory),
     }
 
 
-def main() -> None:
+def extract(http: httpx.Client, schema: Any) -> dict[str, Any]:
+    """The usage of one request."""
+    return http.post(EXTRACT, json={"text": "My parcel is late.", "schema": schema}).raise_for_status().json()["usage"]
+
+
+def run_stall(url: str, engine: Any, tokens: int) -> dict[str, Any]:
+    """The server runs in this process, so that its passes can be seen. A pass counts by the share of it waited for."""
+    extend, passes = engine.scheduler._extend, []
+
+    def recorded(riders: dict[Any, Any]) -> None:
+        began = time.perf_counter()
+        extend(riders)
+        if riders and all(len(job.prefix.tokens) > tokens for job in riders):
+            passes.append((began, time.perf_counter()))
+
+    rules, numbers = "", count()
+    while len(engine.chat.tokenizer.encode([rules])) < tokens:
+        rules += f"Rule {next(numbers)}: a parcel that is late or lost belongs to delivery. "
+    engine.scheduler._extend = recorded
+    with httpx.Client(base_url=url, timeout=600, trust_env=False) as http, ThreadPoolExecutor(1) as thread:
+
+        def small() -> tuple[float, float]:
+            began = time.perf_counter()
+            extract(http, SCHEMA)
+            return began, time.perf_counter()
+
+        alone = [small() for _ in range(6)][1:]
+        new, beside = thread.submit(extract, http, SCHEMA | {"description": rules}), []
+        while not new.done():
+            beside.append(small())
+    waited = [sum(max(min(end, b) - max(began, a), 0) / (b - a) for a, b in passes) for began, end in beside]
+    return {
+        "new_schema": {"tokens": new.result()["input_tokens"], "passes": len(passes)},
+        "all_its_passes_seconds": round(sum(b - a for a, b in passes), 2),
+        "longest_pass_seconds": round(max(b - a for a, b in passes), 2),
+        "small_alone_seconds": round(statistics.median(end - began for began, end in alone), 2),
+        "small_beside_longest_seconds": round(max(end - began for began, end in beside), 2),
+        "small_requests": len(beside),
+        "most_passes_waited": round(max(waited), 2),
+    }
+
+
+def run_schemas(url: str, schemas: int, resident_bytes: Callable[[], int]) -> dict[str, Any]:
+    memory, computed = [resident_bytes()], 0
+    with httpx.Client(base_url=url, timeout=600, trust_env=False) as http:
+        for number in range(schemas):
+            usage = extract(http, SCHEMA | {"description": f"A ticket for shop {number}."})
+            computed += not usage["cached_tokens"]
+            memory.append(resident_bytes())
+    return {
+        "prompts_computed": computed,
+        "resident_megabytes": {"first": round(memory[0] / 1e6), "most": round(max(memory) / 1e6)},
+        "resident_megabytes_by_quarter": by_quarter(memory),
+    }
+
+
+def stall(options: argparse.Namespace) -> dict[str, Any]:
+    from fieldwise.serve.running import address_of, bind, http_server
+    from fieldwise.serve.service import Service
+    from fieldwise.task.models import ModelOptions, open_engine
+
+    engine = open_engine(ModelOptions(options.model, "onnx", threads=options.threads))
+    server = http_server(Service(engine=engine))
+    with bind("127.0.0.1", 0) as listener:
+        listener.listen()
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            report = run_stall(address_of(listener), engine, 4_000)
+        finally:
+            server.should_exit = True
+            thread.join()
+    return report | {"passed": report["most_passes_waited"] <= MOST_PASSES_WAITED}
+
+
+def watching_memory(options: argparse.Namespace, flags: list[str], run: Callable[..., Any], *sizes: int) -> Any:
     import psutil
     from live_server import live_server
 
+    flags += ["--model", options.model, "--runtime", "onnx", "--embedder", "none"]
+    with live_server(*flags, *(["--threads", str(options.threads)] if options.threads else [])) as (url, process):
+        server = psutil.Process(process.pid)
+        report = run(url, *sizes, lambda: server.memory_info().rss)
+    _, second, _, last = report["resident_megabytes_by_quarter"]
+    return report | {"passed": not report.get("faults") and last <= second * (1 + MOST_GROWTH)}
+
+
+def mixed(options: argparse.Namespace) -> dict[str, Any]:
+    places = max(1, options.clients * 7 // 8)  # fewer than clients, so that some are turned away
+    return watching_memory(options, ["--max-queue", str(places)], run_load, options.clients, options.requests)
+
+
+def schemas(options: argparse.Namespace) -> dict[str, Any]:
+    return watching_memory(options, ["--cache-bytes", options.cache_bytes], run_schemas, options.schemas)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (mixed, stall, schemas)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART", help="all, if none is named")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--clients", type=int, default=32)
     parser.add_argument("--requests", type=int, default=2_000)
-    parser.add_argument("--threads", help="for the server")
+    parser.add_argument("--schemas", type=int, default=500)
+    parser.add_argument("--cache-bytes", default="200MB", help="for the server, in the part schemas")
+    parser.add_argument("--threads", type=int, help="for the server")
     options = parser.parse_args()
-    # Fewer places than clients, so that some are turned away.
-    arguments = ["--model", options.model, "--runtime", "onnx", "--max-queue", str(max(1, options.clients * 7 // 8))]
-    with live_server(*arguments, *(["--threads", options.threads] if options.threads else [])) as (url, process):
-        server = psutil.Process(process.pid)
-        report = run_load(url, options.clients, options.requests, lambda: server.memory_info().rss)
-    print(json.dumps(report, indent=2))
-    _, second, _, last = report["resident_megabytes_by_quarter"]
-    raise SystemExit(bool(report["faults"]) or last > second * (1 + MOST_GROWTH))
+    if not set(options.parts) <= set(parts):
+        parser.error(f"the parts are {', '.join(parts)}")
+    reports = {name: parts[name](options) for name in options.parts or parts}
+    print(json.dumps(reports, indent=2))
+    raise SystemExit(not all(report["passed"] for report in reports.values()))
 
 
 if __name__ == "__main__":
