@@ -1,0 +1,33 @@
+"""Finds every number, date or time that a text prints. Which of them answers a field is for the model to say."""
+
+from fieldwise.values.dates import find_dates
+from fieldwise.values.locales import conventions
+from fieldwise.values.mention import Printed, folded
+from fieldwise.values.numbers import find_numbers
+from fieldwise.values.times import find_times, with_times
+
+__all__ = ["Printed", "check_locale", "find_printed"]
+
+
+def check_locale(locale: str | None) -> None:
+    if locale is not None:
+        conventions(locale)
+
+
+def find_printed(text: str, kind: str, *, locale: str | None = None, description: str = "") -> list[Printed]:
+    """The mentions of a "number", "date", "time" or "date-time", in order, in time linear in the text.
+
+    Give the whole document, since one mention can settle another. Mentions overlap only where a plain space may be
+    inside a number or between two, as in "2 150.00".
+    """
+    plain, own = folded(text), None if locale is None else conventions(locale)
+    match kind:
+        case "number":
+            return find_numbers(plain, own, description)
+        case "date":
+            return find_dates(plain, own, description)
+        case "time":
+            return find_times(plain, own)
+        case "date-time":
+            return list(with_times(plain, find_dates(plain, own, description), find_times(plain, own)))
+    raise ValueError(f"{kind!r} is no kind of printed value")
