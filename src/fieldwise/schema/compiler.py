@@ -1,13 +1,13 @@
 """Decides how each part of an inlined schema is read: as a choice, a set, an object or an open value."""
 
 from collections.abc import Collection
+from itertools import pairwise
 from typing import Any
 
 from fieldwise.core.errors import SchemaError
 from fieldwise.core.values import identity
 from fieldwise.schema.conditions import Condition, split_conditions
 from fieldwise.schema.fields import ABSENT, STATED, ChoiceField, Field, ObjectField, OpenField, SetField
-from fieldwise.schema.formats import SPAN_PATTERNS
 from fieldwise.schema.inline import Inlined
 from fieldwise.schema.keywords import (
     BY_TYPE,
@@ -17,6 +17,7 @@ from fieldwise.schema.keywords import (
     Schema,
     allowed_types,
     assertions,
+    description_of,
     nothing,
     place,
     without,
@@ -24,6 +25,7 @@ from fieldwise.schema.keywords import (
 from fieldwise.schema.merge import conjunction, intended_types, merge, property_schema
 from fieldwise.schema.options import Described, canonical_order, finite_options
 from fieldwise.schema.rules import EntangledError, Rule, RuleBinder, names_needed, parts_of, rules_of
+from fieldwise.schema.spans import as_span, span_on_items
 from fieldwise.schema.validation import validator_for
 from fieldwise.schema.writable import Narrower
 
@@ -32,12 +34,14 @@ _NO_VALUE = "no value is valid here; allow at least one"
 _SET_KEYWORDS = {"items", "maxItems", "minItems", "type", "uniqueItems"}
 
 
-def _span_on_items(schema: Schema) -> Schema:
-    """`x-span` on a list speaks of its items."""
-    if not schema.get("x-span") or "items" not in schema or intended_types(without(schema, "x-span")) != {"array"}:
-        return schema
-    items = conjunction({"x-span": True, PATH: schema[PATH]}, schema["items"])
-    return without(schema, "x-span") | {"items": items}
+def _is_marked_ordered(schema: Schema) -> bool:
+    branches = [merge(branch) for branch in schema.get("anyOf", ())[:2]]  # a nullable scale
+    return any(part.get("x-ordered") for part in (schema, *branches))
+
+
+def _is_range(values: list[Any]) -> bool:
+    """Three or more whole numbers, evenly spaced: 1 to 5, but not the codes 200, 404 and 500."""
+    return len(values) > 2 and {type(v) for v in values} == {int} and len({b - a for a, b in pairwise(values)}) == 1
 
 
 class FieldCompiler:
@@ -59,13 +63,13 @@ class FieldCompiler:
         nullable, stated = self._split_null(merged) if options is None else (False, merged)
         if options is None and nullable and (rest := finite_options(stated, self._definitions)) is not None:
             options = [*rest, Described(None)]
-        stated = _span_on_items(stated)
+        stated = span_on_items(stated)
         depends_on = stated.get("x-depends-on", [])
         depends_on = [depends_on] if isinstance(depends_on, str) else depends_on
         common: dict[str, Any] = {
             "path": path,
             "source": merged[PATH],
-            "description": self._description(merged) or self._description(stated),
+            "description": description_of(merged) or description_of(stated),
             "depends_on": tuple(depends_on),
         }
         found: Field | None
@@ -86,10 +90,6 @@ class FieldCompiler:
             raise SchemaError([(schema[PATH], f"the schema has more than {MAX_FIELDS:,} fields; split it")])
         return found
 
-    @staticmethod
-    def _description(schema: Schema) -> str:
-        return " ".join(str(schema.get("description", "")).split())
-
     def _split_null(self, schema: Schema) -> tuple[bool, Schema]:
         """Whether null is offered and valid, and the schema for the other values."""
         offered = "type" in schema and "null" in allowed_types(schema)
@@ -109,8 +109,7 @@ class FieldCompiler:
     def _ordered(self, schema: Schema, options: list[Described]) -> list[Described]:
         if len([option for option in options if option.value is not None]) > MAX_OPTIONS:
             raise SchemaError([(schema[PATH], f"there are more options than the limit of {MAX_OPTIONS:,}")])
-        branches = [merge(branch) for branch in schema.get("anyOf", ())[:2]]  # a nullable scale
-        return canonical_order(options, ordered=any(part.get("x-ordered") for part in (schema, *branches)))
+        return canonical_order(options, ordered=_is_marked_ordered(schema))
 
     def _choice(
         self, schema: Schema, options: list[Described], common: dict[str, Any], *, optional: bool
@@ -123,7 +122,8 @@ class FieldCompiler:
         if optional and options[-1].value is not None:
             options.append(Described(ABSENT))
         values, descriptions = zip(*options, strict=True)
-        return ChoiceField(**common, options=values, option_descriptions=descriptions)
+        ordered = _is_marked_ordered(schema) or _is_range([v for v in values if v is not None and v is not ABSENT])
+        return ChoiceField(**common, options=values, option_descriptions=descriptions, ordered=ordered)
 
     def _set(self, schema: Schema, common: dict[str, Any]) -> SetField | None:
         if intended_types(schema) != {"array"} or "items" not in schema or assertions(schema) - _SET_KEYWORDS:
@@ -137,7 +137,8 @@ class FieldCompiler:
         values, descriptions = zip(*self._ordered(items, members), strict=True)
         if common["options"][-1] is ABSENT and fewest == 0:  # the empty set already says "none"
             common = common | {"options": (STATED,)}
-        return SetField(**common, members=values, member_descriptions=descriptions, fewest=fewest, most=most)
+        common = common | {"fewest": fewest, "most": most, "item_description": description_of(items)}
+        return SetField(**common, members=values, member_descriptions=descriptions)
 
     def _object(self, schema: Schema, common: dict[str, Any]) -> ObjectField | None:
         relates = not schema.keys().isdisjoint(("dependentRequired", "dependentSchemas"))
@@ -209,13 +210,13 @@ class FieldCompiler:
         owner = ObjectField(**common)
         tags = [self._options(variant, tag_name) or [] for variant in variants]
         listed = [
-            Described(option.value, option.description or self._description(merge(branch)))
+            Described(option.value, option.description or description_of(merge(branch)))
             for branch, options in zip(schema[keyword], tags, strict=True)
             for option in options
         ]
         declared = merge(property_schema(variants[0], tag_name))
         tag_common = {"path": (*owner.path, tag_name), "source": declared[PATH]}
-        tag = self._choice(declared, listed, tag_common | {"description": self._description(declared)}, optional=False)
+        tag = self._choice(declared, listed, tag_common | {"description": description_of(declared)}, optional=False)
         assert tag is not None
         owner.adopt(tag)
         index_of = {identity(value): index for index, value in enumerate(tag.options)}
@@ -265,27 +266,16 @@ class FieldCompiler:
             plain = without(schema, "x-span") | {"type": "string"}
         elif lists_spans:
             plain = schema | {"type": "array", "items": without(items, "x-span") | {"type": "string"}}
-        narrowed = self._narrower.standalone(plain if is_span or lists_spans else schema)
+        has_rows = kinds == {"array"} and intended_types(items) == {"object"}
+        narrowed = self._narrower.standalone(plain if is_span or lists_spans else schema, with_spans=has_rows)
         if isinstance(narrowed, bool):
             only_null = common["options"][-1] is None
             common = common | {"options": (None,)}
             return ChoiceField(**common, option_descriptions=("",)) if only_null else None
         if is_span:
-            narrowed = self._as_span(narrowed, schema)
+            narrowed = as_span(narrowed, schema, self.problems)
         elif lists_spans:
             is_plain = "items" in narrowed and "prefixItems" not in narrowed
-            narrowed = narrowed | {"items": self._as_span(narrowed["items"] if is_plain else False, items)}
+            narrowed = narrowed | {"items": as_span(narrowed["items"] if is_plain else False, items, self.problems)}
         is_prose = kinds == {"string"} and not is_span and schema.keys().isdisjoint(("pattern", "format", "allOf"))
         return OpenField(**common, schema=narrowed, is_span=is_span or lists_spans, is_prose=is_prose)
-
-    def _as_span(self, narrowed: Schema | bool, schema: Schema) -> Schema:
-        """A string's narrowed schema with nothing but patterns and lengths."""
-        if isinstance(narrowed, bool) or narrowed.get("type") != ["string"]:
-            self.problems.append((place(schema, "x-span"), "x-span needs a string with no enum or union; drop one"))
-            return {}
-        if "format" not in narrowed:
-            return narrowed
-        if narrowed["format"] not in SPAN_PATTERNS:
-            self.problems.append((place(schema, "format"), "this format cannot go with x-span; use a pattern"))
-        extra = {"pattern": SPAN_PATTERNS.get(narrowed["format"], "")}
-        return without(narrowed, "format") | {"allOf": [*narrowed.get("allOf", ()), extra]}

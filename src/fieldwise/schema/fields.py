@@ -66,6 +66,7 @@ class Field:
 @dataclass(eq=False, kw_only=True)
 class ChoiceField(Field):
     option_descriptions: tuple[str, ...]
+    ordered: bool = False  # the stated options are the steps of a scale
 
 
 @dataclass(eq=False, kw_only=True)
@@ -76,11 +77,15 @@ class SetField(Field):
     member_descriptions: tuple[str, ...]
     fewest: int
     most: int
+    item_description: str = ""
 
 
 @dataclass(eq=False, kw_only=True)
 class OpenField(Field):
-    """A value written token by token. `schema` is self-contained and has only what a grammar can enforce."""
+    """A value written token by token. `schema` is self-contained and has only what a grammar can enforce.
+
+    Below its root, a subschema may have a MEANING, an enum its OPTION_MEANINGS, and a string of a row `x-span`.
+    """
 
     schema: Schema
     is_span: bool = False  # a piece of the text, or a list of them

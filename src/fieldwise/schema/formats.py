@@ -25,6 +25,9 @@ FORMAT_PATTERNS = {
     "date-time-local": f"^{_DATE}T{_CLOCK}$",
     "time": f"^{_CLOCK}{_ZONE}$",
     "time-local": f"^{_CLOCK}$",
+    # Ajv's names for a time whose zone may be left out.
+    "iso-date-time": f"^{_DATE}T{_CLOCK}{_ZONE}?$",
+    "iso-time": f"^{_CLOCK}{_ZONE}?$",
     "ipv4": rf"^{_OCTET}(?:\.{_OCTET}){{3}}$",
     **dict.fromkeys(("email", "idn-email"), rf"^{_ATOM}(?:\.{_ATOM})*@{_LABEL}(?:\.{_LABEL})+$"),
     "uuid": _uuid(_HEX, _HEX),

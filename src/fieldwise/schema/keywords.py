@@ -13,6 +13,8 @@ MAX_COMBINATIONS = 4_096
 PATH = "x-fieldwise-path"
 # The same for each keyword that was folded in from another subschema.
 ORIGINS = "x-fieldwise-origins"
+# In a narrowed schema: a subschema's description, and a list of those of an enum's options.
+MEANING, OPTION_MEANINGS = "x-meaning", "x-option-meanings"
 
 ONE_SUBSCHEMA = (
     "additionalProperties", "contains", "else", "if", "items", "not", "propertyNames", "then",
@@ -62,6 +64,10 @@ def assertions(schema: Schema) -> set[str]:
 
 def without(schema: Schema, *keywords: str) -> Schema:
     return {keyword: value for keyword, value in schema.items() if keyword not in keywords}
+
+
+def description_of(schema: Schema) -> str:
+    return " ".join(str(schema.get("description", "")).split())
 
 
 def allowed_types(schema: Schema) -> frozenset[str]:

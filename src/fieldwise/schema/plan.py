@@ -11,11 +11,12 @@ import pydantic
 from fieldwise.core.errors import InvalidValueError, SchemaError
 from fieldwise.core.values import to_json, to_pointer
 from fieldwise.schema.compiler import FieldCompiler
+from fieldwise.schema.decimals import with_all_digits
 from fieldwise.schema.fields import Coupling, Field, ObjectField, Question, SetField
 from fieldwise.schema.inline import Inlined, inline
 from fieldwise.schema.keywords import Schema
 from fieldwise.schema.rules import EntangledError, couple
-from fieldwise.schema.sources import is_pydantic_class, to_document
+from fieldwise.schema.sources import python_type_of, to_document
 from fieldwise.schema.validation import first_violation, possible_drafts, validator_for
 from fieldwise.schema.writable import Narrower
 
@@ -38,7 +39,7 @@ class Checked:
         if self.python_type is None:
             return value
         try:
-            return self.python_type.model_validate_json(to_json(value))
+            return self.python_type.model_validate_json(to_json(with_all_digits(value)))
         except pydantic.ValidationError as error:
             causes = "; ".join(f"{to_pointer(e['loc']) or 'the record'}: {e['msg']}" for e in error.errors())
             message = f"{self.python_type.__name__} rejected the value that was read ({causes}); see raw_value"
@@ -124,9 +125,8 @@ def _read(source: Any) -> tuple[Checked, Inlined]:
     readings = ((draft, inline(document, draft)) for draft in drafts)
     newest = next(readings)
     draft, inlined = newest if newest[1].fits_draft else next((r for r in readings if r[1].fits_draft), newest)
-    python_type = source if is_pydantic_class(source) else None
     # A document with problems is refused before any value is checked, and a validator might choke on it.
-    return Checked(document, validator_for(not inlined.problems and document, draft), python_type), inlined
+    return Checked(document, validator_for(not inlined.problems and document, draft), python_type_of(source)), inlined
 
 
 def _order_levels(root: Field, problems: list[tuple[str, str]]) -> None:

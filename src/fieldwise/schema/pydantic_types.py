@@ -62,7 +62,23 @@ class ExactTypes(GenerateJsonSchema):
         return number
 
     def datetime_schema(self, schema: Any) -> Schema:
-        return {
-            "type": "string",
-            "format": "date-time-local" if schema.get("tz_constraint") == "naive" else "date-time",
-        }
+        return _with_zone("date-time", schema)
+
+    def time_schema(self, schema: Any) -> Schema:
+        return _with_zone("time", schema)
+
+
+class ZonedTypes(ExactTypes):
+    """As format 1 read a class: a time had a zone, whether or not the text gave one."""
+
+    def datetime_schema(self, schema: Any) -> Schema:
+        return _with_zone("date-time", {"tz_constraint": "aware"} | schema)
+
+    def time_schema(self, schema: Any) -> Schema:
+        return _with_zone("time", {"tz_constraint": "aware"})
+
+
+def _with_zone(name: str, schema: Any) -> Schema:
+    """JSON Schema's own formats demand a zone. Pydantic does only where it is told to."""
+    formats = {None: f"iso-{name}", "naive": f"{name}-local"}
+    return {"type": "string", "format": formats.get(schema.get("tz_constraint"), name)}

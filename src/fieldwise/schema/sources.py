@@ -5,6 +5,7 @@ import json
 import re
 import sys
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_origin
 
@@ -14,7 +15,7 @@ import yaml
 from fieldwise.core.errors import InputError, SchemaError
 from fieldwise.core.text import read_text
 from fieldwise.schema.keywords import ASSERTIONS, Schema
-from fieldwise.schema.pydantic_types import ExactTypes
+from fieldwise.schema.pydantic_types import ExactTypes, ZonedTypes
 
 _WRAPPERS = ("function", "json_schema", "schema", "parameters", "input_schema")
 _MAX_VALUES = 2_000_000  # YAML aliases can make a small file stand for a huge document
@@ -24,11 +25,32 @@ def is_pydantic_class(source: object) -> bool:
     return isinstance(source, type) and issubclass(source, pydantic.BaseModel) and source is not pydantic.BaseModel
 
 
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """A schema from a task file or an unfinished run. It is plain JSON Schema, whatever else it may look like."""
+
+    document: Schema | bool
+    python_type: type[pydantic.BaseModel] | None = None
+
+
+def python_type_of(source: Any) -> type[pydantic.BaseModel] | None:
+    return source.python_type if isinstance(source, Stored) else source if is_pydantic_class(source) else None
+
+
+def as_resumed(source: Any, stored: Schema | bool) -> Any:
+    """The source with the meaning that it had when a run of format 1 stored it. Any other source is left as it is."""
+    return Stored(stored, python_type_of(source)) if _document(source, ZonedTypes) == stored else source
+
+
 def to_document(source: Any) -> Schema | bool:
     """A JSON Schema of plain JSON values that shares nothing with `source`."""
+    return source.document if isinstance(source, Stored) else _document(source, ExactTypes)
+
+
+def _document(source: Any, generator: type[ExactTypes]) -> Schema | bool:
     if is_pydantic_class(source):
         try:
-            source = source.model_json_schema(schema_generator=ExactTypes)
+            source = source.model_json_schema(schema_generator=generator)
         except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation) as error:
             raise SchemaError(f"{source.__name__} has no JSON Schema: {error.message}") from error
     if not isinstance(source, Mapping | bool):

@@ -15,11 +15,23 @@ from fieldwise.core.errors import SchemaError
 from fieldwise.core.values import identity
 from fieldwise.schema import patterns
 from fieldwise.schema.formats import FORMAT_PATTERNS, GRAMMAR_FORMATS
-from fieldwise.schema.keywords import ALL_TYPES, PATH, Schema, allowed_types, assertions, place, without
+from fieldwise.schema.keywords import (
+    ALL_TYPES,
+    MEANING,
+    OPTION_MEANINGS,
+    PATH,
+    Schema,
+    allowed_types,
+    assertions,
+    description_of,
+    place,
+    without,
+)
 from fieldwise.schema.logic import IRREDUCIBLE, MAX_CASES, cases_of, counted_cases
 from fieldwise.schema.merge import conjunction, intended_types, merge, parts, property_schema
-from fieldwise.schema.narrowed import excludes, without_endless
+from fieldwise.schema.narrowed import excludes, with_subschemas, without_endless
 from fieldwise.schema.options import finite_options
+from fieldwise.schema.spans import marked
 from fieldwise.schema.validation import validator_for
 
 _MAX_SUBSCHEMAS = 20_000  # spreading a schema over its unions multiplies it
@@ -42,10 +54,12 @@ class Narrower:
         self._names: dict[str, str] = {}
         self._visited = 0
         self._left_out: list[str] = []
+        self._with_spans = False
 
-    def standalone(self, schema: Schema) -> Schema | bool:
-        self._used, self._names, self._left_out = {}, {}, []
+    def standalone(self, schema: Schema, *, with_spans: bool = False) -> Schema | bool:
+        self._used, self._names, self._left_out, self._with_spans = {}, {}, [], with_spans
         narrowed = self._narrow(schema)
+        narrowed = without(narrowed, MEANING) if isinstance(narrowed, dict) else narrowed  # the field has it
         if self._used:
             narrowed = without_endless(narrowed, self._used)
         if narrowed is False:
@@ -57,10 +71,19 @@ class Narrower:
         if self._visited > _MAX_SUBSCHEMAS:
             raise SchemaError([(schema[PATH], "the unions multiply into too many cases; simplify them")])
         schema = merge(schema)
-        if schema.get("x-span"):
-            self._refuse(schema, "x-span", "it works on a string, or list of strings, that is a field of an Extractor")
+        if schema.get("x-span") and not self._with_spans:
+            self._refuse(schema, "x-span", "it works on an Extractor's strings, lists of strings and lists of objects")
+        narrowed = self._narrow_merged(schema)
+        if isinstance(narrowed, bool):
+            return narrowed
+        if schema.get("x-span") and self._with_spans:
+            narrowed = marked(narrowed, schema, self._problems)
+        return narrowed | {MEANING: meaning} if (meaning := description_of(schema)) else narrowed
+
+    def _narrow_merged(self, schema: Schema) -> Schema | bool:
         if (options := finite_options(schema, self._definitions)) is not None:
-            return self._listed(schema, [option.value for option in options])
+            listed, meanings = self._listed(schema, [o.value for o in options]), [o.description for o in options]
+            return listed | {OPTION_MEANINGS: meanings} if isinstance(listed, dict) and any(meanings) else listed
         if allowed_types(schema) == {"object"} and self._lacks_required(schema):
             return False
         for index, part in enumerate(parts(schema)):
@@ -101,9 +124,9 @@ class Narrower:
         kept = without(part, keyword, *(("then", "else") if keyword == "if" else ()))
         if keyword.startswith("dependent") and len(part[keyword]) > 1:
             kept[keyword] = dict(islice(part[keyword].items(), 1, None))
-        rest = without(_replaced(schema, index, kept), "x-span")
+        rest = without(_replaced(schema, index, kept), "x-span", "description")
         if keyword in ("anyOf", "oneOf"):
-            branches = part[keyword]
+            branches = _without_decimal_text(part[keyword]) if keyword == "anyOf" else part[keyword]
         else:
             branches = cases_of(part, keyword)
             # What the rule speaks of counts as intended, before its opposite brings in every other type.
@@ -310,8 +333,20 @@ def _types_written(narrowed: Any) -> frozenset[str]:
 
 def _union(cases: list[Any]) -> Schema | bool:
     flat = [inner for case in cases if case is not False for inner in case.get("anyOf", [case])]
-    distinct = list({identity(case): case for case in flat}.values())
+    distinct = list({identity(_undescribed(case)): case for case in flat}.values())
     return False if not distinct else distinct[0] if len(distinct) == 1 else {"anyOf": distinct}
+
+
+def _undescribed(narrowed: Any) -> Any:
+    if not isinstance(narrowed, dict):
+        return narrowed
+    return with_subschemas(without(narrowed, MEANING, OPTION_MEANINGS), _undescribed)
+
+
+def _without_decimal_text(branches: list[Schema]) -> list[Schema]:
+    """Some Pydantic versions describe a Decimal as a number, or a string whose pattern no grammar can follow."""
+    numbers_only = [branch for branch in branches if not branch.get("pattern", "").startswith("^(?!^[-+.]*$)")]
+    return numbers_only if any(branch.get("type") == "number" for branch in branches) else branches
 
 
 def _has_inexact_number(value: Any) -> bool:
