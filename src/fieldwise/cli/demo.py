@@ -1,7 +1,7 @@
 """`fieldwise demo`."""
 
 from importlib.util import find_spec
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -9,7 +9,7 @@ from fieldwise.cli.flags import MODEL, Flags, takes
 from fieldwise.core.errors import FieldwiseError
 
 
-@takes(*MODEL, "embedder")
+@takes("effort", "locale", "evidence", *MODEL, "embedder")
 def demo(
     flags: Flags,
     port: Annotated[
@@ -21,8 +21,10 @@ def demo(
     if find_spec("gradio") is None:
         raise FieldwiseError('the playground needs Gradio; run pip install ".[demo]" in a clone of fieldwise')
     from fieldwise.pages.playground.page import playground
+    from fieldwise.scoring.spec import make_spec
 
-    loaded = flags.open_model()
-    with playground(loaded, embedder=flags.embedder_name, port=port) as page:
+    asking: dict[str, Any] = {"effort": flags.effort or "auto", "locale": flags.locale, "evidence": flags.evidence}
+    make_spec({"type": "boolean"}, **asking)  # checks them before the model loads
+    with playground(flags.open_model(), embedder=flags.embedder_name, port=port, **asking) as page:
         print(f"The playground is at {page.local_url} (Ctrl-C stops it)", flush=True)
         page.block_thread()

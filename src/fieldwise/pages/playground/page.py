@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from functools import partial
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import gradio as gr
@@ -13,19 +14,30 @@ from starlette.middleware.trustedhost import TrustedHostMiddleware
 
 from fieldwise.core.errors import InputError
 from fieldwise.core.examples import EXAMPLES, load_example
+from fieldwise.documents.limits import MOST_BYTES
 from fieldwise.engine.loaded import Engine
 from fieldwise.pages.playground import views
-from fieldwise.pages.playground.runs import Run, Worker
+from fieldwise.pages.playground.drafts import Drafts
+from fieldwise.pages.playground.runs import Asking, Run, Worker
+from fieldwise.scoring.spec import EFFORTS
 
 _HOST = "127.0.0.1"
 _REDRAW_SECONDS = 0.25  # drawing takes processor time from the race
 
 
 @contextmanager
-def playground(engine: Engine, *, embedder: str | None, port: int | None = None) -> Iterator[gr.Blocks]:
+def playground(
+    engine: Engine,
+    *,
+    embedder: str | None,
+    port: int | None = None,
+    effort: str = "auto",
+    locale: str | None = None,
+    evidence: bool = False,
+) -> Iterator[gr.Blocks]:
     """Serves the page at its `local_url`. Each setting that the environment could turn on is turned off by name."""
-    worker = Worker(engine, embedder)
-    page = _lay_out(engine, worker)
+    worker = Worker(engine, embedder, locale)
+    page = _lay_out(engine, worker, effort, evidence)
     # Gradio ships these. Its files for the default second weight, 600, lack most Latin letters.
     sans, mono = (gr.themes.LocalFont(name, weights=(400, 700)) for name in ("IBM Plex Sans", "IBM Plex Mono"))
     try:
@@ -40,7 +52,7 @@ def playground(engine: Engine, *, embedder: str | None, port: int | None = None)
             mcp_server=False,
             ssr_mode=False,
             pwa=False,
-            max_file_size=1,  # nothing is ever uploaded
+            max_file_size=MOST_BYTES,
             footer_links=[],
             inline=False,
             quiet=True,
@@ -52,6 +64,7 @@ def playground(engine: Engine, *, embedder: str | None, port: int | None = None)
                 font_mono=[mono, "ui-monospace", "monospace"],
             ),
             css=(files(__package__) / "page.css").read_text("utf-8"),
+            head=f"<script>{(files(__package__) / 'page.js').read_text('utf-8')}</script>",
         )
     except OSError as error:
         taken = f"port {port} is in use or not allowed" if port else "no free port was found"
@@ -63,17 +76,20 @@ def playground(engine: Engine, *, embedder: str | None, port: int | None = None)
         page.close(verbose=False)
 
 
-def _lay_out(engine: Engine, worker: Worker) -> gr.Blocks:
-    examples = {name: load_example(name) for name in EXAMPLES}
-    first = examples[EXAMPLES[0]]
+def _lay_out(engine: Engine, worker: Worker, first_effort: str, with_evidence: bool) -> gr.Blocks:
+    first = Drafts().current
     panel = partial(gr.HTML, apply_default_css=False, js_on_load=None, elem_classes="fw-panel")
     with gr.Blocks(title="fieldwise playground", analytics_enabled=False, fill_width=True) as page:
         panel(views.header(engine.info))
-        titles = [(example.schema["title"], name) for name, example in examples.items()]
-        chosen = gr.Radio(titles, value=first.name, label="Example", container=False, elem_id="examples")
+        drafts = gr.State(Drafts)
+        titles = [(load_example(name).schema["title"], name) for name in EXAMPLES]
+        chosen = gr.Radio(titles, value=EXAMPLES[0], label="Example", container=False, elem_id="examples")
         with gr.Row():
             with gr.Column(scale=2, min_width=340):
                 text = gr.Textbox(first.text, label="Text", lines=11, max_lines=11, autoscroll=False, elem_id="text")
+                with gr.Row():
+                    upload = gr.UploadButton("Open a document", size="md", min_width=120)
+                    back = gr.Button("Back to your text", size="md", min_width=120, visible=False)
                 with gr.Row():
                     extract = gr.Button("Extract", variant="primary", min_width=80)
                     race = gr.Button("Race", variant="primary", min_width=80)
@@ -82,26 +98,48 @@ def _lay_out(engine: Engine, worker: Worker) -> gr.Blocks:
                     first.schema_source, "json", label="Schema", lines=16, max_lines=16, buttons=[], elem_id="schema"
                 )
                 problems = panel(elem_id="schema-problems")
+                effort = gr.Radio(EFFORTS, value=first_effort, label="Effort", elem_id="effort")
+                evidence = gr.Checkbox(with_evidence, label="Show the evidence for each field")
                 threshold = gr.Slider(
                     0, 1, 0.5, step=0.01, label="Flag for review below this confidence", buttons=[], elem_id="threshold"
                 )
-            with gr.Column(scale=3, min_width=340):
-                progress, answer = panel(views.welcome()), panel()
-        shown = [progress, answer, problems, stop]
+            with gr.Column(scale=3, min_width=340, elem_id="output"):
+                panel(views.stale(), elem_id="stale")
+                progress, answer = panel(views.welcome(), elem_id="progress"), panel()
+        inputs, shown = [text, schema, effort, evidence], [progress, answer, problems, stop]
 
-        def choose(name: str, request: gr.Request) -> tuple[Any, ...]:
+        def show(own: Drafts, request: gr.Request) -> list[Any]:
+            """A new draft, with nothing left of the last run."""
             worker.forget(request.session_hash)
-            example = examples[name]
-            return example.text, example.schema_source, views.welcome(), "", "", gr.update(interactive=False)
+            draft, buttons = own.current, [gr.update(interactive=False), gr.update(visible=own.can_go_back)]
+            return [draft.example, draft.text, draft.schema_source, views.welcome(), "", "", *buttons]
 
-        def check(source: str | None) -> str:
-            return views.schema_problems(worker.check(source or ""))
+        def choose(name: str, own: Drafts, content: str | None, source: str | None, request: gr.Request) -> list[Any]:
+            own.edit(content or "", source or "")
+            own.open_example(name)
+            return show(own, request)
+
+        def open_file(path: str, own: Drafts, content: str | None, source: str | None, request: gr.Request) -> Any:
+            own.edit(content or "", source or "")
+            try:
+                own.open_upload(Path(path))
+            except InputError as error:
+                worker.forget(request.session_hash)
+                return {progress: views.failure(error), answer: "", stop: gr.update(interactive=False)}
+            return show(own, request)
+
+        def go_back(own: Drafts, content: str | None, source: str | None, request: gr.Request) -> list[Any]:
+            own.edit(content or "", source or "")
+            own.go_back()
+            return show(own, request)
+
+        def check(source: str | None, level: str, supported: bool) -> str:
+            return views.schema_problems(worker.check(Asking(source or "", level, supported)))
 
         def watcher(is_race: bool) -> Any:
-            async def watch(
-                source: str | None, content: str | None, level: float, request: gr.Request
-            ) -> AsyncIterator[list[Any]]:
-                run = Run(source or "", content or "", level, is_race)
+            async def watch(request: gr.Request, *given: Any) -> AsyncIterator[list[Any]]:
+                content, source, level, supported, lowest, own = given
+                run = Run(Asking(source or "", level, supported), own.document(content or ""), lowest or 0, is_race)
                 try:
                     async for update in _updates(worker, request.session_hash, run):
                         yield update
@@ -110,6 +148,11 @@ def _lay_out(engine: Engine, worker: Worker) -> gr.Blocks:
 
             return watch
 
+        def judge(lowest: float | None, request: gr.Request) -> Any:
+            if run := worker.latest(request.session_hash):
+                run.threshold = lowest or 0
+            return views.answer(run) if run and run.result else gr.skip()
+
         def halt(request: gr.Request) -> None:
             worker.stop(request.session_hash)
 
@@ -117,12 +160,22 @@ def _lay_out(engine: Engine, worker: Worker) -> gr.Blocks:
             worker.forget(request.session_hash)
 
         quiet: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "private", "concurrency_limit": None}
-        chosen.change(choose, chosen, [text, schema, *shown], trigger_mode="always_last", **quiet)
-        schema.input(check, schema, problems, trigger_mode="always_last", **quiet)
-        extract.click(watcher(is_race=False), [schema, text, threshold], shown, **quiet)
-        race.click(watcher(is_race=True), [schema, text, threshold], shown, **quiet)
+        last: dict[str, Any] = {"trigger_mode": "always_last", **quiet}
+        edited, replaced = [drafts, text, schema], [chosen, text, schema, *shown, back]
+        chosen.input(choose, [chosen, *edited], replaced, **last)
+        upload.upload(open_file, [upload, *edited], replaced, **quiet)
+        back.click(go_back, edited, replaced, **quiet)
+        schema.change(check, inputs[1:], problems, **last)
+        threshold.change(judge, threshold, answer, **last)
+        extract.click(watcher(is_race=False), [*inputs, threshold, drafts], shown, **quiet)
+        race.click(watcher(is_race=True), [*inputs, threshold, drafts], shown, **quiet)
         stop.click(halt, **quiet)
         page.unload(leave)
+        # In the browser alone, so that none of these can cross a run's updates.
+        gr.on([extract.click, race.click], None, inputs, js="(...given) => fieldwise.ran(given)")
+        gr.on([own.change for own in inputs], None, inputs, js="(...given) => fieldwise.edited(given)")
+        gr.on([chosen.input, upload.upload, back.click], None, js="() => fieldwise.cleared()")
+        gr.on([text.input, schema.input], None, None, chosen, js="() => null")  # so that it can be picked again
     return page
 
 
@@ -133,12 +186,12 @@ async def _updates(worker: Worker, tab: str, run: Run) -> AsyncIterator[list[Any
     is_answered = False
     while True:
         await asyncio.sleep(_REDRAW_SECONDS)
-        if not worker.is_latest(tab, run):
+        if worker.latest(tab) is not run:
             # Gradio sends a generator's last update once more as it ends, which would overwrite the newer run's.
             yield [gr.skip()] * 4
             return
         is_finished, answer = run.stage == "finished", gr.skip()
-        if run.result is not None and not is_answered:
+        if is_finished or (run.result is not None and not is_answered):
             answer, is_answered = views.answer(run), True
         if is_finished:
             yield [views.progress(run), answer, views.schema_problems(run.error), gr.update(interactive=False)]

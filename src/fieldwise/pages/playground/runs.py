@@ -3,13 +3,14 @@
 import logging
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from fieldwise.api.race import Comparison, Lap, Race
-from fieldwise.core.arguments import as_text, check_number
+from fieldwise.core.arguments import as_text
+from fieldwise.core.document import Document
 from fieldwise.core.errors import CancelledError, FieldwiseError, SchemaError
 from fieldwise.core.results import Result
 from fieldwise.engine.loaded import Engine
@@ -24,17 +25,27 @@ _KEPT_SCHEMAS = 16
 _WARM_UP_TEXT = "Hello."
 
 
+class Asking(NamedTuple):
+    """All but the text that decides a result."""
+
+    schema_source: str
+    effort: str
+    evidence: bool
+
+
 @dataclass(slots=True)
 class Run:
     """The worker writes it and the page reads it, so a stage's outcome is set before the next stage begins."""
 
-    schema_source: str
-    text: str
-    threshold: float
+    asking: Asking
+    text: str | Document
+    threshold: float  # the page's own, which may move once the result is there
     is_race: bool
     stop: threading.Event = field(default_factory=threading.Event)
+    turn: Future[None] | None = None
     stage: Stage = "waiting"
     stage_began: float = field(default_factory=time.perf_counter)
+    gate: frozenset[str] = frozenset()  # the pointers of the fields that count toward confidence
     result: Result[Any] | None = None
     parallel: Lap | None = None
     written: str = ""
@@ -62,15 +73,15 @@ class _Compiled:
 class Worker:
     """It has one thread, so nothing that it times ever shares the processor with another tab's run."""
 
-    def __init__(self, engine: Engine, embedder: str | None) -> None:
-        self._engine, self._embedder = engine, EmbedderStamp(embedder) if embedder else None
+    def __init__(self, engine: Engine, embedder: str | None, locale: str | None) -> None:
+        self._engine, self._embedder, self._locale = engine, EmbedderStamp(embedder) if embedder else None, locale
         self._thread = ThreadPoolExecutor(1, "playground")
         self._compiled = lru_cache(_KEPT_SCHEMAS)(self._compile)
         self._latest: dict[str, Run] = {}  # by browser tab
 
-    def check(self, schema_source: str) -> SchemaError | None:
+    def check(self, asking: Asking) -> SchemaError | None:
         try:
-            self._compiled(schema_source)
+            self._compiled(asking)
         except SchemaError as error:
             return error
         return None
@@ -78,14 +89,16 @@ class Worker:
     def start(self, tab: str, run: Run) -> None:
         self.forget(tab)
         self._latest[tab] = run
-        self._thread.submit(self._finish, run)
+        run.turn = self._thread.submit(self._finish, run)
 
-    def is_latest(self, tab: str, run: Run) -> bool:
-        return self._latest.get(tab) is run
+    def latest(self, tab: str) -> Run | None:
+        return self._latest.get(tab)
 
     def stop(self, tab: str) -> None:
         if run := self._latest.get(tab):
             run.stop.set()
+            if run.turn and run.turn.cancel():  # it was waiting behind another tab's
+                self._finish(run)
 
     def forget(self, tab: str) -> None:
         self.stop(tab)
@@ -96,12 +109,14 @@ class Worker:
             self.forget(tab)
         self._thread.shutdown(cancel_futures=True)
 
-    def _compile(self, source: str) -> _Compiled:
+    def _compile(self, asking: Asking) -> _Compiled:
+        source = asking.schema_source
         # Parsed as a document and nothing else: what a browser sends must never name a file.
         schema = parse_schema(source, is_json=source.lstrip().startswith("{"))
         if not isinstance(schema, dict):
             raise SchemaError("this is not a schema; write a JSON Schema object, in JSON or YAML")
-        return _Compiled(Pipeline(Task(make_spec(schema), self._embedder), self._engine))
+        spec = make_spec(schema, effort=asking.effort, locale=self._locale, evidence=asking.evidence)
+        return _Compiled(Pipeline(Task(spec, self._embedder), self._engine))
 
     def _finish(self, run: Run) -> None:
         try:
@@ -117,12 +132,12 @@ class Worker:
             run.enter("finished")
 
     def _work(self, run: Run) -> None:
-        compiled, text, stopped = self._compiled(run.schema_source), as_text(run.text), run.stop.is_set
-        check_number("the review threshold", run.threshold, 0, 1)
-        pipeline = compiled.pipeline = compiled.pipeline.with_threshold(run.threshold)
+        compiled, text, stopped = self._compiled(run.asking), as_text(run.text), run.stop.is_set
+        pipeline = compiled.pipeline
+        run.gate = frozenset(own.pointer for own in pipeline.spec.gate)
         if not run.is_race:
             run.enter("parallel" if compiled.is_warm else "preparing")
-            run.result, compiled.is_warm = pipeline.predict(text, stopped), True
+            run.result, compiled.is_warm = pipeline.predict(run.text, stopped), True
             return
         race = Race(pipeline)
         run.enter("preparing")

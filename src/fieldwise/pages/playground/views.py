@@ -1,15 +1,17 @@
 """A run as HTML. The templates escape everything, so a text, a field name or an option is only ever shown."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from importlib.resources import files
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 
 from fieldwise.api.race import BASELINE
+from fieldwise.core.arguments import as_text
 from fieldwise.core.errors import CancelledError, FieldwiseError, SchemaError
-from fieldwise.core.results import FieldResult, Option
+from fieldwise.core.results import FieldResult, Option, ReviewReason
 from fieldwise.core.runtime import RuntimeInfo
 from fieldwise.core.values import identity, to_json
 from fieldwise.pages.playground.runs import Run
@@ -18,10 +20,21 @@ from fieldwise.schema.fields import ABSENT
 _RUNNERS_UP = 2
 _RUNNER_UP_FLOOR = 0.01
 _REASONS = {
+    "ambiguous_value": "a value can be read in more than one way",
     "below_threshold": "confidence is below the threshold",
+    "conflicting_values": "the text gives more than one value",
     "cut_short": "a value was cut short",
     "low_allowed_mass": "the model meant to write something else",
+    "not_stated": "the text does not give a required value",
 }
+_CONTEXT = 240  # characters kept on each side of a mark, in a long text
+
+
+class Piece(NamedTuple):
+    text: str
+    kind: str  # "span", "evidence" or ""
+    spans: list[str]  # the fields whose span ends here
+    passages: list[str]  # those with a supporting passage that ends here
 
 
 def header(info: RuntimeInfo) -> str:
@@ -30,6 +43,14 @@ def header(info: RuntimeInfo) -> str:
 
 def schema_problems(error: FieldwiseError | None) -> str:
     return _render("schema_problems", error.problems) if isinstance(error, SchemaError) else ""
+
+
+def stale() -> str:
+    return _render("notice", "The input has changed since this run. Run it again.")
+
+
+def failure(error: FieldwiseError) -> str:
+    return _render("notice", _sentence(str(error)), "bad")
 
 
 def welcome() -> str:
@@ -43,7 +64,7 @@ def progress(run: Run) -> str:
     elif isinstance(run.error, SchemaError):
         notice = _render("notice", "The schema needs a change. The details are under its editor.", "bad")
     elif run.error is not None:
-        notice = _render("notice", _sentence(str(run.error)), "bad")
+        notice = failure(run.error)
     elif run.stage != "finished" and run.stop.is_set():
         notice = _render("notice", "Stopping after this pass…")
     elif run.stage == "finished" or (run.is_race and run.stage in ("parallel", "token_by_token")):
@@ -57,25 +78,31 @@ def progress(run: Run) -> str:
 def answer(run: Run) -> str:
     if run.result is None:
         return ""
-    named: dict[str, list[str]] = {}
-    for reason in run.result.review_reasons:
+    result, named = run.result, dict[str, list[str]]()
+    if result.confidence < run.threshold:
+        result = replace(result, review_reasons=(ReviewReason("below_threshold"), *result.review_reasons))
+    for reason in result.review_reasons:
         named.setdefault(reason.code, []).extend([_name(reason.field)] if reason.field else [])
     reasons = [_REASONS.get(code, code) + (f" ({', '.join(names)})" if names else "") for code, names in named.items()]
-    return _render("answer", run.result, reasons, span_pieces(run.text, run.result.fields))
+    has_confidence = not run.gate.isdisjoint(result.fields)
+    pieces = marked_pieces(as_text(run.text), result.fields)
+    return _render("answer", result, has_confidence, run.threshold, reasons, pieces)
 
 
-def span_pieces(text: str, fields: Mapping[str, FieldResult]) -> list[tuple[str, bool, list[str]]]:
-    """The text cut at every span's ends, as (piece, is inside a span, the fields that end there). Spans may overlap."""
-    spans = {pointer: field.span for pointer, field in fields.items() if field.span}
-    cuts = sorted({0, len(text), *(end for span in spans.values() for end in span)}) if spans else []
-    return [
-        (
-            text[start:end],
-            any(first <= start < last for first, last in spans.values()),
-            [pointer for pointer, (_, last) in spans.items() if last == end],
-        )
-        for start, end in pairwise(cuts)
-    ]
+def marked_pieces(text: str, fields: Mapping[str, FieldResult]) -> list[Piece]:
+    """The text cut at the ends of every span and passage, which may overlap. Long plain stretches lose their middle."""
+    spans = [(pointer, *field.span) for pointer, field in fields.items() if field.span]
+    passages = [(pointer, *passage) for pointer, field in fields.items() for passage in field.evidence or ()]
+    cuts = {cut for _, start, end in spans + passages for cut in (start, end)}
+    pieces = []
+    for start, end in pairwise(sorted({0, len(text), *cuts}) if cuts else ()):
+        is_span, is_evidence = (any(first <= start < last for _, first, last in own) for own in (spans, passages))
+        kind, shown = "span" if is_span else "evidence" if is_evidence else "", text[start:end]
+        if not kind and len(shown) > 4 * _CONTEXT:
+            shown = f"{shown[:_CONTEXT]}\n[… {len(shown) - 2 * _CONTEXT:,} characters …]\n{shown[-_CONTEXT:]}"
+        ending = ([pointer for pointer, _, last in own if last == end] for own in (spans, passages))
+        pieces.append(Piece(shown, kind, *ending))
+    return pieces
 
 
 def _runners_up(field: FieldResult) -> list[Option]:
