@@ -13,6 +13,7 @@ from fieldwise.core.runtime import DEFAULT_MODEL, Runtime
 from fieldwise.engine import grammar as grammars
 from fieldwise.engine.generation import GenerationRequest, generation_job, stream, validated
 from fieldwise.engine.loaded import Engine
+from fieldwise.engine.remote import RemoteEngine
 from fieldwise.engine.writer import Sampler
 from fieldwise.schema.narrowed import has_unique_items
 from fieldwise.schema.plan import compile_whole
@@ -28,6 +29,10 @@ class Model:
 
     `name` is a Hugging Face name, a folder or a GGUF file. `cache_bytes` bounds the memory kept for the
     prompts of schemas that are not in use. `runtime` is a runtime's name, or one that is loaded already.
+
+    With `base_url`, nothing is loaded: texts go to that Ollama, llama-server, vLLM or OpenAI-compatible server,
+    with `api_key` where it wants one. `name` is then the server's name for the model, and may be left out
+    where it has only one.
     """
 
     def __init__(
@@ -40,14 +45,22 @@ class Model:
         device: str | None = None,
         threads: int | None = None,
         cache_bytes: int = 2 << 30,
+        base_url: str | None = None,
+        api_key: str | None = None,
     ) -> None:
         check_number("cache_bytes", cache_bytes, 0)
         if threads is not None:
             check_number("threads", threads, 1, whole=True)
+        if base_url is None and api_key is not None:
+            raise InputError("api_key is for a server; give its base_url too")
         if isinstance(runtime, Runtime):
+            if base_url is not None:
+                raise InputError("give either a loaded runtime or a base_url")
             self._engine = Engine(runtime, cache_bytes, threads)
         else:
-            options = ModelOptions(_checked_name(name), runtime, precision, threads, revision, device, cache_bytes)
+            # Only the default itself is this very object, so a caller who writes the same name still means it.
+            named = None if base_url is not None and name is DEFAULT_MODEL else _checked_name(name)
+            options = ModelOptions(named, runtime, precision, threads, revision, device, cache_bytes, base_url, api_key)
             self._engine = open_engine(options)
 
     def __repr__(self) -> str:
@@ -72,7 +85,7 @@ class Model:
         cannot be made valid raises `GenerationError`.
         """
         request = generation_request(prompt, schema, regex, grammar, choices, temperature, top_p, seed, max_tokens)
-        return validated(request, self._engine.scheduler.run(generation_job(self._engine, request)))
+        return generated(self._engine, request)
 
     def stream(
         self,
@@ -89,7 +102,17 @@ class Model:
     ) -> Iterator[str]:
         """As `generate`, yielding the text as it is written."""
         request = generation_request(prompt, schema, regex, grammar, choices, temperature, top_p, seed, max_tokens)
-        return (piece for piece in stream(self._engine, request) if isinstance(piece, str))
+        return (piece for piece in streamed(self._engine, request) if isinstance(piece, str))
+
+
+def generated(engine: Engine, request: GenerationRequest) -> Generation:
+    if isinstance(engine, RemoteEngine):
+        return engine.generate(request)
+    return validated(request, engine.scheduler.run(generation_job(engine, request)))
+
+
+def streamed(engine: Engine, request: GenerationRequest) -> Iterator[str | Generation]:
+    return engine.stream(request) if isinstance(engine, RemoteEngine) else stream(engine, request)
 
 
 def engine_of(model: Model | str | os.PathLike[str] | None) -> Engine | ModelOptions:

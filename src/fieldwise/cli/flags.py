@@ -86,24 +86,40 @@ class Flags:
         )
         return options if self.cache_bytes is None else replace(options, cache_bytes=self.cache_bytes)
 
+    def other(self, name: str) -> "Pipeline | ModelOptions":
+        """A teacher or a fallback: a task file, or a model's name."""
+        from fieldwise.task.file import is_task_file, read_task
+        from fieldwise.task.pipeline import Pipeline
+
+        if name.endswith(".task") or is_task_file(name):
+            return Pipeline(read_task(name), self.other_model(None))
+        return self.other_model(name)
+
+    def beside(self, other: str | None, stamp: "ModelStamp | None" = None) -> "Flags":
+        """For a model that has a teacher or a fallback. The server is theirs alone, unless --model is given."""
+        from fieldwise.task.models import is_served
+
+        return replace(self, base_url=None) if other and not self.model and not is_served(stamp) else self
+
     def open_model(self, stamp: "ModelStamp | None" = None) -> "Engine":
         from fieldwise.task.models import open_engine
 
-        options = self.other_model(self.model)
+        options = self.beside(self.fallback, stamp).other_model(self.model)
         return open_engine(
             replace(options, runtime=self.runtime, precision=self.precision, revision=self.revision), stamp
         )
 
-    def read_task(self, schema: str) -> "Task":
+    def read_task(self, schema: str, resumed: dict[str, Any] | None = None) -> "Task":
         """From a task file, a schema, or --field. Loads no model."""
         from fieldwise.cli.examples import read_examples
-        from fieldwise.schema.sources import read_schema
+        from fieldwise.schema.sources import as_resumed, read_schema
         from fieldwise.scoring.spec import make_spec
         from fieldwise.task.file import is_task_file, read_task
         from fieldwise.task.task import EmbedderStamp, Task
 
         if not is_task_file(schema):
             source = read_schema(schema)
+            source = as_resumed(source, resumed["schema"]) if resumed else source
             spec = make_spec(
                 source,
                 instructions=self.instructions,
@@ -140,14 +156,16 @@ class Flags:
             "auto",
             "auto",
         )
-        return Pipeline(task, engine or (self.other_model(None) if is_own else self.open_model(task.model)))
+        other = self.other(self.fallback) if self.fallback else None  # a bad one should not wait for a model to load
+        pipeline = Pipeline(task, engine or (self.other_model(None) if is_own else self.open_model(task.model)))
+        return pipeline.with_fallback(other) if other else pipeline
 
     def open_pipeline(self, schema: str, *, resumed: dict[str, Any] | None = None, **changes: Any) -> "Pipeline":
         """The schema is checked before the model is loaded. New defaults never reach a run that is `resumed`."""
         from fieldwise.prompts.profiles import PROFILES
         from fieldwise.task.task import EmbedderStamp, ModelStamp
 
-        flags, task, engine = replace(self, **changes), self.read_task(schema), None
+        flags, task, engine = replace(self, **changes), self.read_task(schema, resumed), None
         if resumed and task.model is None:
             task = replace(task, spec=replace(task.spec, profile=PROFILES.get(resumed["profile"], task.spec.profile)))
             if self.embedder is None:

@@ -36,9 +36,8 @@ def generate(
         raise typer.BadParameter("give only one of --schema, --regex, --grammar and --choices")
     import csv
 
-    from fieldwise.api.model import generation_request
+    from fieldwise.api.model import generated, generation_request, streamed
     from fieldwise.core.text import read_text
-    from fieldwise.engine.generation import generation_job, stream, validated
     from fieldwise.schema.sources import read_schema
 
     messages = [{"role": "user", "content": common.argument_or_input(prompt, "PROMPT")}]
@@ -56,7 +55,7 @@ def generate(
     loaded = flags.open_model()
     if sys.stdout.isatty() and not as_json:
         try:
-            for piece in stream(loaded, request):
+            for piece in streamed(loaded, request):
                 if isinstance(piece, str):
                     print(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], piece), end="", flush=True)
                 else:
@@ -64,7 +63,7 @@ def generate(
         finally:
             print()
     else:  # a pipe gets the whole output or none of it
-        generation = validated(request, loaded.scheduler.run(generation_job(loaded, request)))
+        generation = generated(loaded, request)
         print(json.dumps(generation.to_dict(), ensure_ascii=False) if as_json else generation.text)
     if generation.finish_reason == "length" and not as_json:
         print("warning: the output was cut short; raise --max-tokens", file=sys.stderr)

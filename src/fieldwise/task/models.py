@@ -2,16 +2,19 @@
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from fieldwise.core.errors import ModelError
+from fieldwise.core.errors import InputError, ModelError
 from fieldwise.core.runtime import DEFAULT_MODEL, Embedder, RuntimeInfo
 from fieldwise.engine.loaded import Engine
+from fieldwise.engine.remote import RemoteEngine
 from fieldwise.runtimes.loading import open_embedder, open_runtime, revisions_compare
 from fieldwise.task.task import ModelStamp
 
 _PRECISIONS = ("float32", "bfloat16", "float16")
+_SERVERS = ("ollama", "llama-server", "vllm", "openai")  # what a stamp has for its runtime
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,26 +32,64 @@ class ModelOptions:
     api_key: str | None = field(default=None, repr=False)
 
 
+_OPENED = WeakKeyDictionary[Engine, ModelOptions]()
+
+
 def lasting_name(name: str) -> str:
     """A folder's name must still find it from another working directory."""
     return os.path.abspath(name) if os.path.exists(name) else name
 
 
 def stamp_of(info: RuntimeInfo) -> ModelStamp:
-    return ModelStamp(lasting_name(info.model), info.revision, info.runtime, info.recipe)
+    name = info.model if info.runtime in _SERVERS else lasting_name(info.model)
+    return ModelStamp(name, info.revision, info.runtime, info.recipe)
+
+
+def is_served(stamp: ModelStamp | None) -> bool:
+    return stamp is not None and stamp.runtime in _SERVERS
+
+
+def options_of(engine: Engine) -> ModelOptions:
+    """What opens the same model again, in another process."""
+    return _OPENED.get(engine) or ModelOptions(engine.info.model, engine.info.runtime, threads=engine.threads)
 
 
 def open_engine(options: ModelOptions, stamp: ModelStamp | None = None) -> Engine:
     """What `options` leaves open follows the task where this machine can, which keeps its calibration."""
+    if options.base_url is not None and (options.name or not stamp or is_served(stamp)):
+        engine = _connect(options, options.base_url, options.name or (stamp.name if stamp else None))
+    elif stamp and is_served(stamp) and options.name in (None, stamp.name):
+        raise ModelError(
+            f"this was made with {stamp.name} on a server ({stamp.runtime}), whose address is never stored; "
+            f"give it with --base-url, or pass model=Model({stamp.name!r}, base_url=...)"
+        )
+    else:
+        engine, options = _load(options, None if is_served(stamp) else stamp)
+    _OPENED[engine] = replace(options, name=stamp_of(engine.info).name)
+    return engine
+
+
+def _connect(options: ModelOptions, base_url: str, name: str | None) -> Engine:
+    from fieldwise.remote.connect import connect
+
+    for option in ("runtime", "precision", "revision", "device"):
+        if getattr(options, option) not in (None, "auto"):
+            raise InputError(f"{option} is for a model on this machine, and a server has its own; leave it out")
+    return RemoteEngine(connect(name, base_url, options.api_key), options.threads)
+
+
+def _load(options: ModelOptions, stamp: ModelStamp | None) -> tuple[Engine, ModelOptions]:
+    """Also the options with nothing left open."""
     name = options.name or (stamp.name if stamp else DEFAULT_MODEL)
     is_own = stamp and name == stamp.name and not os.path.exists(name)
     revision = options.revision or (stamp.revision if stamp and is_own else None)
 
-    def opened(runtime: str, precision: str) -> Engine:
+    def opened(runtime: str, precision: str) -> tuple[Engine, ModelOptions]:
         how: dict[str, Any] = {"revision": revision, "device": options.device, "threads": options.threads}
-        return Engine(
-            open_runtime(name, runtime=runtime, precision=precision, **how), options.cache_bytes, options.threads
-        )
+        loaded = open_runtime(name, runtime=runtime, precision=precision, **how)
+        pinned = None if os.path.exists(os.path.expanduser(name)) else loaded.info.revision
+        settled = replace(options, runtime=loaded.info.runtime, precision=precision, revision=pinned, base_url=None)
+        return Engine(loaded, options.cache_bytes, options.threads), settled
 
     if stamp and options.runtime in ("auto", stamp.runtime):
         own = next((known for known in _PRECISIONS if known in stamp.recipe), "auto")
@@ -59,6 +100,8 @@ def open_engine(options: ModelOptions, stamp: ModelStamp | None = None) -> Engin
 
 def has_weights_of(stamp: ModelStamp, info: RuntimeInfo) -> bool:
     """As far as can be told."""
+    if is_served(stamp) or info.runtime in _SERVERS:
+        return info.revision == stamp.revision or info.runtime != stamp.runtime
     return info.revision == stamp.revision or not revisions_compare(stamp.runtime, info.runtime)
 
 

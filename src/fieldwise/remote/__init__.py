@@ -1,0 +1,1 @@
+"""Model servers, in messages and log-probabilities. Nothing here knows of fields."""

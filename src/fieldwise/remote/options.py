@@ -1,0 +1,209 @@
+"""Scores options from the few likeliest tokens that a server shows.
+
+As in the token tree, an option's probability is the product, over the forks on its path, of the softmax over the
+tokens allowed there. A token that is not shown is at most as likely as the last that is, and all of them together
+have what the shown ones leave. Options with no token shown get that bound, and are marked as not scored.
+"""
+
+import json
+import math
+import re
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fieldwise.core.errors import GenerationError
+from fieldwise.remote.answers import Member, one_of
+from fieldwise.remote.server import TOP_TOKENS, Ask, Messages, Piece, Reply, Server, Token
+
+_NEGLIGIBLE = 0.002  # a fork with less probability is not asked about, and nor are more tokens for such a bound
+_MORE_TOKENS = (64, 2048)  # of a server that tells its tokens
+_LEAST = 1e-30
+_GARBLED = "\ufffd".encode()
+# Where all tokenizers end a token: after a word, and after the quote before one.
+_BOUNDARY = re.compile(rb'^ "(?=[A-Za-z0-9])|[A-Za-z](?=[ _./:-])')
+
+Members = tuple[int, ...]  # indexes of endings
+Send = Callable[[Callable[..., Reply], Ask], Reply]
+
+
+class Choice(NamedTuple):
+    """What may follow `start`. An ending is a whole answer if it closes with , or }, and else a beginning."""
+
+    messages: Messages
+    start: str
+    endings: Sequence[str]
+    owners: Sequence[int]  # the option that each ending stands for
+    schema: Any = None  # of the member; needed only where some ending is a beginning
+
+
+class Shares(NamedTuple):
+    probabilities: NDArray[np.float64]
+    exact: NDArray[np.bool_]
+    allowed_mass: float
+
+
+class _Fork(NamedTuple):
+    mass: float
+    written: bytes
+    members: Members
+
+
+def score_choice(server: Server, send: Send, choice: Choice, *, prunes: bool = True) -> Shares:
+    """`send` calls one of the server's methods."""
+    if server.continues and (shares := _Search(choice).ask_at_forks(server, send, prunes=prunes)):
+        return shares
+    return _Search(choice).follow_answer(server, send)
+
+
+class _Search:
+    def __init__(self, choice: Choice) -> None:
+        self._choice, self._owners = choice, np.array(choice.owners)
+        self._is_whole = [ending.endswith((",", "}")) for ending in choice.endings]
+        self._bodies = [e[: len(e) - whole].encode() for e, whole in zip(choice.endings, self._is_whole, strict=True)]
+        self._pieces: list[dict[int, Piece]] = []  # of each ending by offset, where the server tells them
+        self._seen, self._unseen = np.zeros(self._owners.max() + 1), np.zeros(self._owners.max() + 1)
+        self._unresolved: list[_Fork] = []
+        self._allowed_mass: float | None = None
+
+    def ask_at_forks(self, server: Server, send: Send, *, prunes: bool) -> Shares | None:
+        """A request for each fork that matters. None where no option's token was shown."""
+        choice = self._choice
+        splits = [server.split(choice.start, ending) for ending in choice.endings] if choice.schema is None else [None]
+        if all(splits):
+            offsets = (accumulate((len(piece.text) for piece in own or ()), initial=0) for own in splits)
+            self._pieces = [dict(zip(at, own or (), strict=False)) for at, own in zip(offsets, splits, strict=True)]
+        frontier = [_Fork(1.0, b"", tuple(range(len(choice.endings))))]
+        while frontier:
+            frontier.sort()
+            fork = self._past_forced(frontier.pop())
+            if prunes and self._seen.any() and fork.mass + sum(own.mass for own in frontier) < _NEGLIGIBLE:
+                self._unresolved += [fork, *frontier]
+                break
+            for count in _MORE_TOKENS if self._pieces else (TOP_TOKENS,):
+                steps = send(server.next_tokens, self._ask(fork, count)).steps
+                groups, bound = self._sorted_out(fork, steps[-1].top if steps else [])
+                if groups and bound * fork.mass < _NEGLIGIBLE * sum(mass for mass, _ in groups.values()):
+                    break
+            frontier += self._share_out(fork, groups, bound)
+        return self._shares() if self._seen.any() else None
+
+    def follow_answer(self, server: Server, send: Send) -> Shares:
+        """One request, held to the options, which shows the forks on the path that it takes."""
+        choice, member = self._choice, Member(self._choice.start)
+        self._bodies = [body.lstrip() for body in self._bodies]
+        own = choice.schema or one_of([json.loads(body) for body in self._bodies])
+        schema = member.schema(own, is_last=not any(ending.endswith(",") for ending in choice.endings))
+        budget = len(choice.start.encode()) + max(map(len, self._bodies)) + 24
+        reply = send(server.complete, Ask(choice.messages, schema=schema, max_tokens=budget, top=TOP_TOKENS))
+        fork: _Fork | None = _Fork(1.0, b"", tuple(range(len(self._bodies))))
+        steps, written = member.steps(reply), b""
+        for taken, top in steps:
+            if fork is None or not (members := self._fitting(fork, taken.text, strips=True)):
+                break
+            # Whatever else is allowed is no likelier than what was taken.
+            shown = top if taken in top else [*top, taken]
+            groups, bound = self._sorted_out(fork, shown, strips=True, ceiling=math.exp(taken.logprob))
+            written = (written + taken.text).lstrip()
+            if members == fork.members and len(groups) == 1 and not written:
+                continue  # still before the value
+            forks = self._share_out(fork, groups, bound)
+            self._unresolved += [other for other in forks if other.members != members]
+            fork = next((own._replace(written=written) for own in forks if own.members == members), None)
+        if fork is None:
+            return self._shares()
+        # The tokens were garbled, so the text tells which option it was. It has an even share at least.
+        self._unresolved.append(fork)
+        try:
+            value = json.dumps(member.value(reply), ensure_ascii=False).encode() + b","
+        except (LookupError, ValueError):
+            value = b"\0"
+        if not (found := self._fitting(_Fork(1.0, b"", fork.members), value)):
+            raise GenerationError(f"the server ignored the schema, and wrote none of the options: {reply.text[:80]!r}")
+        shares = self._shares()
+        shares.exact[self._owners[found[0]]] = True
+        return shares
+
+    def _ask(self, fork: _Fork, count: int) -> Ask:
+        choice = self._choice
+        if not self._pieces:
+            return Ask(choice.messages, choice.start + fork.written.decode(errors="ignore"), top=count)
+        pieces = [piece for at, piece in self._pieces[fork.members[0]].items() if at < len(fork.written)]
+        return Ask(choice.messages, choice.start, pieces, top=count)
+
+    def _past_forced(self, fork: _Fork) -> _Fork:
+        """Skips what all the options have in common, as far as a token is known to end there."""
+        written = fork.written
+        while self._pieces and len(ahead := {self._pieces[m].get(len(written)) for m in fork.members}) == 1:
+            if (piece := ahead.pop()) is None:
+                break
+            written += piece.text
+        if not self._pieces:
+            bodies = [self._bodies[member] for member in fork.members]
+            ends = set.intersection(*({found.end() for found in _BOUNDARY.finditer(body)} for body in bodies))
+            shared = (bodies[0][:end] for end in ends if len({body[:end] for body in bodies}) == 1)
+            written = max([written, *shared], key=len)
+        return fork._replace(written=written)
+
+    def _fitting(self, fork: _Fork, token: bytes, *, strips: bool = False) -> Members:
+        """The endings that `token` leads toward."""
+        if self._pieces:
+            ahead = ((m, self._pieces[m].get(len(fork.written))) for m in fork.members)
+            return tuple(member for member, piece in ahead if piece and piece.text == token)
+        whole = (fork.written + token).lstrip() if strips else fork.written + token
+
+        def fits(body: bytes, is_whole: bool) -> bool:
+            if not whole.startswith(body) or whole == body:
+                return body.startswith(whole)
+            after = whole[len(body) : len(body) + 1]
+            return after in b",}\r\n " if is_whole else not (after.isalpha() and body[-1:].isalpha())
+
+        return tuple(m for m in fork.members if (token or strips) and fits(self._bodies[m], self._is_whole[m]))
+
+    def _sorted_out(
+        self, fork: _Fork, top: list[Token], *, strips: bool = False, ceiling: float = 1.0
+    ) -> tuple[dict[Members, tuple[float, bytes]], float]:
+        """The probability and likeliest token of each group that is shown, and the most that the rest can have."""
+        groups: dict[Members, tuple[float, bytes]] = {}
+        left, floor = 1.0, math.exp(min((token.logprob for token in top), default=0.0))
+        for text, logprob in sorted(top, key=lambda token: -token.logprob):
+            if _GARBLED in text:
+                floor = max(floor, math.exp(logprob))
+                continue
+            left -= math.exp(logprob)
+            if members := self._fitting(fork, text, strips=strips):
+                mass, likeliest = groups.get(members, (0.0, text))
+                groups[members] = mass + max(math.exp(logprob), _LEAST), likeliest
+        hidden = self._hidden(fork, groups)
+        return groups, max(min(left, len(hidden) * min(floor, ceiling)), _LEAST) if hidden else 0.0
+
+    def _hidden(self, fork: _Fork, groups: dict[Members, Any]) -> list[int]:
+        shown = {member for members in groups for member in members}
+        return sorted({self._owners[m] for m in fork.members} - {self._owners[m] for m in shown})
+
+    def _share_out(self, fork: _Fork, groups: dict[Members, tuple[float, bytes]], bound: float) -> list[_Fork]:
+        """Gives the fork's probability to the options that it settles, and returns the forks below it."""
+        allowed, hidden = sum(mass for mass, _ in groups.values()), self._hidden(fork, groups)
+        if self._allowed_mass is None:
+            self._allowed_mass = min(allowed, 1.0)
+        scale, below = fork.mass / (allowed + bound), []
+        self._unseen[hidden] += scale * bound / max(len(hidden), 1)
+        for members, (mass, token) in groups.items():
+            if len(owners := {self._owners[member] for member in members}) == 1:
+                self._seen[owners.pop()] += scale * mass
+            else:
+                below.append(_Fork(scale * mass, fork.written + token, members))
+        return below
+
+    def _shares(self) -> Shares:
+        """A fork that was not read is taken to split as its options did elsewhere, or else evenly."""
+        masses = self._seen + self._unseen
+        for fork in sorted(self._unresolved, key=lambda own: len(own.members)):
+            owners = np.unique(self._owners[list(fork.members)])
+            weights = masses[owners] if masses[owners].all() else (masses[owners] == 0).astype(np.float64)
+            masses[owners] += fork.mass * weights / weights.sum()
+        masses = np.maximum(masses, _LEAST)
+        return Shares(masses / masses.sum(), self._seen > 0, self._allowed_mass or 0.0)

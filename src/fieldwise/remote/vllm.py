@@ -1,0 +1,34 @@
+"""vLLM: chat completions that can go on from the beginning of an answer."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from fieldwise.remote.connection import Connection
+from fieldwise.remote.openai import OpenAiServer
+from fieldwise.remote.server import Ask, Reply
+
+
+class Vllm(OpenAiServer):
+    kind = "vllm"
+    continues = True
+    texts_at_once = 16
+    context_remedy = "raise vLLM's --max-model-len"
+
+    def __init__(self, connection: Connection, card: dict[str, Any]) -> None:
+        super().__init__(connection, card, slots=64)
+
+    def request(self, ask: Ask, *, stream: bool) -> tuple[str, dict[str, Any]]:
+        path, body = super().request(ask, stream=stream)
+        body |= {"chat_template_kwargs": {"enable_thinking": False}, "repetition_penalty": 1.0}
+        if ask.answer:
+            body["messages"] = [*ask.messages, {"role": "assistant", "content": ask.answer}]
+            body |= {"continue_final_message": True, "add_generation_prompt": False}
+        return path, body
+
+    def next_tokens(self, ask: Ask, cancelled: Callable[[], bool] | None = None) -> Reply:
+        """Many templates strip a message's last space, so the model writes that itself."""
+        if not ask.answer.endswith(" "):
+            return self.complete(ask, cancelled)
+        reply = self.complete(replace(ask, answer=ask.answer[:-1], max_tokens=2), cancelled)
+        return replace(reply, steps=reply.steps[1:] if reply.steps[0].taken.text == b" " else [])
