@@ -26,7 +26,7 @@ def test_leave_one_out_scores_equal_refitting_without_the_row(monkeypatch):
     vectors, labels = generator.normal(size=(30, 5)).astype(np.float32), generator.integers(3, size=30)
     labels[7] = UNKNOWN
     trainer, trained, _ = trained_on(texts, vectors, labels, 30)
-    kernel = trainer._kernel(("words", "embedding"), np.arange(30), np.arange(30))
+    kernel = trainer._kernel({"words": 0.5, "embedding": 0.5}, np.arange(30), np.arange(30))
     for row in (0, 7, 29):
         others = np.array([other for other in range(30) if other not in (row, 7)])
         ridge = KernelRidge(alpha=0.3, kernel="precomputed").fit(kernel[others][:, others], np.eye(4)[labels[others]])

@@ -3,28 +3,35 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Generic, Literal, Self, overload
 
 from typing_extensions import TypeVar
 
 from fieldwise.api.model import Model, engine_of
-from fieldwise.core.arguments import Text, check_many
+from fieldwise.core.arguments import Text, check_number
 from fieldwise.core.errors import GenerationError, InputError, SchemaError
 from fieldwise.core.results import Report, Result
 from fieldwise.core.runtime import DEFAULT_EMBEDDER, DEFAULT_MODEL
+from fieldwise.engine.loaded import Engine
 from fieldwise.fit import labelled
+from fieldwise.fit.splitting import text_key
 from fieldwise.fit.truth import choose_gate
 from fieldwise.schema.plan import compile_plan
+from fieldwise.schema.sources import Stored
 from fieldwise.scoring.predict import unwrapped
 from fieldwise.scoring.spec import make_spec
-from fieldwise.task.file import read_task, write_task
+from fieldwise.task.file import is_task_file, read_task, write_task
 from fieldwise.task.format import outline
-from fieldwise.task.pipeline import Pipeline
+from fieldwise.task.models import ModelOptions
+from fieldwise.task.pickling import pack, unpack
+from fieldwise.task.pipeline import UNCOVERED, Pipeline
 from fieldwise.task.task import EmbedderStamp, Task
 
 T = TypeVar("T", default=Any)  # a JSON Schema gives no type
+Frame = TypeVar("Frame")
 
 Path = str | os.PathLike[str]
 
@@ -72,9 +79,10 @@ class Extractor(Generic[T]):
             Task(spec, EmbedderStamp(os.fspath(embedder)) if embedder else None), engine_of(model)
         )
         self.fit_report: Report | None = None
+        self._suggested: frozenset[str] = frozenset()
 
     def predict(self, text: Text) -> Result[T]:
-        """Reads one text: a string, or a dict or list, which is shown as JSON."""
+        """Reads one text: a string, a dict or list, which is shown as JSON, a `Document`, or the `Path` of one."""
         return self._pipeline.predict(text)
 
     @overload
@@ -87,11 +95,28 @@ class Extractor(Generic[T]):
 
     def predict_many(self, texts: Iterable[Text], *, errors: str = "raise") -> Iterator[Any]:
         """Lazily yields a result for each text, in order. With `errors="return"`, a bad text yields its error."""
-        check_many(texts)
+        texts = labelled.each_text(texts)
         if errors not in ("raise", "return"):
             raise InputError(f"errors must be 'raise' or 'return', not {errors!r}")
         outcomes = self._pipeline.predict_many(iter(texts))
         return outcomes if errors == "return" else (unwrapped(outcome) for outcome in outcomes)
+
+    def predict_frame(self, frame: Frame, *, text: str | Sequence[str] = "text") -> Frame:
+        """A pandas, Polars or Arrow frame with the columns that `run` adds. A row that fails gets an `error`."""
+        from fieldwise.api.frames import predict_frame
+
+        answered: Frame = predict_frame(self._pipeline, frame, text)
+        return answered
+
+    async def apredict(self, text: Text) -> Result[T]:
+        """As `predict`, on another thread. Cancelling it stops the model after the pass that is under way."""
+        import asyncio
+
+        ended = threading.Event()
+        try:
+            return await asyncio.to_thread(self._pipeline.predict, text, ended.is_set)
+        finally:
+            ended.set()
 
     def fit(
         self,
@@ -100,48 +125,108 @@ class Extractor(Generic[T]):
         *,
         max_error: float | None = None,
         gate: Iterable[str] | None = None,
+        teacher: Extractor[Any] | Model | Path | None = None,
+        blank_is_null: bool = False,
     ) -> Self:
-        """Learns from labelled texts, in place of any earlier fit, and leaves its report in `fit_report`.
+        """Learns from texts, in place of any earlier fit, and leaves its report in `fit_report`.
 
-        A label is a dict, where a missing key is unknown, or a Pydantic object. `texts` may instead name a
-        file that holds both. With no labels, fast heads learn the model's own answers. `gate` names the fields
-        that `confidence` is about. `max_error` sets the review threshold so that, with 90% confidence, at most
-        that share of the accepted records has a gated field wrong.
+        A label is a dict, where a missing key is unknown (or with `blank_is_null` none), or a Pydantic object.
+        `texts` may instead name a file that holds both. Texts with no label are answered by `teacher`, or else
+        by the model's careful reading. `gate` names the fields that `confidence` is about. `max_error` sets the
+        review threshold so that, with 90% confidence, at most that share of the accepted records has a gated
+        field wrong.
         """
         if max_error is not None and not (isinstance(max_error, float) and 0 < max_error < 1):
             raise InputError(f"max_error must be a share between 0 and 1, such as 0.05, not {max_error!r}")
-        plan = self._pipeline.spec.plan
-        self._pipeline = self._pipeline.fit(labelled.gather(plan, texts, labels), choose_gate(plan, gate), max_error)
-        self.fit_report = self._pipeline.task.report
+        pipeline, plan = self._pipeline, self._pipeline.spec.plan
+        teach = None if teacher is None else pipeline.careful(self._other(teacher, "teacher"), "teacher").teach
+        rows = labelled.gather(plan, texts, labels, blank_is_null=blank_is_null)
+        sampled = [
+            own and text_key(text) not in self._suggested for own, text in zip(rows.sampled, rows.texts, strict=True)
+        ]
+        self._use(pipeline.fit(replace(rows, sampled=sampled), choose_gate(plan, gate), max_error, teach))
         return self
 
-    def evaluate(self, texts: Iterable[Text] | Path, labels: Iterable[Any] | None = None) -> Report:
+    def evaluate(
+        self, texts: Iterable[Text] | Path, labels: Iterable[Any] | None = None, *, blank_is_null: bool = False
+    ) -> Report:
         """Scores the answers against labels, given as for `fit`. A row that fails counts as wrong."""
-        return self._pipeline.evaluate(labelled.gather(self._pipeline.spec.plan, texts, labels))[0]
+        rows = labelled.gather(self._pipeline.spec.plan, texts, labels, blank_is_null=blank_is_null)
+        return self._pipeline.evaluate(rows).report
+
+    def suggest(self, texts: Iterable[Text], n: int = 50) -> list[int]:
+        """The indices of the `n` texts most worth labelling next, best first.
+
+        They are no random sample, so this extractor's later fits learn from them but do not certify on them.
+        """
+        check_number("n", n, 0, whole=True)
+        read = [labelled.checked_text(text, f"row {row}") for row, text in enumerate(labelled.each_text(texts))]
+        picks = self._pipeline.suggest(read, n)
+        self._suggested |= {text_key(read[row]) for row in picks}
+        return picks
+
+    def drift(self, texts: Iterable[Text]) -> Report:
+        """Compares texts with those of the fit. `to_dict()` has `drifted`, and `groups` of new texts with examples."""
+        return self._pipeline.drift(
+            labelled.readable((f"row {row}", own) for row, own in enumerate(labelled.each_text(texts)))
+        )
 
     def save(self, path: Path) -> None:
-        """Writes one task file, atomically."""
-        write_task(path, replace(self._pipeline.pinned(), report=self.fit_report))
+        """Writes one task file, atomically. A fallback is no part of it."""
+        report = self.fit_report
+        report = report and replace(report, notes=[note for note in report.notes if note != UNCOVERED])
+        write_task(path, replace(self._pipeline.pinned(), report=report))
 
     @classmethod
     def load(
-        cls, path: Path, *, model: Model | Path | None = None, schema: type[T] | Mapping[str, Any] | None = None
+        cls,
+        path: Path,
+        *,
+        model: Model | Path | None = None,
+        schema: type[T] | Mapping[str, Any] | None = None,
+        fallback: Extractor[Any] | Model | Path | None = None,
     ) -> Extractor[T]:
-        """Opens a task file. `schema` restores the Pydantic type.
+        """Opens a task file. `schema` restores the Pydantic type. Records that would be flagged go on to `fallback`.
 
         The task's own model is loaded when it is first needed, which may be never. `model` must have the same
         weights; on another runtime or precision, results are marked `stale_calibration`.
         """
         task = read_task(path)
         if schema is not None:
-            plan, given = task.spec.plan, compile_plan(schema)
-            if outline(given) != outline(plan):
+            given = compile_plan(schema)
+            if outline(given) != outline(task.spec.plan):
                 name = os.fspath(path)
                 raise SchemaError(f"the schema has other fields or options than {name} was made with; fit it again")
-            plan = replace(plan, schema=replace(plan.schema, python_type=given.schema.python_type))
-            task = replace(task, spec=replace(task.spec, plan=plan))
-        loaded: Extractor[Any] = cls(task.spec.plan.schema.document)
-        loaded._pipeline, loaded.fit_report = Pipeline(task, engine_of(model)), task.report
+            task = task.typed_as(given.schema.python_type)
+        pipeline = Pipeline(task, engine_of(model))
         if model is not None:
-            loaded._pipeline.engine()  # other weights are refused now
+            pipeline.engine()  # other weights are refused now
+        loaded: Extractor[Any] = cls(Stored(task.spec.plan.schema.document))  # type: ignore[arg-type]
+        loaded._use(pipeline if fallback is None else pipeline.with_fallback(cls._other(fallback, "fallback")))
         return loaded
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The model is not pickled: each process loads its own, if it needs one."""
+        return {**vars(self), "_pipeline": pack(self._pipeline)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _pipeline=unpack(state["_pipeline"]))
+
+    def __copy__(self) -> Self:
+        """Shares the loaded model, which pickling would not."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
+    def _use(self, pipeline: Pipeline) -> None:
+        self._pipeline, self.fit_report = pipeline, pipeline.task.report and pipeline.with_caveats(pipeline.task.report)
+
+    @staticmethod
+    def _other(given: Any, role: str) -> Pipeline | Engine | ModelOptions:
+        if isinstance(given, Extractor):
+            return given._pipeline  # noqa: SLF001
+        if not isinstance(given, Model | str | os.PathLike):
+            raise InputError(f"{role} is an Extractor, a Model or a model's name, not {type(given).__name__}")
+        if isinstance(given, Model) or not is_task_file(given):
+            return engine_of(given)
+        return Pipeline(read_task(given), engine_of(None))

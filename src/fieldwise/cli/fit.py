@@ -10,51 +10,90 @@ import typer
 from fieldwise.cli import common
 from fieldwise.cli.flags import READING, Flags, takes
 
+MaxErrorOption = Annotated[
+    float | None,
+    typer.Option("--max-error", help="Set the review threshold so that at most this share of accepted rows errs."),
+]
+GateOption = Annotated[
+    str | None,
+    typer.Option(
+        "--gate",
+        metavar="FIELDS",
+        help="The fields that confidence is about, separated by commas.",
+        show_default="all but free prose",
+    ),
+]
+BlankOption = Annotated[
+    bool, typer.Option("--blank-is-null", help="An empty label means none (null, no members or false), not unknown.")
+]
+
+
+def check_share(max_error: float | None) -> None:
+    if max_error is not None and not 0 < max_error < 1:
+        raise typer.BadParameter("give a share between 0 and 1, such as 0.05", param_hint="--max-error")
+
+
+def gate_names(gate: str | None) -> list[str] | None:
+    return None if gate is None else [name.strip() for name in gate.split(",")]
+
 
 @takes(*READING)
 def fit(
     flags: Flags,
     schema: common.SchemaArgument,
-    labels: common.LabelsArgument,
+    labels: Annotated[
+        list[str],
+        typer.Argument(metavar="LABELS...", help="Tables of texts, with labels under the fields' names or none."),
+    ],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="TASK", help="The task file to write.")],
-    max_error: Annotated[
-        float | None,
-        typer.Option("--max-error", help="Set the review threshold so that at most this share of accepted rows errs."),
-    ] = None,
-    gate: Annotated[
+    max_error: MaxErrorOption = None,
+    gate: GateOption = None,
+    teacher: Annotated[
         str | None,
         typer.Option(
-            "--gate",
-            metavar="FIELDS",
-            help="The fields that confidence is about, separated by commas.",
-            show_default="all but free prose",
+            metavar="OTHER", help="A model or task file that answers the rows with no label.", show_default="the model"
         ),
     ] = None,
+    blank_is_null: BlankOption = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a file that is not a task.")] = False,
     text: common.TextColumnsOption = None,
+    encoding: common.EncodingOption = None,
+    no_header: common.NoHeaderOption = False,
     as_json: common.JsonOption = False,
 ) -> None:
-    """Learn from labelled rows, or from the model's own answers to bare texts, and write a task file."""
+    """Learn from labelled rows, and from a teacher's answers to the others, and write a task file."""
     from fieldwise.cli.tables import print_report
+    from fieldwise.core.errors import InputError
     from fieldwise.files.layout import column_name, leaves
     from fieldwise.files.table import listed
     from fieldwise.fit.labelled import from_file
+    from fieldwise.fit.learning import check_labelled
     from fieldwise.fit.truth import choose_gate
-    from fieldwise.task.file import write_task
+    from fieldwise.task.file import holds_task, write_task
+    from fieldwise.task.models import has_weights_of
 
-    if max_error is not None and not 0 < max_error < 1:
-        raise typer.BadParameter("give a share between 0 and 1, such as 0.05", param_hint="--max-error")
+    check_share(max_error)
     if max_error is not None and flags.threshold is not None:
         raise typer.BadParameter("it sets the threshold itself; leave --threshold out", param_hint="--max-error")
     task = flags.read_task(schema)
-    common.check_writable(output, labels, *([] if task.model else [schema]))
-    gated = choose_gate(task.spec.plan, None if gate is None else [name.strip() for name in gate.split(",")])
-    rows = from_file(task.spec.plan, labels, text)
-    if max_error is None and not any(truth.values for truth in rows.truths):  # perhaps only a misnamed column
-        names = listed([column_name(path) for path in leaves(task.spec.plan)])
-        print(f"{labels} has no labels under {names}, so fit learns from the model's own answers.", file=sys.stderr)
-    if flags.model is not None:  # a task that is fitted again may move to another model
-        task = replace(task, model=None, wording=None)
-    task = flags.attach(task).fit(rows, gated, max_error).pinned()
+    common.check_writable(output, *labels, *([] if task.model else [schema]))
+    if output.is_file() and output.stat().st_size and not overwrite and not holds_task(output):
+        raise InputError(f"{output} exists and is not a task file; choose another name, or pass --overwrite")
+    plan, gated = task.spec.plan, choose_gate(task.spec.plan, gate_names(gate))
+    rows = from_file(
+        plan, *labels, blank_is_null=blank_is_null, text_columns=text, encoding=encoding, header=not no_header
+    )
+    if max_error is None and not any(map(rows.is_labelled, range(len(rows.texts)))):  # perhaps only a misnamed column
+        names, whose = listed([column_name(path) for path in leaves(plan)]), teacher or "the model"
+        print(f"{', '.join(labels)} has no labels under {names}, so fit learns from {whose}.", file=sys.stderr)
+    check_labelled(rows, max_error)
+    other, engine = flags.other(teacher) if teacher else None, None
+    flags = flags.beside(teacher, task.model) if teacher else flags
+    if flags.model is not None and task.model:  # a task that is fitted again may move to another model
+        engine = flags.open_model()
+        task = replace(task, model=None, wording=None) if has_weights_of(task.model, engine.info) else task.untied()
+    pipeline = flags.attach(task, engine)
+    task = pipeline.fit(rows, gated, max_error, pipeline.careful(other, "teacher").teach if other else None).pinned()
     write_task(output, task)
     assert task.report is not None
     print_report(task.report.to_dict(), as_json=as_json)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +19,11 @@ from fieldwise.schema.plan import Plan
 _UNKNOWN = object()
 _EMPTY = object()  # an empty cell in a reviewed row, where it is the answer "none"
 _NOT_YET = re.compile(r"[-\u2013\u2014?]+|to.?do|tbd|pending|later|skip(ped)?|un(sure|reviewed)|not\b.*", re.IGNORECASE)
+_TOTAL = re.compile(
+    r"((grand|sub)[ -]?)?(total[es]?|sum(me|ma)?|gesamt(summe|ergebnis)?|totaal|average)( g[eé]n[eé]ral)?\s*:?"
+    r"|合計|合计|总计|итого",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,13 +31,17 @@ class LabelledRows:
     """A label has the shape of the schema's value. A missing key is unknown, which differs from null.
     Null also stands for an optional field that is left out.
 
-    `representative` is None for an ordinary file. For a run's output it marks the rows of the audit sample.
+    `representative` is None for an ordinary file. For a run's output it marks the rows of the audit sample,
+    among which those that the reviewer skipped are there with no label.
     """
 
     texts: list[RowText]
     labels: list[Any]
     places: list[str]
     representative: list[bool] | None
+    columns: frozenset[FieldPath]  # the fields that have one
+    is_grid: bool
+    notes: list[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,8 +57,9 @@ class _Shape:
 
 
 def read_labels(
-    path: str | os.PathLike[str], plan: Plan, *, text_columns: str | Sequence[str] | None = None
+    path: str | os.PathLike[str], plan: Plan, *, text_columns: str | Sequence[str] | None = None, **options: Any
 ) -> LabelledRows:
+    """`options` go to `open_table`."""
     with open_table(path, [*column_names(text_columns), "labels", *map(column_name, leaves(plan))]) as table:
         shape = _run_shape(table, plan) or _plain_shape(table, plan, column_names(text_columns))
         if shape.reviewed and shape.whole:
@@ -57,9 +67,15 @@ def read_labels(
         label_columns = {*shape.fields.values(), *filter(None, [shape.whole])}
         columns = text_columns_of(table, text_columns, {*label_columns, *shape.others})
         reader = _LabelReader(table, plan, shape)
-        rows = LabelledRows([], [], [], [] if shape.reviewed else None)
+        notes, marked = list[str](), 0
+        rows = LabelledRows([], [], [], [] if shape.reviewed else None, frozenset(shape.fields), table.is_grid, notes)
         for row in table.rows():
-            if shape.reviewed and not row.error and not _is_marked(row.cells.get(shape.reviewed)):
+            is_audit = as_truth(row.cells.get(shape.audit or "")) is True
+            is_skipped = shape.reviewed and not row.error and not is_marked(row.cells.get(shape.reviewed))
+            if is_skipped and not is_audit:
+                continue
+            if table.is_grid and _is_total(row, columns, label_columns):
+                notes.append(f"{table.name}, {row.place}, looks like a total, and was passed over.")
                 continue
             if shape.reviewed and table.is_grid:
                 row = replace(row, cells={column: unguard_formula(cell) for column, cell in row.cells.items()})
@@ -69,13 +85,14 @@ def read_labels(
                 continue
             try:
                 rows.texts.append(text_of(row, columns))
-                rows.labels.append(reader.read(row))
+                rows.labels.append({} if is_skipped else reader.read(row))
             except InputError as error:
                 raise InputError(f"{table.name}, {error}") from None
             rows.places.append(row.place)
+            marked += not is_skipped
             if rows.representative is not None:
-                rows.representative.append(as_truth(row.cells.get(shape.audit or "")) is True)
-    if not rows.texts and shape.reviewed:
+                rows.representative.append(is_audit)
+    if not marked and shape.reviewed:
         raise InputError(
             f"no row of {table.name} is marked in its column {shape.reviewed!r}, so its answers are only the "
             "model's own; put yes there in each row that you have checked"
@@ -85,7 +102,25 @@ def read_labels(
     return rows
 
 
-def _is_marked(cell: Any) -> bool:
+def label_in(plan: Plan, cells: Mapping[FieldPath, str]) -> Any:
+    """What `read_labels` would make of a reviewed row of a CSV file."""
+    columns = {path: str(index) for index, path in enumerate(cells)}
+    table = Table(name="", columns=[], rows=lambda: iter(()), is_grid=True)
+    row = Row("this row", {columns[path]: cell for path, cell in cells.items()})
+    return _LabelReader(table, plan, _Shape(columns, reviewed="reviewed")).read(row)
+
+
+def _is_total(row: Row, text_columns: Sequence[str], label_columns: Collection[str]) -> bool:
+    """A word such as "Total" in the place of a text or an id, beside nothing but numbers."""
+    cells = {column: cell_text(cell).strip() for column, cell in row.cells.items() if not is_blank(cell)}
+    worded = [column for column, cell in cells.items() if re.search(r"[^\W\d_]", cell)]
+    is_text = any(column in cells and column not in worded for column in text_columns)
+    return (
+        len(worded) == 1 and worded[0] not in label_columns and not is_text and bool(_TOTAL.fullmatch(cells[worded[0]]))
+    )
+
+
+def is_marked(cell: Any) -> bool:
     """Initials or a date mark a row as well as a yes does."""
     is_put_off = _NOT_YET.fullmatch(cell_text(cell).strip()) is not None
     return not (is_blank(cell) or means_null(cell) or is_put_off or as_truth(cell) is False)

@@ -1,13 +1,14 @@
 """Compares answers with labels, and sums the comparison up."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from fieldwise.core.errors import RowError
+from fieldwise.core.progress import progress
 from fieldwise.core.results import FieldResult, Result
 from fieldwise.core.values import identity
 from fieldwise.fit.truth import Truth, is_answer
@@ -15,6 +16,8 @@ from fieldwise.learn import metrics
 from fieldwise.learn.softmax import Floats
 from fieldwise.prompts.wording import empty_option
 from fieldwise.schema.fields import ChoiceField, Field, ObjectField, SetField
+
+Answer = Callable[[Sequence[str]], Iterator[Result[Any] | RowError]]
 
 _CONFUSIONS = 5
 
@@ -54,7 +57,10 @@ def judge(
     verdicts = {}
     for target in filter(is_answer, truth.values):
         expected, answer = comparable(target, truth.values[target]), answers.get(target.pointer)
-        if answer is None or (isinstance(target, SetField) and not isinstance(answer.value, list | None)):
+        left_out = [own for outer in target.line() if outer in truth.defaults and (own := answers.get(outer.pointer))]
+        if left_out := [own for own in left_out if not own.present]:
+            verdicts[target] = Verdict(expected, expected, left_out[0].probability, True)
+        elif answer is None or (isinstance(target, SetField) and not isinstance(answer.value, list | None)):
             verdicts[target] = Verdict(expected, None, None, False)
         else:
             found = comparable(target, answer.value)
@@ -68,6 +74,15 @@ def judge_outcome(truth: Truth, outcome: Result[Any] | RowError, gated: frozense
     if isinstance(outcome, Result):
         return judge(truth, outcome.fields, gated, outcome.confidence, not outcome.needs_review)
     return judge(truth, {}, gated, None, False)
+
+
+def predict_all(answer: Answer, texts: Sequence[str], description: str) -> list[Result[Any] | RowError]:
+    outcomes = []
+    with progress(description, len(texts)) as advance:
+        for outcome in answer(texts):
+            outcomes.append(outcome)
+            advance(1)
+    return outcomes
 
 
 def _claims(target: Field, value: Any) -> set[str]:

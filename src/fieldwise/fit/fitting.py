@@ -1,21 +1,22 @@
 """Learns from labelled rows how to answer each question, paying for the model's branches only where they help."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from fieldwise.core.errors import RowError
-from fieldwise.core.runtime import Embedder
 from fieldwise.core.values import identity
 from fieldwise.engine.trie import Scores
+from fieldwise.fit.distilling import Distilled, distil
 from fieldwise.fit.evaluation import Judged, field_summary, judge
-from fieldwise.fit.head_fitting import FEWEST_LABELS, fit_heads, question_labels
+from fieldwise.fit.head_fitting import FEWEST_LABELS, WELL_TAUGHT, Examples, fit_heads, question_labels, shown_options
+from fieldwise.fit.reader import Reader
 from fieldwise.fit.sampling import BranchSample, Flags
-from fieldwise.fit.truth import Truth, is_answer
-from fieldwise.learn.branch import Corrected, correct, is_overruled, unseen_margins
+from fieldwise.fit.truth import is_answer
+from fieldwise.learn.branch import Corrected, correct, correct_locally, is_overruled, unseen_margins
+from fieldwise.learn.heads import EMBEDDING, Head, gaussian
 from fieldwise.learn.softmax import Floats, Indexes, Stacking, apply_platt, fit_platt, losses
 from fieldwise.learn.training import UNKNOWN, mean_and_error
 from fieldwise.prompts.wording import stated_count
@@ -24,7 +25,6 @@ from fieldwise.scoring.decide import field_results, gated_probability
 from fieldwise.scoring.fitted import Fitted, as_scores, corrected_scores
 from fieldwise.scoring.open_fields import Written
 from fieldwise.scoring.reading import Reading
-from fieldwise.scoring.tree import TreeScorer
 
 _PROBE_ROWS = 40  # enough to see that a branch adds nothing to a fair head
 _BRANCH_ROWS = 160  # enough for a bias and a temperature
@@ -32,6 +32,7 @@ _SETTLED_SKILL = 0.7  # a head that explains this share of the labels' entropy i
 _WEAK_SKILL = 0.2  # and one below this never displaces the branch
 _FEW_LABELS = 50  # with fewer, no comparison is trusted to drop a branch
 _SLIGHT_GAIN, _LARGE_GAIN = 0.02, 0.1  # nats a row
+_UNLABELLED = Judged({}, None, None, False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,24 +44,19 @@ class Learnt:
     rows: list[Judged]
     weights: Floats
     failures: dict[int, RowError]
+    distilled: Distilled
 
 
 class Fitting:
-    """The first `validation` rows validate and calibrate; the others only train heads."""
+    """Rows are those of the examples that validate."""
 
-    def __init__(
-        self,
-        tree: TreeScorer,
-        embedder: Embedder | None,
-        texts: Sequence[str],
-        truths: Sequence[Truth],
-        validation: int,
-    ) -> None:
-        self._tree, self._plan, self._truths = tree, tree.spec.plan, truths[:validation]
-        labels = {question: question_labels(question, truths) for question in self._plan.questions}
-        self._found = fit_heads(tree, embedder, labels, texts, validation)
-        self._labels = {q: own[:validation] for q, own in labels.items() if q.key in self._found.targets}
-        self._seen = {q: np.unique(own[own != UNKNOWN]) for q, own in labels.items() if q in self._labels}
+    def __init__(self, reader: Reader, examples: Examples) -> None:
+        self._reader, self._examples, self._plan = reader, examples, reader.spec.plan
+        texts, validation = examples.texts, examples.validation
+        self._truths, self._found = examples.truths[:validation], fit_heads(reader, examples)
+        targets = {q: self._found.targets[q.key] for q in self._plan.questions if q.key in self._found.targets}
+        self._labels = {q: own.labels[:validation] for q, own in targets.items() if own.judged_by is None}
+        self._seen = {question: shown_options(targets[question]) for question in self._labels}
         self._heads = {q: self._found.trained[q.key] for q in self._labels if q.key in self._found.trained}
         self._unsettled = [question for question in self._labels if not self._is_settled(question)]
         # Half of the sample is spread evenly and half goes where the heads fail, which finds a rare answer.
@@ -68,7 +64,7 @@ class Fitting:
             (self._heads[q].row_losses for q in self._unsettled if q in self._heads), np.full(validation, 1e-3)
         )
         self._sample = BranchSample(
-            tree, texts[:validation], self._truths, 1 + misses / misses.mean(), self._head_scores
+            self._plan, reader.scorer, texts[:validation], self._truths, 1 + misses / misses.mean(), self._head_scores
         )
         self._branches: dict[str, Stacking] = {}
         self._margins: dict[str, Floats] = {}
@@ -89,14 +85,53 @@ class Fitting:
                 self._keep_head(question)
         for field in open_fields:
             self._calibrate_value(field)
-        judged = [self._judge(row, gated) for row in range(len(self._truths))]
+        distilled = distil(self._plan.questions, self._found, self._reader.shortlisted)
+        self._headless |= {q.key for q in self._plan.questions if q not in self._labels and q not in distilled.agrees}
+        local = self._learn_from_few(
+            [q for q in self._plan.questions if q not in self._labels and q not in distilled.agrees]
+        )
+        judged = [self._judge(row, gated) if truth.values else _UNLABELLED for row, truth in enumerate(self._truths)]
         rows, weights = self._rows_for([f for f in self._plan.fields if f in gated and is_answer(f)], judged)
         records, record = [judged[row] for row in rows], None
         if sum(map(is_answer, gated)) + sum(q.member is not None for q in self._labels if q.field in gated) > 1:
             record, records = _calibrate_record(records, weights)
-        heads = self._found.heads.only(set(self._found.trained) - self._headless)
-        fitted = Fitted(heads, self._found.layer, self._branches, self._margins, self._values, record, calibrated)
-        return Learnt(fitted, self._field_summaries(judged, fitted), records, weights, self._sample.failures)
+        kept = {key: head for key, head in self._found.heads.by_question.items() if key not in self._headless} | local
+        fitted = Fitted(
+            heads=replace(self._found.heads, by_question=kept).only(set(kept)),
+            layer=self._found.layer,
+            branches=self._branches,
+            margins=self._margins | distilled.margins,
+            values=self._values,
+            record=record,
+            calibrated=calibrated,
+            uncalibrated=tuple(q.key for q in self._plan.questions if q not in self._labels),
+            whole_texts=True,
+        )
+        return Learnt(fitted, self._field_summaries(judged, fitted), records, weights, self._sample.failures, distilled)
+
+    def _learn_from_few(self, questions: list[Question]) -> dict[str, Head]:
+        """Too few labels to judge a head by still correct the model's scores, most of all on texts like theirs."""
+        labels = {question: question_labels(question, self._truths) for question in questions}
+        wanted = {question: np.flatnonzero(own != UNKNOWN) for question, own in labels.items()}
+        self._sample.read("Reading the labelled texts", wanted, {})
+        space, heads = self._found.heads.spaces.get(EMBEDDING), {}
+        for question, rows in wanted.items():
+            if not len(rows := rows[np.isin(rows, list(self._sample.scores[question]))]):
+                continue
+            likeness = np.zeros((len(rows), len(rows)))
+            if space:
+                likeness += gaussian(
+                    space.wide[rows] @ space.wide[rows].T, space.squares[rows, None], space.squares[rows]
+                )
+            bias, duals = correct_locally(self._model_logprobs(question, rows), labels[question][rows], likeness)
+            self._branches[question.key] = Stacking(np.ones(2 if space else 1), bias)
+            if space:
+                by_text, zeros = np.zeros((len(space.points), len(bias)), np.float32), np.zeros(len(bias), np.float32)
+                by_text[rows], as_it_is = duals, Stacking(np.ones(1), np.zeros(len(bias)))
+                heads[question.key] = Head(
+                    (EMBEDDING,), np.arange(len(bias)), zeros, by_text, None, None, False, as_it_is
+                )
+        return heads
 
     def _known(self, field: Field) -> Flags:
         return np.array([field in truth.picks for truth in self._truths])
@@ -118,8 +153,14 @@ class Fitting:
         return len(self._seen[question]) < len(question.options)
 
     def _is_settled(self, question: Question) -> bool:
-        head = self._heads.get(question)
-        return head is not None and not self._has_unseen(question) and head.skill >= _SETTLED_SKILL
+        if (head := self._heads.get(question)) is None:
+            return False
+        teacher = self._found.teacher_losses.get(question.key)
+        if teacher and len(self._found.targets[question.key].taught) >= WELL_TAUGHT:
+            # Teaching is for speed, so the model is tried only where the head falls far short of its teacher.
+            gain, error = mean_and_error(head.row_losses[list(teacher)] - np.array(list(teacher.values())))
+            return gain <= _LARGE_GAIN + error
+        return not self._has_unseen(question) and head.skill >= _SETTLED_SKILL
 
     def _model_logprobs(self, question: Question, rows: Indexes) -> Floats:
         return np.array([self._sample.scores[question][row].logprobs for row in rows])
@@ -136,6 +177,8 @@ class Fitting:
             return True
         labels, corrected = self._labels[question][rows], self._corrected(question, rows, weights)
         gain, error = mean_and_error(losses(head.logprobs[rows], labels) - losses(corrected.logprobs, labels), weights)
+        if self._found.targets[question.key].levels:  # words seldom tell neighbouring levels apart, and the model may
+            return gain > (-error if count == _PROBE_ROWS else 0.0)
         # Among many questions some gain by luck, so the bar rises with their number.
         luck = max(1.0, math.sqrt(2 * math.log(len(self._unsettled)))) / (2 if count == _PROBE_ROWS else 1)
         return gain > _LARGE_GAIN or gain > max(_SLIGHT_GAIN, luck * error)
@@ -144,7 +187,7 @@ class Fitting:
         """Leaves each row's own option out: retrieval would then answer for a head, and the branch for itself."""
         retrieval, labels = self._found.targets[question.key].retrieval, self._labels[question][rows]
         empty = set(range(stated_count(question.options), len(question.options)))
-        if retrieval is None or not self._tree.script.is_shortlisted(question.field):
+        if retrieval is None or question.field.key not in self._reader.shortlisted:
             return False
         by_model = self._model_logprobs(question, rows).argmax(axis=1) == labels
         kept = ((retrieval[rows].argmax(axis=1) == labels) | np.isin(labels, list(empty))).sum() >= by_model.sum()
@@ -208,15 +251,16 @@ class Fitting:
     def _rows_for(self, fields: list[Field], records: list[Judged] | None = None) -> tuple[Indexes, Floats]:
         """The labelled rows on which all the fields have fitted answers, and their weights."""
         known = self._known(fields[0]) if records is None else np.array([row.right is not None for row in records])
+        is_fair = np.arange(len(known)) < self._examples.sampled
         questions = [q for q in self._plan.questions if any(q.field in field.line() for field in fields)]
         open_fields = [field for field in fields if isinstance(field, OpenField)]
         if any(q not in self._out_of_fold for q in questions) or any(f.key not in self._values for f in open_fields):
             return np.zeros(0, np.int64), np.zeros(0)
         is_sampled = bool(open_fields) or any(q.key in self._branches for q in questions)
         if not is_sampled:
-            return np.flatnonzero(known), np.ones(known.sum())
+            return np.flatnonzero(known & is_fair), np.ones((known & is_fair).sum())
         rows, weights = self._sample.take(known, _BRANCH_ROWS)
-        was_read = np.ones(len(known), np.bool_)
+        was_read = is_fair
         for question in questions:
             was_read &= (self._labels[question] == UNKNOWN) | np.isin(
                 np.arange(len(known)), list(self._out_of_fold[question])

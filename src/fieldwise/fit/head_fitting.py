@@ -1,33 +1,51 @@
 """Gathers features for labelled texts, the cheap ones first, and trains a head for each question."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fieldwise.core.runtime import Embedder
 from fieldwise.core.values import identity
+from fieldwise.fit.reader import Reader
+from fieldwise.fit.teaching import Lesson
 from fieldwise.fit.truth import Truth
+from fieldwise.learn.branch import branch_tables, correct
 from fieldwise.learn.heads import EMBEDDING, HIDDEN, WORDS, Heads, Singles
-from fieldwise.learn.softmax import Indexes
+from fieldwise.learn.softmax import Indexes, losses
 from fieldwise.learn.training import UNKNOWN, Target, Trained, Trainer, better_of, is_worth_it
-from fieldwise.schema.fields import Question, SetField
+from fieldwise.prompts.wording import stated_count
+from fieldwise.schema.fields import ChoiceField, Question, SetField
 from fieldwise.schema.plan import Plan
 from fieldwise.scoring.features import HiddenStates, Retrieval, has_retrieval, head_layer, in_batches
-from fieldwise.scoring.tree import TreeScorer
+from fieldwise.scoring.shortlist import option_texts
 
-FEWEST_LABELS = 10
+FEWEST_LABELS = 10  # to judge or calibrate anything by
+WELL_TAUGHT = 200  # an answer that the teacher never gave in so many rows is too rare to keep the model for
+_LONG_LIST, _MOST_NAMED = 16, 500
 _COMPLETE_SKILL = 0.98  # hidden states have nothing to add to this
 _PILOT_TOKENS = 50_000  # with more than this to read, a pilot first shows whether hidden states help
 _PILOT_ROWS = 200
 
 
 @dataclass(frozen=True, slots=True)
+class Examples:
+    """All of them train. The first `validation` also validate, and of those the first `sampled` are a fair sample."""
+
+    texts: Sequence[str]
+    truths: Sequence[Truth]
+    embeddings: Singles | None
+    lessons: Mapping[int, Lesson]  # by row
+    validation: int
+    sampled: int
+
+
+@dataclass(frozen=True, slots=True)
 class TrainedHeads:
     heads: Heads
     layer: int
-    targets: Mapping[str, Target]  # by question, for those with enough labels
-    trained: Mapping[str, Trained]  # for those of them whose labels vary
+    targets: Mapping[str, Target]  # by question, for those with enough labels or lessons
+    trained: Mapping[str, Trained]  # for those of them whose answers vary
+    teacher_losses: Mapping[str, Mapping[int, float]]  # by question and labelled row
 
 
 def validation_rows(plan: Plan, available: int) -> int:
@@ -48,34 +66,77 @@ def question_labels(question: Question, truths: Sequence[Truth]) -> Indexes:
     return labels
 
 
-def fit_heads(
-    tree: TreeScorer,
-    embedder: Embedder | None,
-    labels: Mapping[Question, Indexes],
-    texts: Sequence[str],
-    validation: int,
-) -> TrainedHeads:
-    """The first `validation` texts validate and calibrate; all of them train."""
-    labels = {q: own for q, own in labels.items() if (own[:validation] != UNKNOWN).sum() >= FEWEST_LABELS}
-    varied = [q for q, own in labels.items() if len(np.unique(own[own != UNKNOWN])) > 1]
-    vectors = {EMBEDDING: in_batches("Embedding", texts, embedder.embed)} if embedder and varied else {}
-    targets = {question.key: Target(own, len(question.options)) for question, own in labels.items()}
-    for question in filter(has_retrieval, varied):
-        near = Retrieval(question, tree.spec.profile, embedder)
-        rows = [near(texts[row], vectors[EMBEDDING][row] if vectors else None) for row in range(validation)]
-        targets[question.key] = Target(labels[question], len(question.options), np.array(rows))
+def fit_heads(reader: Reader, examples: Examples) -> TrainedHeads:
+    embedder, validation, count = reader.embedder, examples.validation, len(examples.texts)
+    built = {question: _target(question, examples) for question in reader.spec.plan.questions}
+    labelled = {question: target for question, (target, _) in built.items() if target}
+    varied = [question for question, target in labelled.items() if _varies(target)]
+    # In a long list, each option's own words are one more example of it.
+    named = [q for q in varied if embedder and has_retrieval(q) and _LONG_LIST < len(q.options) <= _MOST_NAMED]
+    names = [(q, option, text) for q in named for option, text in _option_examples(q, labelled[q])]
+    texts, vectors = [*examples.texts, *(text for _, _, text in names)], {}
+    if embedder and examples.embeddings is not None:
+        vectors[EMBEDDING] = np.concatenate([examples.embeddings, *([embedder.embed(texts[count:])] if names else [])])
+    targets = {}
+    for question, target in labelled.items():
+        extra = np.array([option if own is question else UNKNOWN for own, option, _ in names], np.int64)
+        targets[question.key] = target = replace(target, labels=np.append(target.labels, extra))
+        if question in varied and has_retrieval(question):
+            near = Retrieval(question, reader.spec.profile, embedder)
+            rows = [near(texts[row], vectors[EMBEDDING][row] if vectors else None) for row in range(validation)]
+            targets[question.key] = replace(target, retrieval=np.array(rows))
     learnable = {question.key: targets[question.key] for question in varied}
-    trainer, cheap, layer = _trainer(texts, validation, vectors), (WORDS, *vectors), head_layer(tree.engine)
+    trainer, cheap = _trainer(texts, validation, vectors), (WORDS, *vectors)
     trained = trainer.train(cheap, learnable)
     if vectors:
+        # The options of a long list share most of their words.
+        for key, own in trainer.train(cheap, {q.key: learnable[q.key] for q in named}, words=1 / 3).items():
+            trained[key] = min(trained[key], own, key=lambda each: each.row_losses.sum())
         trained = better_of(trained, trainer.train((EMBEDDING,), learnable))
-    if layer and any(own.skill < _COMPLETE_SKILL for own in trained.values()):
-        states = _hidden_states(HiddenStates(tree.engine, layer), texts, validation, vectors, learnable)
+    layer = head_layer(reader.engine) if reader.engine else 0
+    if reader.engine and layer and any(own.skill < _COMPLETE_SKILL for own in trained.values()):
+        states = _hidden_states(HiddenStates(reader.engine, layer, whole=True), texts, validation, vectors, learnable)
         if states is not None:
             trainer.add(HIDDEN, states)
             costly = better_of(trainer.train((*cheap, HIDDEN), learnable), trained)
             trained = costly if is_worth_it(trained, costly) else trained
-    return TrainedHeads(trainer.heads(trained), layer, targets, trained)
+    teachers = {question.key: own for question, (_, own) in built.items() if own}
+    return TrainedHeads(trainer.heads(trained), layer, targets, trained, teachers)
+
+
+def _target(question: Question, examples: Examples) -> tuple[Target | None, dict[int, float]]:
+    """None with too little to learn from. With it, the teacher's log loss on the labelled rows that it read."""
+    labels, validation, field = question_labels(question, examples.truths), examples.validation, question.field
+    levels = stated_count(question.options) if isinstance(field, ChoiceField) and field.ordered else 0
+    read = {row: lesson[question.key] for row, lesson in examples.lessons.items() if question.key in lesson}
+    taught = {row: logprobs for row, logprobs in read.items() if labels[row] == UNKNOWN}
+    target = Target(labels, len(question.options), taught=taught, levels=levels)
+    if (labels[:validation] != UNKNOWN).sum() < FEWEST_LABELS:
+        picks = np.array([taught[row].argmax() if row in taught else labels[row] for row in range(validation)])
+        return replace(target, judged_by=picks) if (picks != UNKNOWN).sum() >= FEWEST_LABELS else None, {}
+    both = [row for row in read if row not in taught]
+    if not taught or len(both) < FEWEST_LABELS:
+        return target, {}
+    corrected = correct(np.array([read[row] for row in both]), None, labels[both], np.ones(len(both)))
+    revised = corrected.stacking.logprobs(branch_tables(np.array(list(taught.values())), None))
+    own_losses = dict(zip(both, losses(corrected.logprobs, labels[both]), strict=True))
+    return replace(target, taught=dict(zip(taught, revised, strict=True))), own_losses
+
+
+def shown_options(target: Target) -> Indexes:
+    """Those that a label or the teacher has picked."""
+    picks = np.array([*target.labels, *(logprobs.argmax() for logprobs in target.taught.values())], np.int64)
+    return np.unique(picks[picks != UNKNOWN])
+
+
+def _varies(target: Target) -> bool:
+    return len(target.taught) >= WELL_TAUGHT or len(shown_options(target)) > 1
+
+
+def _option_examples(question: Question, target: Target) -> list[tuple[int, str]]:
+    assert isinstance(question.field, ChoiceField)
+    shown = set(shown_options(target).tolist())
+    return [(option, text) for option, text in enumerate(option_texts(question.field)) if option in shown]
 
 
 def _trainer(texts: Sequence[str], validation: int, vectors: Mapping[str, Singles]) -> Trainer:
@@ -95,11 +156,12 @@ def _hidden_states(
     """None where a pilot shows that they add nothing."""
     count = min(_PILOT_ROWS, validation)
     pilot = {
-        key: Target(own.labels[:count], own.options, None if own.retrieval is None else own.retrieval[:count])
+        key: Target(labels, own.options, None if own.retrieval is None else own.retrieval[:count], levels=own.levels)
         for key, own in targets.items()
-        if (own.labels[:count] != UNKNOWN).sum() >= FEWEST_LABELS
+        if ((labels := (own.labels if own.judged_by is None else own.judged_by)[:count]) != UNKNOWN).sum()
+        >= FEWEST_LABELS
     }
-    if not pilot or len(texts) < 2 * _PILOT_ROWS or sum(len(hidden.tokens(text)) for text in texts) < _PILOT_TOKENS:
+    if not pilot or len(texts) < 2 * _PILOT_ROWS or sum(map(hidden.count_tokens, texts)) < _PILOT_TOKENS:
         return in_batches("Reading hidden states", texts, hidden.of_many)
     first = in_batches("Trying hidden states", texts[:count], hidden.of_many)
     trainer = _trainer(texts[:count], count, {**vectors, HIDDEN: first})

@@ -1,94 +1,101 @@
-"""What `fit` and `evaluate` do with checked rows: who trains, who certifies, and what the report says."""
+"""What `fit` does with checked rows: who teaches, who trains, who certifies, and what the report says."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fieldwise.core.errors import InputError, RowError
-from fieldwise.core.progress import progress
 from fieldwise.core.results import Report, Result
-from fieldwise.core.runtime import Embedder
-from fieldwise.fit import evaluation
-from fieldwise.fit.distilling import TEACHER_ROWS, distil
-from fieldwise.fit.evaluation import Judged
+from fieldwise.fit import certifying, evaluation
 from fieldwise.fit.fitting import Fitting, Learnt
-from fieldwise.fit.head_fitting import FEWEST_LABELS, validation_rows
+from fieldwise.fit.head_fitting import FEWEST_LABELS, Examples, validation_rows
 from fieldwise.fit.labelled import Labelled
+from fieldwise.fit.reader import Reader
+from fieldwise.fit.splitting import Split, split_rows
+from fieldwise.fit.teaching import Lesson, Teacher, choose_rows
 from fieldwise.fit.truth import is_answer
-from fieldwise.learn import bound
-from fieldwise.schema.fields import Field
+from fieldwise.learn.heads import Singles
+from fieldwise.learn.novelty import MOST_POINTS, Familiar
+from fieldwise.schema.fields import OpenField
+from fieldwise.schema.plan import Plan
 from fieldwise.scoring.calibrated import CalibratedScorer
+from fieldwise.scoring.features import points_of
 from fieldwise.scoring.fitted import Fitted, FittedScorer
 from fieldwise.scoring.predict import predict
 from fieldwise.scoring.spec import TaskSpec
-from fieldwise.scoring.tree import TreeScorer
 
-Answer = Callable[[Sequence[str]], Iterator[Result[Any] | RowError]]
-
-FLAG_EVERYTHING = math.nextafter(1.0, 2.0)  # a threshold that no confidence reaches
 _MOST_ROWS = 12_000  # a head's size, and its cost for each text, grow with its rows
-_CALIBRATION_SHARE = 0.4
+_MOST_CANDIDATES = 4000  # unlabelled texts, among which the teacher's are chosen
+_COMPARED_ROWS = 200  # labelled rows that the teacher reads too, which show how to correct it
+_AMPLE_SAMPLE = 200  # with fewer sampled rows, the chosen ones help to weigh the heads' sources
 _POOR_AGREEMENT = 0.8
 
 
+class _Prepared(NamedTuple):
+    used: list[int]  # the row of each example
+    examples: Examples
+    familiar: Familiar
+    failures: dict[int, RowError]
+    notes: list[str]
+
+
 def check_labelled(rows: Labelled, max_error: float | None) -> None:
-    if max_error is not None and not any(is_answer(field) for truth in rows.truths for field in truth.values):
+    """Needs no model."""
+    if any(map(rows.is_labelled, range(len(rows.texts)))):
+        return
+    if max_error is not None:
         raise InputError("max_error needs labels, and no row has any; label some rows, or leave it out")
+    if len(rows.texts) < FEWEST_LABELS:
+        count = len(rows.texts)
+        raise InputError(f"fit needs at least {FEWEST_LABELS} texts, and got {count}; a few hundred are better")
 
 
 def fit(
-    spec: TaskSpec, tree: TreeScorer, embedder: Embedder | None, rows: Labelled, max_error: float | None
+    reader: Reader, rows: Labelled, max_error: float | None, teacher: Teacher | None, *, fills_gaps: bool = False
 ) -> tuple[TaskSpec, Fitted, Report]:
-    """The spec comes back with its certified threshold."""
-    spec, gated = replace(spec, certified_threshold=None), spec.gate
-    order = np.random.default_rng(0).permutation(len(rows.texts)).tolist()
-    labelled = [row for row in order if any(map(is_answer, rows.truths[row].values))]
-    if not labelled:
-        return spec, *_distil(tree, embedder, rows, order[:TEACHER_ROWS], gated)
-    plan, notes = spec.plan, _runtime_notes(tree, embedder)
-    fair = [row for row in labelled if rows.representative is None or rows.representative[row]]
-    complete = [row for row in fair if rows.truths[row].covers(gated)]
-    calibration = complete[: _calibration_count(len(complete), len(labelled), max_error)] if max_error else []
-    fair = _without(fair, calibration)
-    calibrated = rows.representative is None or len(fair) >= FEWEST_LABELS
+    """The spec comes back with its certified threshold.
+
+    The teacher reads rows that have no label, and with `fills_gaps` those that lack some too.
+    """
+    spec = replace(reader.spec, certified_threshold=None)
+    plan, gated, split = spec.plan, spec.gate, split_rows(rows, spec.gate, max_error)
+    rows, prepared = split.rows, _prepare(reader, split, teacher, fills_gaps)
+    calibrated = not split.chosen or len(split.sampled) >= FEWEST_LABELS
+    learnt = Fitting(reader, prepared.examples).run(gated, calibrated=calibrated and bool(split.sampled))
+    fitted = replace(learnt.fitted, familiar=prepared.familiar)
+    failures = prepared.failures | {prepared.used[row]: error for row, error in learnt.failures.items()}
+    labelled = len(split.sampled) + len(split.chosen) + sum(map(rows.is_labelled, split.calibration))
+    notes = [*_runtime_notes(reader), *split.notes, *prepared.notes, *certifying.sample_notes(split, max_error)]
     if not calibrated:
-        fair = _without(labelled, calibration)
-        notes.append("Flagged rows are a biased sample, so nothing is calibrated; review rows marked by --audit too.")
-    used = [*fair, *_without(labelled, [*fair, *calibration])]
-    if len(used) > _MOST_ROWS:
-        notes.append(f"A random {_MOST_ROWS:,} of the {len(used):,} rows were used.")
-    used = used[:_MOST_ROWS]
-    texts, truths = [rows.texts[row] for row in used], [rows.truths[row] for row in used]
-    learnt = Fitting(tree, embedder, texts, truths, validation_rows(plan, len(fair))).run(gated, calibrated=calibrated)
-    failures = {used[row]: error for row, error in learnt.failures.items()}
-    if left := [f.pointer for f in plan.fields if is_answer(f) and f.pointer not in learnt.fields]:
-        notes.append(f"With fewer than {FEWEST_LABELS} usable labels, these are not calibrated: {', '.join(left)}.")
+        notes.append(
+            "Flagged or suggested rows are a biased sample, so nothing is calibrated; label random rows too, "
+            "such as those marked by --audit."
+        )
+    is_distilled = bool(prepared.examples.lessons) and not learnt.fields
+    notes += _teaching_notes(plan, learnt, labelled) if is_distilled or not labelled else _label_notes(plan, learnt)
 
     threshold, certified = None, None
     if max_error is not None:
-        heads = FittedScorer(
-            spec, learnt.fitted, tree if learnt.fitted.needs_prompt(plan) else None, tree.engine, embedder
+        model = reader.scorer if fitted.needs_prompt(plan) else None
+        heads = FittedScorer(spec, fitted, model, reader.engine, reader.embedder)
+        trial = partial(predict, replace(spec, threshold=None), CalibratedScorer(plan, fitted, heads))
+        texts = [rows.texts[row] for row in split.calibration]
+        outcomes = dict(
+            zip(split.calibration, evaluation.predict_all(trial, texts, "Testing the threshold"), strict=True)
         )
-        trial = partial(predict, replace(spec, threshold=None), CalibratedScorer(plan, learnt.fitted, heads))
-        outcomes = predict_all(trial, [rows.texts[row] for row in calibration], "Testing the threshold")
-        failures |= {
-            row: error for row, error in zip(calibration, outcomes, strict=True) if not isinstance(error, Result)
-        }
-        tested = [
-            evaluation.judge_outcome(rows.truths[r], o, gated) for r, o in zip(calibration, outcomes, strict=True)
-        ]
-        certified, note = _certify(learnt, tested, max_error, len(complete))
-        threshold = FLAG_EVERYTHING if certified["threshold"] is None else certified["threshold"]
+        failures |= {row: error for row, error in outcomes.items() if not isinstance(error, Result)}
+        tested = [evaluation.judge_outcome(rows.truths[row], outcome, gated) for row, outcome in outcomes.items()]
+        certified, note = certifying.certify(split, gated, learnt.rows, learnt.weights, tested, max_error)
+        threshold = certifying.FLAG_EVERYTHING if certified["threshold"] is None else certified["threshold"]
         notes.append(note)
     cut = spec.threshold if threshold is None else threshold
     records = [replace(row, accepted=(row.confidence or 0.0) >= (cut or 0.0)) for row in learnt.rows]
     report = Report(
         kind="fit",
-        rows=len(labelled),
+        rows=labelled,
         fields=learnt.fields,
         record=evaluation.record_summary(records, learnt.weights),
         gate=evaluation.gate_pointers(plan.fields, gated),
@@ -96,123 +103,85 @@ def fit(
         failures=rows.failures(failures.items()),
         notes=notes,
     )
-    return replace(spec, certified_threshold=threshold), learnt.fitted, report
+    if is_distilled or not labelled:
+        record = learnt.distilled.summary() if learnt.distilled.agrees else None
+        count, fields = len(prepared.examples.lessons), _agreements(plan, learnt)
+        report = replace(report, kind="distillation", rows=count, fields=fields, record=record)
+    return replace(spec, certified_threshold=threshold), fitted, report
 
 
-def _without(rows: list[int], others: list[int]) -> list[int]:
-    left_out = set(others)
-    return [row for row in rows if row not in left_out]
+def _prepare(reader: Reader, split: Split, teacher: Teacher | None, fills_gaps: bool) -> _Prepared:
+    """The examples are the labelled rows that validate, then the taught ones, then the other labelled ones."""
+    plan, rows, notes = reader.spec.plan, split.rows, []
+    labelled, candidates = [*split.sampled, *split.chosen], split.unlabelled[:_MOST_CANDIDATES]
+    if len(labelled) > _MOST_ROWS:
+        notes.append(f"A random {_MOST_ROWS:,} of the {len(labelled):,} rows were used.")
+    labelled = labelled[:_MOST_ROWS]
+    count = validation_rows(plan, len(split.sampled) if len(split.sampled) >= _AMPLE_SAMPLE else len(labelled))
+    every = [*labelled, *candidates]
+    points = dict(zip(every, points_of([rows.texts[row] for row in every], reader.embedder), strict=True))
+
+    def stacked(own: list[int]) -> Singles:
+        return np.array([points[row] for row in own])
+
+    closed = frozenset(field for field in plan.fields if not isinstance(field, OpenField))
+    wanting = [*candidates, *(row for row in labelled[:count] if fills_gaps and not rows.truths[row].covers(closed))]
+    answers: dict[int, Lesson | RowError] = {}
+    if teacher and len(wanting) >= FEWEST_LABELS and any(question.field in closed for question in plan.questions):
+        asked = [wanting[index] for index in choose_rows(stacked(wanting))]
+        asked = list(dict.fromkeys([*asked, *labelled[: min(count, _COMPARED_ROWS)]]))
+        answers = dict(zip(asked, teacher([rows.texts[row] for row in asked]), strict=True))
+    elif labelled and teacher and (candidates or fills_gaps):
+        notes.append(f"The teacher was not asked: it takes {FEWEST_LABELS} texts with no label for some choice.")
+    failures = {row: answer for row, answer in answers.items() if not isinstance(answer, Mapping)}
+    if failures and len(failures) == len(answers) and not labelled:
+        raise next(iter(failures.values()))
+    taught = [row for row in answers if row not in failures and not rows.is_labelled(row)]
+    if taught and labelled:
+        notes.append(f"The teacher answered {len(taught):,} more texts; the figures come from the labels alone.")
+    used = [*labelled[:count], *taught, *labelled[count:]] or candidates[:1]
+    examples = Examples(
+        texts=[rows.texts[row] for row in used],
+        truths=[rows.truths[row] for row in used],
+        embeddings=stacked(used) if reader.embedder else None,
+        lessons={index: own for index, row in enumerate(used) if isinstance(own := answers.get(row), Mapping)},
+        validation=min(len(used), max(count + validation_rows(plan, len(taught)), 1)),
+        sampled=len(split.sampled) if len(split.sampled) >= FEWEST_LABELS else len(labelled),
+    )
+    share = min(1.0, MOST_POINTS / len(every))
+    known, others = labelled[: int(share * len(labelled))], candidates[: int(share * len(candidates))]
+    familiar = Familiar.around(stacked([*known, *others]), len(known), by_words=reader.embedder is None)
+    return _Prepared(used, examples, familiar, failures, notes)
 
 
-def _calibration_count(complete: int, labelled: int, max_error: float) -> int:
-    """None are held out where so few could prove nothing."""
-    fewest = bound.fewest_rows(max_error)
-    count = min(max(fewest, round(_CALIBRATION_SHARE * labelled)), max(400, 20 * fewest), int(0.7 * complete))
-    return count if count >= fewest else 0
+def _agreements(plan: Plan, learnt: Learnt) -> dict[str, dict[str, Any]]:
+    pointers = dict.fromkeys(question.field.pointer for question in learnt.distilled.agrees)
+    return {p: {"method": learnt.fitted.method(plan, p), **learnt.distilled.summary(p)} for p in pointers}
 
 
-def _runtime_notes(tree: TreeScorer, embedder: Embedder | None) -> list[str]:
-    info = tree.engine.info
-    if info.feature_layers:
+def _runtime_notes(reader: Reader) -> list[str]:
+    if reader.engine is None or reader.engine.info.feature_layers:
         return []
-    sources = "the text's words, the embedder" if embedder else "the text's words"
-    return [f"The {info.runtime} runtime has no hidden states, so fit used {sources} and the model's scores."]
+    sources = "the text's words, the embedder" if reader.embedder else "the text's words"
+    return [
+        f"The {reader.engine.info.runtime} runtime has no hidden states, so fit used {sources} and the model's scores."
+    ]
 
 
-def _certify(learnt: Learnt, tested: list[Judged], max_error: float, complete: int) -> tuple[dict[str, Any], str]:
-    confidences = np.array([row.confidence for row in learnt.rows], np.float64)
-    wrong = np.array([not row.right for row in learnt.rows], np.bool_)
-    thresholds = bound.plan_thresholds(confidences, wrong, learnt.weights, len(tested), max_error)
-    # A row that is flagged for another reason is accepted at no threshold.
-    scores = np.array([row.confidence if row.accepted else -1.0 for row in tested], np.float64)
-    found = bound.certify(thresholds, scores, np.array([not row.right for row in tested], np.bool_), max_error)
-    summary = {
-        "max_error": max_error,
-        "confidence_level": 1 - bound.RISK,
-        "threshold": found.threshold,
-        "rows": len(tested),
-        "accepted": found.accepted,
-        "wrong": found.wrong,
-    }
-    counts = f"{found.accepted:,} of {len(tested):,} held-out rows were accepted and {found.wrong:,} of those wrong"
-    if found.threshold is not None:
-        return summary, (
-            f"With {1 - bound.RISK:.0%} confidence, at most {max_error * 100:g}% of the records accepted at "
-            f"threshold {found.threshold:.3f} have a gated field wrong ({counts})."
-        )
-    surest = np.argsort(-scores, kind="stable")[: max(len(tested) // 5, bound.fewest_rows(max_error) // 2)]
-    surest_wrong = sum(not tested[row].right for row in surest)
-    evidence = f"of the {len(surest):,} most confident held-out rows, {surest_wrong:,} were wrong"
-    if not tested:
-        needed = math.ceil(bound.fewest_rows(max_error) / 0.7)
-        cause = f"More labels could help: it takes at least {needed:,} fairly sampled rows with every gated label"
-        cause += f", and there are {complete:,}."
-    elif (flagged := int((scores < 0).sum())) > len(tested) / 2:
-        cause = f"More labels would not help: {flagged:,} of {len(tested):,} held-out rows failed or were flagged"
-        cause += " whatever their confidence; see the review_reasons of a few."
-    elif surest_wrong <= max_error * len(surest):
-        cause = f"More labels could help: {evidence}, which is too few rows to prove the bound."
-    else:
-        cause = f"More labels are unlikely to help unless they raise accuracy: {evidence}."
-        cause += " Raise max_error, or gate fewer fields."
-    return summary, f"No threshold could be certified, so every record is flagged. {cause}"
+def _label_notes(plan: Plan, learnt: Learnt) -> list[str]:
+    left = ", ".join(f.pointer for f in plan.fields if is_answer(f) and f.pointer not in learnt.fields)
+    return [f"With fewer than {FEWEST_LABELS} usable labels, these are not calibrated: {left}."] if left else []
 
 
-def _distil(
-    tree: TreeScorer, embedder: Embedder | None, rows: Labelled, chosen: list[int], gated: frozenset[Field]
-) -> tuple[Fitted, Report]:
-    if len(chosen) < FEWEST_LABELS:
-        raise InputError(f"fit needs at least {FEWEST_LABELS} texts, and got {len(chosen)}; a few hundred are better")
-    plan, texts = tree.spec.plan, [rows.texts[row] for row in chosen]
-    fitted, fields, record, failures = distil(tree, embedder, texts)
-    learnt = "the heads learnt the model's own answers. Agreement with them is not accuracy"
-    notes = [f"No row has labels, so {learnt if fields else 'no field could be sped up'}."]
+def _teaching_notes(plan: Plan, learnt: Learnt, labelled: int) -> list[str]:
+    fields = _agreements(plan, learnt)
+    outcome = "the heads learnt the teacher's answers. Agreement with them is not accuracy"
+    cause = "Few rows have labels" if labelled else "No row has labels"
+    notes = [f"{cause}, so {outcome if fields else 'no field could be sped up'}."]
     if kept := [f.pointer for f in plan.fields if is_answer(f) and f.pointer not in fields]:
-        notes.append(f"The model still reads these, which are open or have answers it never gave: {', '.join(kept)}.")
+        notes.append(f"The model still reads these, which are open or have answers never given: {', '.join(kept)}.")
     if poor := [pointer for pointer, summary in fields.items() if summary["agreement"] < _POOR_AGREEMENT]:
-        notes.append(f"The heads often differ from the model on {', '.join(poor)}; label some rows to see which errs.")
-    report = Report(
-        kind="distillation",
-        rows=len(chosen),
-        fields=fields,
-        record=record,
-        gate=evaluation.gate_pointers(plan.fields, gated),
-        failures=rows.failures((chosen[row], error) for row, error in failures.items()),
-        notes=[*notes, *_runtime_notes(tree, embedder)],
-    )
-    return fitted, report
-
-
-def predict_all(answer: Answer, texts: Sequence[str], description: str) -> list[Result[Any] | RowError]:
-    outcomes = []
-    with progress(description, len(texts)) as advance:
-        for outcome in answer(texts):
-            outcomes.append(outcome)
-            advance(1)
-    return outcomes
-
-
-def evaluate(spec: TaskSpec, answer: Answer, rows: Labelled) -> tuple[Report, dict[int, Judged]]:
-    """The report, and the verdicts by row. Rows with no label are not read."""
-    labelled = [row for row, truth in enumerate(rows.truths) if any(map(is_answer, truth.values))]
-    if not labelled:
-        raise InputError("no row has a label, so there is nothing to score; give labels under the fields' names")
-    notes, gated, fields = [], spec.gate, spec.plan.fields
-    if rows.representative is not None and (fair := [row for row in labelled if rows.representative[row]]):
-        labelled = fair
-        notes.append("Only the audit sample was scored, since flagged rows are a biased one.")
-    elif rows.representative is not None:
-        notes.append("These rows are no random sample, so the figures may not hold for other rows.")
-    texts = [rows.texts[row] for row in labelled]
-    outcomes = dict(zip(labelled, predict_all(answer, texts, "Evaluating"), strict=True))
-    judged = {row: evaluation.judge_outcome(rows.truths[row], outcome, gated) for row, outcome in outcomes.items()}
-    report = Report(
-        kind="evaluation",
-        rows=len(labelled),
-        fields=evaluation.field_summaries(fields, list(judged.values())),
-        record=evaluation.record_summary(list(judged.values())),
-        gate=evaluation.gate_pointers(fields, gated),
-        failures=rows.failures((row, error) for row, error in outcomes.items() if not isinstance(error, Result)),
-        notes=notes,
-    )
-    return report, judged
+        notes.append(
+            f"The heads often differ from the teacher on {', '.join(poor)}; label some rows to see which errs."
+        )
+    return notes

@@ -11,10 +11,10 @@ from fieldwise.engine.trie import Scores
 from fieldwise.fit.truth import Truth
 from fieldwise.learn.softmax import FLOOR, Floats, Indexes
 from fieldwise.schema.fields import STATED, ChoiceField, Field, Question
+from fieldwise.schema.plan import Plan
 from fieldwise.scoring.open_fields import Written
 from fieldwise.scoring.reading import Reading
-from fieldwise.scoring.scorer import Request
-from fieldwise.scoring.tree import TreeScorer
+from fieldwise.scoring.scorer import Request, Scorer
 
 Flags = NDArray[np.bool_]
 
@@ -27,18 +27,19 @@ class BranchSample:
 
     def __init__(
         self,
-        tree: TreeScorer,
+        plan: Plan,
+        scorer: Scorer,
         texts: Sequence[str],
         truths: Sequence[Truth],
         importance: Floats,
         guess: Callable[[Question, int], Scores | None],
     ) -> None:
         """`guess` stands in, where it can, for a question that the wanted ones depend on."""
-        self._tree, self._texts, self._truths, self._guess = tree, texts, truths, guess
+        self._plan, self._scorer, self._texts, self._truths, self._guess = plan, scorer, texts, truths, guess
         self._importance = importance
         self._priority = importance / (1 - np.random.default_rng(0).random(len(texts)))
-        self._tags = {field.variant[0] for field in tree.spec.plan.fields if field.variant}
-        self.scores: dict[Question, dict[int, Scores]] = {question: {} for question in tree.spec.plan.questions}
+        self._tags = {field.variant[0] for field in plan.fields if field.variant}
+        self.scores: dict[Question, dict[int, Scores]] = {question: {} for question in plan.questions}
         self.written: dict[Field, dict[int, Written]] = {}
         self.failures: dict[int, RowError] = {}
 
@@ -62,7 +63,7 @@ class BranchSample:
                     asked.setdefault(row, ([], []))[1].append(field)
         order = sorted(asked)
         with progress(description, len(order)) as advance:
-            outcomes = self._tree.score([self._request(row, *asked[row]) for row in order])
+            outcomes = self._scorer.score([self._request(row, *asked[row]) for row in order])
             for row, outcome in zip(order, outcomes, strict=True):
                 if isinstance(outcome, Reading):
                     for field, written in outcome.written.items():
@@ -86,12 +87,10 @@ class BranchSample:
             self.scores[question].setdefault(row, scores)  # a second look at a field does not replace the first
             return as_labelled(question) or scores
 
-        others = (question for question in self._tree.spec.plan.questions if question not in questions)
+        others = (question for question in self._plan.questions if question not in questions)
         given = {q.key: scores for q in others if (scores := as_labelled(q) or self._guess(q, row))}
         only = {*values, *(question.field for question in questions)}
         only |= {outer.variant[0] for field in only for outer in field.line() if outer.variant}
         if values:  # a written value may be contested by any answer that is known already
-            only |= {
-                field for field in self._tree.spec.plan.fields if isinstance(field, ChoiceField) and field.key in given
-            }
+            only |= {field for field in self._plan.fields if isinstance(field, ChoiceField) and field.key in given}
         return Request(self._texts[row], given=given, revise=revise, only=only)

@@ -1,6 +1,6 @@
 """Labels, checked against a schema and sorted by field and by question."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any
@@ -20,6 +20,7 @@ class Truth:
 
     picks: dict[Field, int] = field(default_factory=dict)  # an index into the field's options
     values: dict[Field, Any] = field(default_factory=dict)  # None for a field that is left out
+    defaults: set[Field] = field(default_factory=set)  # labelled with the value that leaving them out gives
 
     def covers(self, fields: frozenset[Field]) -> bool:
         return all(f in self.values or not f.applies(self.picks) for f in fields if is_answer(f))
@@ -28,6 +29,14 @@ class Truth:
 def is_answer(target: Field) -> bool:
     """Whether the field can be wrong by itself, which a constant and an object that must be there cannot."""
     return len(target.options) > 1 or isinstance(target, OpenField | SetField)
+
+
+def empty_answer(target: Field) -> tuple[int, Any] | None:
+    """The pick and the value that say "none", which people write as a blank: null, no members, or false."""
+    last = target.options[-1]
+    if last is None or last is ABSENT or (last is False and target.options[0] is True):
+        return len(target.options) - 1, False if last is False else None
+    return (0, []) if isinstance(target, SetField) and target.fewest == 0 else None
 
 
 class LabelChecker:
@@ -43,9 +52,12 @@ class LabelChecker:
             if isinstance(f, ChoiceField | SetField)
         }
 
-    def truth(self, label: Any, place: str, *, ignore_extra: bool = False) -> Truth:
+    def truth(
+        self, label: Any, place: str, *, ignore_extra: bool = False, defaults: Collection[tuple[str, ...]] = ()
+    ) -> Truth:
         """A missing key is unknown. Null stands for an optional field that is left out."""
         truth, root = Truth(), self._plan.root
+        truth.defaults.update(own for own in self._plan.fields if own.path in defaults)
         if label != {} and (label is not None or root.options[-1] is None):
             try:
                 self._read(root, label, truth, ignore_extra)
@@ -79,7 +91,12 @@ class LabelChecker:
             for child in sorted(target.children, key=lambda child: child.variant is not None):
                 in_variant = not child.variant or truth.picks.get(child.variant[0]) in child.variant[1]
                 if in_variant and child.path[-1] in value:
-                    self._read(child, value[child.path[-1]], truth, ignore_extra)
+                    try:
+                        self._read(child, value[child.path[-1]], truth, ignore_extra)
+                    except InputError:
+                        if child not in truth.defaults:
+                            raise
+                        self._read(child, None, truth, ignore_extra)  # Pydantic does not check a default
 
     def _index(self, target: Field, value: Any) -> int:
         if (index := self._indexes[target].get(identity(value))) is None:

@@ -4,10 +4,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fieldwise.learn.softmax import FLOOR, Floats, Indexes, Prior, Stacking, cross_validated, fit_stacking, losses
+from fieldwise.learn.softmax import (
+    FLOOR,
+    Floats,
+    Indexes,
+    Prior,
+    Stacking,
+    cross_validated,
+    fit_stacking,
+    log_softmax,
+    losses,
+)
 from fieldwise.learn.training import is_clear_gain
 
 _FALSE_PICKS = 0.05  # an unseen option that wrongly wins more labelled rows than this must win by a margin
+_LOCAL_VARIANCE = 4.0  # of log-odds: how far the truth about one kind of text may lie from the model's answer
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +46,20 @@ def correct(model: Floats, head: Floats | None, labels: Indexes, weights: Floats
         if is_clear_gain(losses(logprobs, labels) - losses(rival, labels), weights):
             tables, prior, logprobs = both, joint, rival
     return Corrected(fit_stacking(tables, labels, prior, weights), logprobs)
+
+
+def correct_locally(model: Floats, labels: Indexes, likeness: Floats) -> tuple[Floats, Floats]:
+    """For a handful of labels: a bias for each option, and [rows, options] to add by a text's likeness to each row.
+
+    It is the mode of a Gaussian process about the model's scores, so a label that the model had right moves little.
+    """
+    floored, hot = np.maximum(model, FLOOR), labels[:, None] == np.arange(model.shape[1])
+    everywhere = min(1.0, 4 / model.shape[1])
+    kernel, duals = everywhere + _LOCAL_VARIANCE * likeness, np.zeros(model.shape)
+    step = 1 / (1 + kernel.sum(axis=1).max() / 2)
+    for _ in range(500):
+        duals += step * (hot - np.exp(log_softmax(floored + kernel @ duals)) - duals)
+    return everywhere * duals.sum(axis=0), _LOCAL_VARIANCE * duals
 
 
 def unseen_margins(unfitted: Floats, seen: Indexes) -> Floats | None:

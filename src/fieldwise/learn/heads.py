@@ -1,18 +1,22 @@
 """Fitted heads: from a text's words, embedding and hidden state to scores for each option."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fieldwise.learn.softmax import Floats, Indexes, Stacking
+from fieldwise.learn.softmax import Floats, Indexes, Stacking, log_softmax
 from fieldwise.learn.terms import Terms
 
 Singles = NDArray[np.float32]
 
 WORDS, EMBEDDING, HIDDEN = "words", "embedding", "hidden"
+
+_FEWEST_POINTS = 10  # fewer tell neither a centre nor a spread
+_NARROW = 1.7  # for unit vectors: a paraphrase is about half alike, and another topic a tenth
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,9 @@ class Space:
     @classmethod
     def around(cls, vectors: Singles, *, evenly: bool) -> "Space":
         """`evenly` gives every dimension the same spread; hidden states have a few that would drown the rest."""
+        if len(vectors) < _FEWEST_POINTS and not evenly:
+            scale = np.full(vectors.shape[1], _NARROW, np.float32)
+            return cls(np.zeros_like(scale), scale, (vectors * scale).astype(np.float16))
         centre, spread = vectors.mean(axis=0), vectors.std(axis=0)
         spread = spread + 1e-3 * spread.mean() + 1e-6 if evenly else np.ones_like(spread)
         scale = 1 / spread / (np.sqrt(np.square((vectors - centre) / spread).sum(axis=1).mean()) + 1e-3)
@@ -67,7 +74,7 @@ class Head:
     stacking: Stacking  # over the ridge's scores, then the centroids' and the retrieval where they are used
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Heads:
     terms: Terms
     spaces: Mapping[str, Space]
@@ -80,23 +87,53 @@ class Heads:
         spaces = {name: space for name, space in self.spaces.items() if name in sources}
         return Heads(self.terms if WORDS in sources else Terms.commonest([]), spaces, heads)
 
+    @cached_property
+    def _banks(self) -> list["_Bank"]:
+        alike: dict[tuple[Any, ...], dict[str, Head]] = {}
+        for key, head in self.by_question.items():
+            shape = (head.sources, len(head.stacking.bias), head.centroids is None, head.uses_retrieval)
+            alike.setdefault(shape, {})[key] = head
+        return [_Bank(heads) for heads in alike.values()]
+
     def logprobs(self, text: str, vectors: Mapping[str, Singles], retrieval: Mapping[str, Floats]) -> dict[str, Floats]:
         """By question. `vectors` has one for each space, and `retrieval` an entry for each head that uses it."""
         points = {name: space.place(vectors[name]) for name, space in self.spaces.items()}
         likeness = {name: space.likeness(points[name]) for name, space in self.spaces.items()}
-        columns, values = self.terms.weigh(text)
-        found = {}
-        for key, head in self.by_question.items():
-            tables = np.zeros((len(head.stacking.weights), len(head.stacking.bias)))
-            tables[0, head.seen] = head.offsets
-            if head.by_text is not None:
-                summed = sum(likeness[name] for name in head.sources if name != WORDS)
-                tables[0, head.seen] += np.einsum("i,ij->j", summed, head.by_text, dtype=np.float64)
-            if head.by_term is not None:
-                tables[0, head.seen] += np.einsum("i,ij->j", values, head.by_term[columns], dtype=np.float64)
-            if head.centroids is not None:
-                tables[1, head.seen] = np.einsum("ij,j->i", head.centroids, points[EMBEDDING])
-            if head.uses_retrieval:
-                tables[-1] = retrieval[key]
-            found[key] = head.stacking.logprobs(tables)
-        return found
+        terms = self.terms.weigh(text)
+        return {key: row for bank in self._banks for key, row in bank.logprobs(points, likeness, terms, retrieval)}
+
+
+class _Bank:
+    """Heads of one shape side by side, so that a text takes one product for all of them."""
+
+    def __init__(self, heads: Mapping[str, Head]) -> None:
+        def joined(part: str, axis: int) -> Any:
+            parts = [getattr(head, part) for head in heads.values()]
+            return parts[0] if parts[0] is None or len(parts) == 1 else np.concatenate(parts, axis)
+
+        self._keys, self._first = list(heads), next(iter(heads.values()))
+        self._weights = np.array([head.stacking.weights for head in heads.values()])  # [heads, tables]
+        self._bias = np.array([head.stacking.bias for head in heads.values()])  # [heads, options]
+        self._cells = np.repeat(np.arange(len(heads)), [len(h.seen) for h in heads.values()]), joined("seen", 0)
+        self._offsets, self._centroids = joined("offsets", 0), joined("centroids", 0)
+        self._by_text, self._by_term = joined("by_text", 1), joined("by_term", 1)
+
+    def logprobs(
+        self,
+        points: Mapping[str, Singles],
+        likeness: Mapping[str, Singles],
+        terms: tuple[Indexes, Singles],
+        retrieval: Mapping[str, Floats],
+    ) -> Iterator[tuple[str, Floats]]:
+        tables = np.zeros((self._weights.shape[1], *self._bias.shape))
+        tables[0][self._cells] = self._offsets
+        if self._by_text is not None:
+            summed = sum(likeness[name] for name in self._first.sources if name != WORDS)
+            tables[0][self._cells] += np.einsum("i,ij->j", summed, self._by_text, dtype=np.float64)
+        if self._by_term is not None:
+            tables[0][self._cells] += np.einsum("i,ij->j", terms[1], self._by_term[terms[0]], dtype=np.float64)
+        if self._centroids is not None:
+            tables[1][self._cells] = np.einsum("ij,j->i", self._centroids, points[EMBEDDING])
+        if self._first.uses_retrieval:
+            tables[-1] = [retrieval[key] for key in self._keys]
+        return zip(self._keys, log_softmax(np.einsum("ht,tho->ho", self._weights, tables) + self._bias), strict=True)

@@ -19,19 +19,24 @@ class Stacking:
 
     def logprobs(self, tables: Floats) -> Floats:
         """[tables, ..., options] to [..., options]."""
-        logits = np.einsum("t,t...->...", self.weights, tables) + self.bias
-        logits -= logits.max(axis=-1, keepdims=True)
-        logprobs: Floats = logits - np.log(np.exp(logits).sum(axis=-1, keepdims=True))
-        return logprobs
+        return log_softmax(np.einsum("t,t...->...", self.weights, tables) + self.bias)
+
+
+def log_softmax(logits: Floats) -> Floats:
+    """Over the last axis. SciPy has one, but a task of heads starts sooner without SciPy."""
+    logits = logits - logits.max(axis=-1, keepdims=True)
+    logprobs: Floats = logits - np.log(np.exp(logits).sum(axis=-1, keepdims=True))
+    return logprobs
 
 
 @dataclass(frozen=True, slots=True)
 class Prior:
-    """What is believed before the labels: normal weights about `weights`, and normal biases about zero."""
+    """What is believed before the labels: normal weights about `weights`, and normal biases about `bias` or zero."""
 
     weights: tuple[float, ...]
     spreads: tuple[float, ...]
     bias_spread: float
+    bias: Floats | None = None
 
 
 def fit_stacking(tables: Floats, labels: Indexes, prior: Prior, row_weights: Floats | None = None) -> Stacking:
@@ -40,7 +45,7 @@ def fit_stacking(tables: Floats, labels: Indexes, prior: Prior, row_weights: Flo
 
     count, rows, options = tables.shape
     shares = np.ones(rows) if row_weights is None else row_weights
-    centre = np.concatenate([prior.weights, np.zeros(options)])
+    centre = np.concatenate([prior.weights, np.zeros(options) if prior.bias is None else prior.bias])
     spread = np.concatenate([prior.spreads, np.full(options, prior.bias_spread)])
     # Searching in units that give each parameter about the same curvature takes a tenth of the steps.
     unit = np.concatenate([1 / (tables.std(axis=2).mean(axis=1) + 0.1), np.full(options, options**0.5 / 2)])

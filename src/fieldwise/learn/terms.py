@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _MOST_TERMS = 6000
+_HASHED_WIDTH = 1024
 
 
 @lru_cache(maxsize=1 << 14)
@@ -27,6 +28,14 @@ def count_terms(text: str) -> Counter[int]:
     counts = Counter(term for word in words for term in _word_terms(word))
     counts.update(crc32(f"p:{first} {second}".encode()) for first, second in pairwise(["^", *words]))
     return counts
+
+
+def hashed(text: str) -> NDArray[np.float32]:
+    """A unit vector that stands in for an embedding where there is no embedder."""
+    counts = count_terms(text)
+    codes, times = np.fromiter(counts, np.int64), np.fromiter(counts.values(), np.float32)
+    vector = np.bincount(codes % _HASHED_WIDTH, (1 + np.log(times)) * (1 - 2 * (codes >> 31)), _HASHED_WIDTH)
+    return (vector / (np.linalg.norm(vector) or 1.0)).astype(np.float32)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,14 +1,15 @@
 """Trains heads, and scores each on rows that it has not seen."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fieldwise.learn.heads import EMBEDDING, HIDDEN, WORDS, Head, Heads, Singles, Space, gaussian
-from fieldwise.learn.softmax import Floats, Indexes, Prior, cross_validated, fit_stacking, losses
+from fieldwise.learn.softmax import Floats, Indexes, Prior, Stacking, cross_validated, fit_stacking, losses
 from fieldwise.learn.terms import Terms
 
 UNKNOWN = -1
@@ -16,6 +17,8 @@ UNKNOWN = -1
 _PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0)
 _PART_ROWS = 3000  # solving costs the cube of the rows, so more than this are split and the solutions averaged
 _SLIGHT_LOSS = 0.01  # nats a row
+_TAUGHT_TRUST, _TAUGHT_COUNT = 0.05, 1 / 3  # what a teacher's answer is worth in labels: to a ridge, and to a centroid
+_FEWEST_POOLED = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +28,9 @@ class Target:
     labels: Indexes  # [rows]: an option, or UNKNOWN
     options: int
     retrieval: Floats | None = None  # [validation, options]: log-probabilities that need no labels
+    taught: Mapping[int, Floats] = field(default_factory=dict)  # a teacher's log-probabilities, by row with no label
+    levels: int = 0  # the first so many options are an ordered scale
+    judged_by: Indexes | None = None  # [validation]: in place of the labels, where those are too few to judge a head
 
 
 @dataclass(frozen=True)
@@ -33,16 +39,17 @@ class Trained:
     tables: Floats  # [tables, validation, options], each row made without its own label
     labels: Indexes  # [validation]
     prior: Prior
+    stacking: Stacking  # over `tables`; the head has the ridges among them summed into one
 
     @cached_property
     def row_losses(self) -> Floats:
         """Zero where the label is unknown."""
-        return np.where(self.labels == UNKNOWN, 0.0, losses(self.head.stacking.logprobs(self.tables), self.labels))
+        return np.where(self.labels == UNKNOWN, 0.0, losses(self.stacking.logprobs(self.tables), self.labels))
 
     @cached_property
     def logprobs(self) -> Floats:
         """[validation, options], with the stacking too made without the row."""
-        logprobs, known = self.head.stacking.logprobs(self.tables), self.labels != UNKNOWN
+        logprobs, known = self.stacking.logprobs(self.tables), self.labels != UNKNOWN
         logprobs[known] = cross_validated(self.tables[:, known], self.labels[known], self.prior)
         return logprobs
 
@@ -52,6 +59,27 @@ class Trained:
         counts = np.bincount(self.labels[self.labels != UNKNOWN])
         entropy = -(counts * np.log(np.maximum(counts, 1) / counts.sum())).sum()
         return float(1 - self.row_losses.sum() / entropy) if entropy > 0 else 0.0
+
+
+@dataclass(slots=True)
+class _Regression:
+    trust: Floats  # [rows]: 1 for a label, less for a teacher's answer, 0 for neither
+    wanted: Singles  # [rows, seen]
+    belief: float  # its weight in the stacking, before the labels are seen
+    duals: Floats = field(init=False)  # [rows, seen]
+    scores: Floats = field(init=False)  # [validation, seen]
+
+
+class _Draft(NamedTuple):
+    """A head before its stacking."""
+
+    seen: Indexes
+    duals: list[Floats]
+    centroids: Singles | None
+    uses_retrieval: bool
+    tables: Floats
+    labels: Indexes
+    prior: Prior
 
 
 def mean_and_error(values: Floats, weights: Floats | None = None) -> tuple[float, float]:
@@ -83,52 +111,71 @@ class Trainer:
         self._spaces[source] = Space.around(vectors, evenly=source == HIDDEN)
 
     def heads(self, trained: Mapping[str, Trained]) -> Heads:
-        return Heads(self._terms, self._spaces, {key: own.head for key, own in trained.items()}).only(set(trained))
+        """With every space, for `Heads.only` to cut down."""
+        return Heads(self._terms, self._spaces, {key: own.head for key, own in trained.items()})
 
-    def train(self, sources: tuple[str, ...], targets: Mapping[str, Target]) -> dict[str, Trained]:
-        """Questions that are labelled on the same rows share one decomposition."""
-        groups: dict[bytes, list[str]] = {}
-        for key, target in targets.items():
-            groups.setdefault((target.labels != UNKNOWN).tobytes(), []).append(key)
-        trained = {}
-        for keys in groups.values():
-            rows = np.flatnonzero(targets[keys[0]].labels != UNKNOWN)
-            seen = [np.unique(targets[key].labels[rows]) for key in keys]
-            hot = [targets[key].labels[:, None] == own for key, own in zip(keys, seen, strict=True)]
-            solved = self._ridge(sources, rows, np.hstack(hot, dtype=np.float32))
-            duals, scores = (np.split(both, np.cumsum([len(own) for own in seen])[:-1], axis=1) for both in solved)
-            for index, key in enumerate(keys):
-                trained[key] = self._stacked(sources, targets[key], seen[index], duals[index], scores[index])
-        return trained
+    def train(self, sources: tuple[str, ...], targets: Mapping[str, Target], words: float = 1.0) -> dict[str, Trained]:
+        """`words` is their weight beside each other source."""
+        shares = {source: words if source == WORDS else 1.0 for source in sources}
+        shares = {source: share / sum(shares.values()) for source, share in shares.items()}
+        seen = {key: _seen(target) for key, target in targets.items()}
+        judges = {
+            key: own.labels[: self._validation] if own.judged_by is None else own.judged_by
+            for key, own in targets.items()
+        }
+        problems = {key: _regressions(target, seen[key]) for key, target in targets.items()}
+        # Regressions on the same rows share one decomposition.
+        groups: dict[tuple[bytes, bytes], list[tuple[str, _Regression]]] = {}
+        for key, regressions in problems.items():
+            for own in regressions:
+                groups.setdefault((own.trust.tobytes(), (judges[key] != UNKNOWN).tobytes()), []).append((key, own))
+        for group in groups.values():
+            wanted = [own.wanted for _, own in group]
+            solved = self._ridge(shares, group[0][1].trust, np.hstack(wanted), judges[group[0][0]] != UNKNOWN)
+            ends = np.cumsum([own.shape[1] for own in wanted])[:-1]
+            for (_, own), duals, scores in zip(group, *(np.split(both, ends, axis=1) for both in solved), strict=True):
+                own.duals, own.scores = duals, scores
+        drafts = {key: self._draft(sources, targets[key], seen[key], problems[key], judges[key]) for key in targets}
+        priors = _pooled_priors(drafts)
+        return {key: self._stacked(shares, draft, priors.get(key, draft.prior)) for key, draft in drafts.items()}
 
-    def _kernel(self, sources: tuple[str, ...], rows: Indexes, others: Indexes) -> Floats:
-        total = np.zeros((len(rows), len(others)))
-        for source in sources:
+    def _kernel(self, shares: Mapping[str, float], rows: Indexes, others: Indexes) -> Floats:
+        total = np.ones((len(rows), len(others)))  # the constant stands for an intercept
+        for source, share in shares.items():
             if source == WORDS:
-                total += self._words[rows] @ self._words[others].T.toarray()
+                total += share * (self._words[rows] @ self._words[others].T.toarray())
             else:
                 wide, squares = self._spaces[source].wide, self._spaces[source].squares
-                total += gaussian(wide[rows] @ wide[others].T, squares[rows, None], squares[others])
-        return total / len(sources) + 1  # the constant stands for an intercept
+                total += share * gaussian(wide[rows] @ wide[others].T, squares[rows, None], squares[others])
+        return total
 
-    def _ridge(self, sources: tuple[str, ...], rows: Indexes, hot: Singles) -> tuple[Floats, Floats]:
-        """Dual weights for every row, and the validation rows' scores with their own label left out."""
+    def _ridge(
+        self, shares: Mapping[str, float], trust: Floats, wanted: Singles, judged: NDArray[np.bool_]
+    ) -> tuple[Floats, Floats]:
+        """Dual weights for every row, and the validation rows' scores with their own label left out.
+
+        A row's penalty is divided by its `trust`. It is chosen on the rows that are trusted as the `judged` are.
+        """
         from scipy.linalg import eigh
 
+        rows = np.flatnonzero(trust)
+        trust = trust / np.median(trust[: self._validation][judged])
         count = -(-len(rows) // _PART_ROWS)
-        duals, scores = np.zeros(hot.shape), np.zeros((self._validation, hot.shape[1]))
+        duals, scores = np.zeros(wanted.shape), np.zeros((self._validation, wanted.shape[1]))
         for part in (rows[start::count] for start in range(count)):
-            values, vectors = eigh(self._kernel(sources, part, part), driver="evd")
-            projected, squared = vectors.T @ hot[part], np.square(vectors)
+            root = np.sqrt(trust[part])[:, None]
+            values, vectors = eigh(root * self._kernel(shares, part, part) * root.T, driver="evd")
+            vectors *= root
+            projected, squared = vectors.T @ wanted[part], np.square(vectors)
             solutions = []
             for penalty in _PENALTIES:
                 dual = vectors @ (projected / (values + penalty)[:, None])
                 solutions.append((dual, dual / (squared @ (1 / (values + penalty)))[:, None]))
-            duals[part], misses = min(solutions, key=lambda solution: np.square(solution[1]).sum())
+            duals[part], misses = min(solutions, key=lambda solution: np.square(solution[1][trust[part] >= 1]).sum())
             inside, outside = part < self._validation, np.setdiff1d(np.arange(self._validation), part)
-            scores[part[inside]] += (hot[part] - misses)[inside]
+            scores[part[inside]] += (wanted[part] - misses)[inside]
             if len(outside):
-                scores[outside] += self._kernel(sources, outside, part) @ duals[part]
+                scores[outside] += self._kernel(shares, outside, part) @ duals[part]
         return duals / count, scores / count
 
     def _centroids(self, hot: Singles) -> tuple[Singles, Singles]:
@@ -137,36 +184,86 @@ class Trainer:
         sums, own, own_hot = hot.T @ points, points[: self._validation], hot[: self._validation]
         products, squares = own @ sums.T, np.square(own).sum(axis=1, keepdims=True)
         lengths = np.square(sums).sum(axis=1)
-        without = np.sqrt(np.maximum(lengths + own_hot * (squares - 2 * products), 1e-3))
+        without = np.sqrt(np.maximum(lengths + own_hot * (own_hot * squares - 2 * products), 1e-3))
         return sums / np.sqrt(np.maximum(lengths, 1e-3))[:, None], (products - own_hot * squares) / without
 
-    def _stacked(
-        self, sources: tuple[str, ...], target: Target, seen: Indexes, duals: Floats, scores: Floats
-    ) -> Trained:
+    def _draft(
+        self, sources: tuple[str, ...], target: Target, seen: Indexes, ridges: list[_Regression], labels: Indexes
+    ) -> _Draft:
         has_centroids, uses_retrieval = EMBEDDING in sources and target.options > 2, target.retrieval is not None
-        tables = np.zeros((1 + has_centroids + uses_retrieval, self._validation, target.options))
-        tables[0][:, seen], beliefs, centroids = scores, [(4.0, 3.0)], None
+        tables = np.zeros((len(ridges) + has_centroids + uses_retrieval, self._validation, target.options))
+        beliefs, centroids = [(own.belief, 3.0) for own in ridges], None
+        for table, own in zip(tables, ridges, strict=False):
+            table[:, seen] = own.scores
         if has_centroids:
-            centroids, tables[1][:, seen] = self._centroids((target.labels[:, None] == seen).astype(np.float32))
+            counts = np.where(ridges[0].trust < 1, _TAUGHT_COUNT, 1).astype(np.float32)
+            centroids, tables[len(ridges)][:, seen] = self._centroids(ridges[0].wanted * counts[:, None])
             beliefs.append((1.0, 3.0))
         if uses_retrieval:
             tables[-1] = target.retrieval
             beliefs.append((0.4, 0.4))
         weights, spreads = zip(*beliefs, strict=True)
         prior = Prior(weights, spreads, bias_spread=min(1.0, max(0.2, 4 / target.options)))
-        labels = target.labels[: self._validation]
-        shared = (duals / len(sources)).astype(np.float32)
+        return _Draft(seen, [own.duals for own in ridges], centroids, uses_retrieval, tables, labels, prior)
+
+    def _stacked(self, shares: Mapping[str, float], draft: _Draft, prior: Prior) -> Trained:
+        known, count = draft.labels != UNKNOWN, len(draft.duals)
+        stacking = fit_stacking(draft.tables[:, known], draft.labels[known], prior)
+        duals = np.einsum("t,t...->...", stacking.weights[:count], draft.duals)
+        in_space = max((share for source, share in shares.items() if source != WORDS), default=None)
         head = Head(
-            sources=sources,
-            seen=seen,
+            sources=tuple(shares),
+            seen=draft.seen,
             offsets=duals.sum(axis=0).astype(np.float32),
-            by_text=None if sources == (WORDS,) else shared,
-            by_term=self._words.T @ shared if WORDS in sources else None,
-            centroids=centroids,
-            uses_retrieval=uses_retrieval,
-            stacking=fit_stacking(tables[:, labels != UNKNOWN], labels[labels != UNKNOWN], prior),
+            by_text=None if in_space is None else (duals * in_space).astype(np.float32),
+            by_term=self._words.T @ (duals * shares[WORDS]).astype(np.float32) if WORDS in shares else None,
+            centroids=draft.centroids,
+            uses_retrieval=draft.uses_retrieval,
+            stacking=Stacking(np.append(1.0, stacking.weights[count:]), stacking.bias),
         )
-        return Trained(head, tables, labels, prior)
+        return Trained(head, draft.tables, draft.labels, prior, stacking)
+
+
+def _seen(target: Target) -> Indexes:
+    """The options that a label shows, or to which the teacher gives a share of some row."""
+    shown = np.isin(np.arange(target.options), target.labels) | (np.arange(target.options) < target.levels)
+    for logprobs in target.taught.values():
+        shown |= logprobs > np.log(0.01)
+    return np.flatnonzero(shown)
+
+
+def _regressions(target: Target, seen: Indexes) -> list[_Regression]:
+    """The first is on all that is known. With the second on labels alone, a poor teacher can be given no say."""
+    hot, labelled = (target.labels[:, None] == seen).astype(np.float32), (target.labels != UNKNOWN).astype(np.float64)
+    wanted, trust = hot.copy(), labelled.copy()
+    for row, logprobs in target.taught.items():
+        wanted[row], trust[row] = np.exp(logprobs[seen]), _TAUGHT_TRUST
+    found = [_Regression(trust, wanted, 4.0)]
+    if target.taught and target.judged_by is None:
+        found = [_Regression(trust, wanted, 3.0), _Regression(labelled, hot, 2.0)]
+    if target.levels:
+        # A normal curve about the level that is expected: each label then tells of its neighbours too.
+        places = np.where(seen < target.levels, 2 * seen / (target.levels - 1) - 1, 0.0)
+        curve = (2 * places[:, None] * places - np.square(places)) * (seen < target.levels)[:, None]
+        found.append(_Regression(trust, wanted @ curve.astype(np.float32), 2.0))
+    return found
+
+
+def _pooled_priors(drafts: Mapping[str, _Draft]) -> dict[str, Prior]:
+    """Many yes-or-no questions each have few rows that say yes. All of them together tell what to expect of each."""
+    alike: dict[tuple[float, ...], dict[str, _Draft]] = {}
+    for key, draft in drafts.items():
+        if draft.tables.shape[2] == 2:
+            alike.setdefault(draft.prior.weights, {})[key] = draft
+    priors: dict[str, Prior] = {}
+    for group in (group for group in alike.values() if len(group) >= _FEWEST_POOLED):
+        tables = np.concatenate([own.tables[:, own.labels != UNKNOWN] for own in group.values()], axis=1)
+        labels = np.concatenate([own.labels[own.labels != UNKNOWN] for own in group.values()])
+        shared = fit_stacking(tables, labels, next(iter(group.values())).prior)
+        priors |= dict.fromkeys(
+            group, Prior(tuple(shared.weights), tuple(0.3 * shared.weights + 0.1), 0.5, shared.bias)
+        )
+    return priors
 
 
 def better_of(usual: Mapping[str, Trained], rival: Mapping[str, Trained]) -> dict[str, Trained]:

@@ -1,9 +1,10 @@
 """A report as one HTML page that loads nothing and runs no script."""
 
+from collections.abc import Sequence
 from html import escape
 from typing import Any
 
-from fieldwise.pages.sections import sections
+from fieldwise.pages.sections import mistake_sections, sections
 
 _SIDE, _MARGIN = 280, 52  # a plot's square, and the room around it for its labels
 _STYLE = """
@@ -11,7 +12,8 @@ _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 58rem; margin: 2rem auto; padding: 0 1rem; }
 h1 { font-size: 1.4rem; } h2 { font-size: 1.1rem; margin-top: 2rem; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
-th, td { text-align: left; padding: .25rem 1.2rem .25rem 0; border-bottom: 1px solid #8884; overflow-wrap: anywhere; }
+th, td { text-align: left; vertical-align: top; padding: .25rem 1.2rem .25rem 0; border-bottom: 1px solid #8884; }
+td { overflow-wrap: anywhere; min-width: 4rem; }
 figure { display: inline-block; vertical-align: top; margin: 0 1rem 0 0; max-width: 384px; }
 svg { max-width: 100%; } text { fill: currentColor; font-size: 12px; }
 .grid { stroke: #8884; } .ideal { stroke: #888; stroke-dasharray: 4 4; } .range { stroke: #3b82f688; stroke-width: 2; }
@@ -64,9 +66,9 @@ def _plots(record: dict[str, Any]) -> str:
     )
 
 
-def report_page(report: dict[str, Any], title: str) -> str:
+def report_page(report: dict[str, Any], title: str, mistakes: Sequence[dict[str, Any]]) -> str:
     tables = []
-    for section in sections(report):
+    for section in [*sections(report), *mistake_sections(mistakes)]:
         rows = ["".join(f"<th>{escape(name)}</th>" for name in section.header)]
         rows += ["".join(f"<td>{escape(cell)}</td>" for cell in row) for row in section.rows]
         tables.append(f"<h2>{escape(section.title)}</h2><table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>")

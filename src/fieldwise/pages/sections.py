@@ -1,6 +1,7 @@
 """A report as tables, for the terminal and for the page."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,6 +9,8 @@ from fieldwise.core.values import to_json
 
 _CONFUSIONS = 10
 _COVERAGE_STEP = 4
+_SUSPECTS, _SURE = 20, 0.8
+_MISTAKES, _TEXT_LENGTH = 2000, 500
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +34,9 @@ def _scores(report: dict[str, Any]) -> Section:
     measure = "agreement" if report["kind"] == "distillation" else "accuracy"
     columns = ["f1", "calibration_error"] if measure == "accuracy" else []
     has_method = report["kind"] != "evaluation"
-    parts = [(_name(pointer), part) for pointer, part in report["fields"].items()]
+    parts = sorted(
+        ((_name(pointer), part) for pointer, part in report["fields"].items()), key=lambda own: own[1][measure]
+    )
     parts += [("whole record", report["record"])] if report["record"] else []
     return Section(
         f"{report['rows']:,} rows" + (", cross-validated" if has_method else ""),
@@ -49,13 +54,49 @@ def _scores(report: dict[str, Any]) -> Section:
     )
 
 
+def mistake_sections(mistakes: Sequence[dict[str, Any]]) -> list[Section]:
+    """`mistakes` come surest first."""
+
+    def section(title: str, entries: Sequence[dict[str, Any]]) -> Section:
+        rows = [
+            [
+                own["row"],
+                own["text"][:_TEXT_LENGTH] + "…" * (len(own["text"]) > _TEXT_LENGTH),
+                _name(own["field"]),
+                to_json(own["expected"]),
+                to_json(own["found"]),
+                _number(own["probability"]),
+            ]
+            for own in entries
+        ]
+        return Section(title, ["row", "text", "field", "label", "answer", "probability"], rows)
+
+    suspects = [own for own in mistakes[:_SUSPECTS] if own["probability"] >= _SURE]
+    shown = f", the first {_MISTAKES:,} shown" * (len(mistakes) > _MISTAKES)
+    found = [
+        section("Likeliest label errors: the answer is sure, and the label differs", suspects),
+        section(f"{len(mistakes):,} wrong answers, surest first{shown}", mistakes[:_MISTAKES]),
+    ]
+    return [own for own in found if own.rows]
+
+
+def _new_groups(report: dict[str, Any]) -> Section:
+    rows = [
+        [f"{group['rows']:,}" if not index else "", example["row"], example["text"]]
+        for group in report["groups"]
+        for index, example in enumerate(group["examples"])
+    ]
+    return Section(f"Groups of new texts among {report['rows']:,} rows", ["rows", "for example", "text"], rows)
+
+
 def sections(report: dict[str, Any]) -> list[Section]:
-    found, record = [_scores(report)], report["record"] or {}
+    found, record = [_new_groups(report) if report["kind"] == "drift" else _scores(report)], report["record"] or {}
     if "coverage" in record:
         points = [(f"{p['threshold']:.3f}", p) for p in record["coverage"][::-_COVERAGE_STEP][::-1]]
+        points += [("as it is set", record["review"])]
+        points += [(f"the fallback's {own['rows']:,} rows", own)] if (own := record.get("fallback")) else []
         rows = [
-            [name, f"{point['accepted']:.0%}", _number(point["error"], point["interval"])]
-            for name, point in [*points, ("as it is set", record["review"])]
+            [name, f"{point['accepted']:.0%}", _number(point["error"], point["interval"])] for name, point in points
         ]
         found.append(Section("Error against the share accepted", ["threshold", "accepted", "error (95%)"], rows))
     confusions = [(pointer, own) for pointer, part in report["fields"].items() for own in part.get("confusions", ())]

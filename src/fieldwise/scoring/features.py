@@ -10,12 +10,13 @@ from fieldwise.engine.loaded import Engine
 from fieldwise.engine.trie import normalised
 from fieldwise.learn.heads import Singles
 from fieldwise.learn.softmax import FLOOR, Floats
+from fieldwise.learn.terms import hashed
 from fieldwise.prompts.profiles import PromptProfile
 from fieldwise.prompts.wording import stated_count
 from fieldwise.schema.fields import ChoiceField, Question
 from fieldwise.scoring.shortlist import OptionIndex
 
-_MOST_TOKENS = 512  # the hidden state is that of a longer text's beginning
+_WINDOW = 512  # tokens that the model reads at once for a hidden state
 _BATCH = 64
 
 
@@ -34,19 +35,37 @@ def in_batches(description: str, texts: Sequence[str], compute: Callable[[Sequen
     return np.concatenate(parts)
 
 
+def points_of(texts: Sequence[str], embedder: Embedder | None) -> Singles:
+    """Unit vectors that are near for texts that are alike."""
+    return in_batches("Embedding", texts, embedder.embed) if embedder else np.array(list(map(hashed, texts)))
+
+
 class HiddenStates:
-    def __init__(self, engine: Engine, layer: int) -> None:
-        self._engine, self._layer = engine, layer
+    def __init__(self, engine: Engine, layer: int, *, whole: bool) -> None:
+        """A long text's state is the mean over its windows, or without `whole` that of its first."""
+        self._engine, self._layer, self._whole = engine, layer, whole
         self._start = engine.runtime.tokenizer.encode(["\n"])[:1]  # a first token's state says nothing of the text
 
-    def tokens(self, text: str) -> list[int]:
-        own = self._engine.runtime.tokenizer.encode([" " + text.strip()[: 16 * _MOST_TOKENS]])
-        return (self._start + own)[: min(_MOST_TOKENS, self._engine.info.context_length)]
+    def count_tokens(self, text: str) -> int:
+        return sum(map(len, self._windows(text)))
 
     def of_many(self, texts: Sequence[str]) -> Singles:
         """For use outside a job."""
-        with self._engine.scheduler.runtime_alone() as runtime:
-            return runtime.features([self.tokens(text) for text in texts], self._layer)
+        windows = list(map(self._windows, texts))
+        every, states = [window for own in windows for window in own], list[Singles]()
+        for start in range(0, len(every), _BATCH):
+            with self._engine.scheduler.runtime_alone() as runtime:
+                states.extend(runtime.features(every[start : start + _BATCH], self._layer))
+        rows, means = iter(states), []
+        for own in windows:
+            shares = np.array([len(window) - 1 for window in own], np.float32)
+            means.append(np.einsum("i,ij->j", shares / shares.sum(), np.array([next(rows) for _ in own])))
+        return np.array(means)
+
+    def _windows(self, text: str) -> list[list[int]]:
+        size = min(_WINDOW, self._engine.info.context_length) - len(self._start)
+        own = self._engine.runtime.tokenizer.encode([" " + text.strip()[: None if self._whole else 16 * _WINDOW]])
+        return [self._start + own[start : start + size] for start in range(0, len(own) if self._whole else 1, size)]
 
 
 def has_retrieval(question: Question) -> bool:

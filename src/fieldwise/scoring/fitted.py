@@ -8,12 +8,15 @@ from functools import partial
 import numpy as np
 
 from fieldwise.core.errors import CancelledError, RowError
+from fieldwise.core.results import ReviewReason
 from fieldwise.core.runtime import Embedder
 from fieldwise.engine.loaded import Engine
 from fieldwise.engine.trie import Scores
 from fieldwise.learn.branch import branch_tables, is_overruled
 from fieldwise.learn.heads import EMBEDDING, HIDDEN, WORDS, Heads, Singles
+from fieldwise.learn.novelty import Familiar
 from fieldwise.learn.softmax import Floats, Stacking
+from fieldwise.learn.terms import hashed
 from fieldwise.schema.fields import Field, OpenField, Question
 from fieldwise.schema.plan import Plan
 from fieldwise.scoring.features import HiddenStates, Retrieval
@@ -36,6 +39,14 @@ class Fitted:
     values: Mapping[str, Stacking]  # by open field: from a written value's probability to its chance of being right
     record: Stacking | None  # the same for the product of the gated fields' probabilities
     calibrated: bool
+    # The rest is not in format 1.
+    uncalibrated: tuple[str, ...] = ()  # the questions with too few labels to vouch for what was learnt
+    whole_texts: bool = False  # hidden states are those of a whole text, and not of its beginning
+    familiar: Familiar | None = None
+
+    @property
+    def needs_embedder(self) -> bool:
+        return EMBEDDING in self.heads.spaces or bool(self.familiar and not self.familiar.by_words)
 
     def without_hidden_states(self) -> "Fitted":
         """The questions that needed them go back to the model's own scores."""
@@ -64,6 +75,8 @@ class Fitted:
 
 
 def as_scores(logprobs: Floats, allowed_mass: float = 1.0) -> Scores:
+    if len(logprobs) <= _MOST_LISTED:
+        return Scores(logprobs, np.ones(len(logprobs), np.bool_), allowed_mass)
     listed = np.zeros(len(logprobs), np.bool_)
     listed[np.argsort(-logprobs, kind="stable")[:_MOST_LISTED]] = True
     return Scores(logprobs, listed, allowed_mass)
@@ -84,15 +97,17 @@ class FittedScorer:
     ) -> None:
         """Each of the last three may be None where `fitted` does not need it."""
         self._plan, self._fitted, self._model = spec.plan, fitted, model
-        self._embedder = embedder = embedder if EMBEDDING in fitted.heads.spaces else None
-        self._hidden = HiddenStates(engine, fitted.layer) if engine and HIDDEN in fitted.heads.spaces else None
+        self._embedder = embedder = embedder if fitted.needs_embedder else None
+        is_read = engine and HIDDEN in fitted.heads.spaces
+        self._hidden = HiddenStates(engine, fitted.layer, whole=fitted.whole_texts) if engine and is_read else None
         heads = fitted.heads.by_question
         retrieved = (q for q in spec.plan.questions if q.key in heads and heads[q.key].uses_retrieval)
         self._retrieval = {question.key: Retrieval(question, spec.profile, embedder) for question in retrieved}
 
     def score(self, requests: Sequence[Request]) -> Readings:
         unfitted: list[set[Field]] = [set() for _ in requests]
-        prepared = list(map(self._with_heads, requests, self._vectors(requests), unfitted))
+        vectors, familiar = self._vectors(requests), self._fitted.familiar
+        prepared = list(map(self._with_heads, requests, vectors, unfitted))
         readings: Iterable[Reading | RowError]
         if self._model is None:
             readings = [Reading(self._plan, dict(own.given), usage=own.usage) for own in prepared]
@@ -100,21 +115,24 @@ class FittedScorer:
             readings = self._hedged(self._model, requests, list(self._model.score(prepared)), unfitted)
         else:
             readings = self._model.score(prepared)
-        for reading, own in zip(readings, unfitted, strict=True):
+        for reading, own, request, found in zip(readings, unfitted, requests, vectors, strict=True):
             if isinstance(reading, Reading):
                 reading.pick([field for field in self._plan.fields if field not in reading.picks])
                 reading.unfitted = own
+                if familiar and not familiar.knows(hashed(request.text) if familiar.by_words else found[EMBEDDING]):
+                    reading.unfamiliar = True
+                    reading.reasons.append(ReviewReason("unfamiliar_text"))
             yield reading
 
     def _vectors(self, requests: Sequence[Request]) -> list[dict[str, Singles]]:
         if any(request.cancelled and request.cancelled() for request in requests):
             raise CancelledError("the request was cancelled")
         texts, started = [request.text for request in requests], time.perf_counter()
-        found = {EMBEDDING: self._embedder.embed(texts)} if self._embedder else {}
+        found = {EMBEDDING: self._embedder.embed(texts)} if self._embedder and texts else {}
         found |= {HIDDEN: self._hidden.of_many(texts)} if self._hidden and texts else {}
         for request in requests:
             request.usage.seconds += (time.perf_counter() - started) / len(texts)
-            request.usage.input_tokens += len(self._hidden.tokens(request.text)) if self._hidden else 0
+            request.usage.input_tokens += self._hidden.count_tokens(request.text) if self._hidden else 0
             request.usage.passes += bool(self._hidden)
         return [{source: rows[row] for source, rows in found.items()} for row in range(len(texts))]
 

@@ -26,6 +26,15 @@ def is_task_file(path: str | os.PathLike[str]) -> bool:
         return os.fspath(path).endswith(".task") or file.read(4) == b"PK\x03\x04"
 
 
+def holds_task(path: str | os.PathLike[str]) -> bool:
+    """By its content alone. A workbook is a zip archive too."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return _DOCUMENT in archive.namelist()
+    except _DAMAGE:
+        return False
+
+
 def write_task(path: str | os.PathLike[str], task: Task) -> None:
     """Either the whole new file is there afterwards, or the old one is."""
     arrays: Arrays = {}

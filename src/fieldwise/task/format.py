@@ -12,12 +12,14 @@ import numpy as np
 from fieldwise.core.results import Report
 from fieldwise.core.values import identity
 from fieldwise.learn.heads import Head, Heads, Space
+from fieldwise.learn.novelty import Familiar
 from fieldwise.learn.softmax import Stacking
 from fieldwise.learn.terms import Terms
 from fieldwise.prompts.profiles import PROFILES
 from fieldwise.prompts.wording import Wording
 from fieldwise.schema.fields import Marker, SetField
 from fieldwise.schema.plan import Plan, compile_plan
+from fieldwise.schema.sources import Stored
 from fieldwise.scoring.fitted import Fitted
 from fieldwise.scoring.spec import TaskSpec
 from fieldwise.task.task import EmbedderStamp, ModelStamp, Task
@@ -27,12 +29,14 @@ FORMAT = 2
 Arrays = dict[str, Any]
 Json = dict[str, Any]
 
-# For each record, its stored keys in order. `key=attribute` where the two differ.
+# For each record, its stored keys in order. `key=attribute` where the two differ. A key with `?` is not in format 1,
+# and is left out where it is empty or false.
 _KEYS: dict[type, str] = {
     Wording: "system examples before_text shortlisted",
     ModelStamp: "name revision runtime recipe",
     EmbedderStamp: "name revision",
-    Fitted: "heads layer branches margins values record calibrated",
+    Fitted: "heads layer branches margins values record calibrated uncalibrated? whole_texts? familiar?",
+    Familiar: "points labelled least by_words",
     Heads: "terms spaces by_question",
     Terms: "codes rarity",
     Space: "centre scale points",
@@ -69,7 +73,7 @@ def to_document(task: Task, arrays: Arrays) -> Json:
 def from_document(stored: Json, arrays: Arrays) -> Task:
     if stored["format"] == 1:
         stored = stored | {"profile": 1, "effort": "auto", "locale": None, "evidence": False}
-    plan, prompt, wording = compile_plan(stored["schema"]), stored["prompt"], stored["wording"]
+    plan, prompt, wording = compile_plan(Stored(stored["schema"])), stored["prompt"], stored["wording"]
     if outline(plan) != stored["outline"]:
         raise ValueError("the schema is not the one that was fitted")
     spec = TaskSpec(
@@ -86,12 +90,13 @@ def from_document(stored: Json, arrays: Arrays) -> Task:
         threshold=stored["threshold"],
         certified_threshold=stored["certified_threshold"],
     )
-    lists = {"examples": tuple(map(tuple, wording["examples"])), "shortlisted": tuple(wording["shortlisted"])}
+    if wording:
+        wording |= {"examples": tuple(map(tuple, wording["examples"])), "shortlisted": tuple(wording["shortlisted"])}
     return Task(
         spec,
         _record(EmbedderStamp, stored["embedder"]),
         _record(ModelStamp, stored["model"]),
-        _record(Wording, wording | lists),
+        _record(Wording, wording),
         stored["fitted"] and _fitted(stored["fitted"], arrays),
         _record(Report, stored["report"]),
     )
@@ -119,8 +124,10 @@ def digest(value: Any) -> str:
     return found.hexdigest()
 
 
-def _names(kind: type) -> list[tuple[str, str]]:
-    return [(entry.partition("=")[0], entry.rpartition("=")[2]) for entry in _KEYS[kind].split()]
+def _names(kind: type) -> list[tuple[str, str, bool]]:
+    """Each key, its attribute, and whether it is always stored."""
+    entries = [(entry.rstrip("?"), entry[-1] != "?") for entry in _KEYS[kind].split()]
+    return [(entry.partition("=")[0], entry.rpartition("=")[2], always) for entry, always in entries]
 
 
 def _plain(value: Any, arrays: Arrays) -> Any:
@@ -129,14 +136,16 @@ def _plain(value: Any, arrays: Arrays) -> Any:
         arrays[name := str(len(arrays))] = np.ascontiguousarray(value)
         return name
     if type(value) in _KEYS:
-        value = {key: getattr(value, attribute) for key, attribute in _names(type(value))}
+        value = {
+            key: getattr(value, name) for key, name, always in _names(type(value)) if always or getattr(value, name)
+        }
     if isinstance(value, dict):
         return {key: _plain(item, arrays) for key, item in value.items()}
     return [_plain(item, arrays) for item in value] if isinstance(value, list | tuple) else value
 
 
 def _record(kind: type, stored: Json | None) -> Any:
-    return stored and kind(**{attribute: stored[key] for key, attribute in _names(kind)})
+    return stored and kind(**{name: stored[key] for key, name, always in _names(kind) if always or key in stored})
 
 
 def _fitted(stored: Json, arrays: Arrays) -> Any:
@@ -158,4 +167,6 @@ def _fitted(stored: Json, arrays: Arrays) -> Any:
         margins={key: arrays[name] for key, name in stored["margins"].items()},
         values={key: read(Stacking, own) for key, own in stored["values"].items()},
         record=read(Stacking, stored["record"]),
+        uncalibrated=tuple(stored.get("uncalibrated", ())),
+        familiar=read(Familiar, stored.get("familiar")),
     )

@@ -1,21 +1,23 @@
-"""A task with its model: puts the scorers together, loading only what they need."""
+"""A task with its model: puts the scorers together, importing and loading only what they need."""
+
+from __future__ import annotations
 
 import copy
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from fieldwise.core.arguments import Text, as_text
-from fieldwise.core.errors import SchemaError
+from fieldwise.core.errors import InputError, RowError, SchemaError
 from fieldwise.core.results import Report, Result
 from fieldwise.core.runtime import Embedder
 from fieldwise.engine.loaded import Engine
-from fieldwise.fit import learning
-from fieldwise.fit.evaluation import Judged
-from fieldwise.fit.labelled import Labelled
-from fieldwise.learn.heads import EMBEDDING
+from fieldwise.fit import assessing, drifting, learning, suggesting
+from fieldwise.fit.labelled import Labelled, read_if_path
+from fieldwise.fit.reader import Reader
+from fieldwise.fit.teaching import Lesson, Teacher, kept_lessons
 from fieldwise.prompts.profiles import LATEST
 from fieldwise.prompts.wording import Wording
 from fieldwise.schema.fields import Field
@@ -23,33 +25,32 @@ from fieldwise.scoring.calibrated import CalibratedScorer
 from fieldwise.scoring.fallback import Outcome, cascade
 from fieldwise.scoring.fitted import FittedScorer
 from fieldwise.scoring.predict import predict, unwrapped
+from fieldwise.scoring.remembering import Memory, RememberingEmbedder, RememberingScorer
+from fieldwise.scoring.remote import ModelScorer, model_scorer
 from fieldwise.scoring.scorer import Scorer
 from fieldwise.scoring.script import write_wording
-from fieldwise.scoring.tree import TreeScorer
 from fieldwise.task import models
 from fieldwise.task.format import digest, outline, prompt_settings
 from fieldwise.task.models import ModelOptions
 from fieldwise.task.task import EmbedderStamp, Task
 
-UNCOVERED = (
-    "The error bound covers the records that the task accepts by itself, and not those that the fallback accepts."
-)
+UNCOVERED = "The error bound covers the records that the task accepts by itself, not those that the fallback accepts."
 
 
 class Pipeline:
     """Its answers never change: `fit` returns another. Thread-safe."""
 
-    def __init__(self, task: Task, model: Engine | ModelOptions) -> None:
+    def __init__(self, task: Task, model: Engine | ModelOptions, memories: dict[str, Memory] | None = None) -> None:
         if task.model and isinstance(model, Engine):
             models.check_weights(task.model, model.info)
-        self.task, self.spec, self._model = task, task.spec, model
+        self.task, self.spec, self._model, self._memories = task, task.spec, model, memories
         self.fallback: Pipeline | None = None
         self._lock = threading.RLock()
-        self._tree: TreeScorer | None = None
+        self._tree: ModelScorer | None = None
         self._scorer: Scorer | None = None
 
     def predict(self, text: Text, cancelled: Callable[[], bool] | None = None) -> Result[Any]:
-        as_text(text)  # a bad text should not have to wait for a model to load
+        as_text(text := read_if_path(text))  # a bad text should not have to wait for a model to load
         return unwrapped(*self.predict_many([text], cancelled))
 
     def predict_many(
@@ -69,16 +70,20 @@ class Pipeline:
 
     def scorer(self) -> Scorer:
         with self._lock:
-            self._scorer = self._scorer or (self._fitted_scorer() if self.task.fitted else self.tree())
+            self._scorer = self._scorer or (self._fitted_scorer() if self.task.fitted else self.unfitted())
             return self._scorer
 
-    def tree(self) -> TreeScorer:
-        """Reads with the model's branches, whatever has been fitted."""
+    def unfitted(self) -> Scorer:
+        """Reads with the model, whatever has been fitted."""
+        scorer = self.tree()
+        return scorer if self._memories is None else RememberingScorer(self.spec, scorer, self._memories)
+
+    def tree(self) -> ModelScorer:
         with self._lock:
             if self._tree is None:
                 wording = self._wording()
                 embedder = self.embedder() if wording.shortlisted else None
-                self._tree = TreeScorer(self.spec, wording, self.engine(), embedder)
+                self._tree = model_scorer(self.spec, wording, self.engine(), embedder)
             return self._tree
 
     def engine(self) -> Engine:
@@ -90,34 +95,41 @@ class Pipeline:
                 self._model = engine
             return self._model
 
+    def model_options(self) -> ModelOptions:
+        """What opens the model again in another process."""
+        return models.options_of(self._model) if isinstance(self._model, Engine) else self._model
+
     def embedder(self) -> Embedder | None:
         stamp = self.task.embedder
-        return models.open_pinned_embedder(stamp.name, stamp.revision, self._model.threads) if stamp else None
+        embedder = models.open_pinned_embedder(stamp.name, stamp.revision, self._model.threads) if stamp else None
+        return RememberingEmbedder(embedder, self._memories) if embedder and self._memories is not None else embedder
 
-    def with_threshold(self, threshold: float) -> "Pipeline":
-        """It shares all that has been loaded."""
-        other = copy.copy(self)
-        other.spec = replace(self.spec, threshold=threshold, certified_threshold=None)
-        other.task = replace(self.task, spec=other.spec)
+    def remembering(self) -> Pipeline:
+        """To be fitted often on the same texts. It and its fits read each text once, and use no hidden states."""
+        return Pipeline(replace(self.task, spec=replace(self.spec, evidence=False)), self.engine(), {})
+
+    def with_settings(self, **changes: Any) -> Pipeline:
+        """Other fields in its spec, and in its fallback's. It shares the model, if that is loaded."""
+        other = Pipeline(replace(self.task, spec=replace(self.spec, **changes)), self._model, self._memories)
+        other.fallback = self.fallback and self.fallback.with_settings(**changes)
         return other
 
-    def careful(self, other: "Pipeline | Engine | ModelOptions", role: str) -> "Pipeline":
+    def careful(self, other: Pipeline | Engine | ModelOptions, role: str) -> Pipeline:
         """A teacher or a fallback: another task as it is, or else a model that reads this one's schema carefully."""
         if isinstance(other, Pipeline):
             if outline(other.spec.plan) != outline(self.spec.plan):
                 raise SchemaError(f"the {role} has other fields or options than this task; give both the same schema")
             return other
-        own, bound = self.task.model, self.task.report and self.task.report.bound
-        if isinstance(other, ModelOptions) and isinstance(self._model, Engine) and own and other.name == own.name:
-            other = self._model
+        if isinstance(other, ModelOptions) and isinstance(self._model, Engine):
+            own = models.options_of(self._model)
+            other = self._model if (own.name, own.base_url) == (other.name, other.base_url) else other
         # A certified threshold is about the fitted confidence, and says nothing of a model's own.
-        threshold = (
-            1 - bound["max_error"] if bound and self.spec.certified_threshold is not None else self.spec.threshold
-        )
+        bound = self.task.report and self.spec.certified_threshold is not None and self.task.report.bound
+        threshold = 1 - bound["max_error"] if bound else self.spec.threshold
         spec = replace(self.spec, profile=LATEST, effort="careful", threshold=threshold, certified_threshold=None)
         return Pipeline(Task(spec, self.task.embedder), other)
 
-    def with_fallback(self, other: "Pipeline | Engine | ModelOptions") -> "Pipeline":
+    def with_fallback(self, other: Pipeline | Engine | ModelOptions) -> Pipeline:
         """A model that is not loaded yet waits for the first record that is flagged."""
         cascaded = copy.copy(self)
         cascaded.fallback = self.careful(other, "fallback")
@@ -127,28 +139,54 @@ class Pipeline:
         """What to tell whoever starts a run or a server."""
         return [UNCOVERED] if self.fallback and self.spec.certified_threshold is not None else []
 
-    def fit(self, rows: Labelled, gate: frozenset[Field], max_error: float | None) -> "Pipeline":
-        learning.check_labelled(rows, max_error)  # before a model is loaded
-        spec, fitted, report = learning.fit(
-            replace(self.spec, gate=gate), self.tree(), self.embedder(), rows, max_error
-        )
-        stamp, wording = models.stamp_of(self.engine().info), self.tree().script.wording
-        return Pipeline(Task(spec, self.task.embedder, stamp, wording, fitted, report), self.engine())
+    def teach(self, texts: Sequence[str]) -> list[Lesson | RowError]:
+        """This pipeline as a `Teacher`."""
+        return kept_lessons(self.spec.plan, self.scorer(), digest(self._own_identity() | {"threshold": None}), texts)
 
-    def evaluate(self, rows: Labelled) -> tuple[Report, dict[int, Judged]]:
-        return learning.evaluate(self.spec, self.predict_many, rows)
+    def fit(
+        self, rows: Labelled, gate: frozenset[Field], max_error: float | None, teacher: Teacher | None = None
+    ) -> Pipeline:
+        """With no `teacher`, the task's own model reads the rows that have no label."""
+        learning.check_labelled(rows, max_error)  # before a model is loaded
+        engine, wording = self.engine(), self.tree().script.wording
+        for_states = engine if self._memories is None else None
+        reader = Reader(
+            replace(self.spec, gate=gate), self.unfitted(), wording.shortlisted, for_states, self.embedder()
+        )
+        own = self.careful(engine, "teacher").teach
+        spec, fitted, report = learning.fit(reader, rows, max_error, teacher or own, fills_gaps=teacher is not None)
+        task = Task(spec, self.task.embedder, models.stamp_of(engine.info), wording, fitted, report)
+        refitted = Pipeline(task, engine, self._memories)
+        refitted.fallback = self.fallback
+        return refitted
+
+    def evaluate(self, rows: Labelled) -> assessing.Assessment:
+        report, judged = assessing.evaluate(self.spec, self.predict_many, rows)
+        return assessing.Assessment(self.with_caveats(report), judged)
+
+    def with_caveats(self, report: Report) -> Report:
+        return replace(report, notes=[*report.notes, *self.caveats()])
+
+    def suggest(self, texts: Sequence[str], count: int) -> list[int]:
+        return suggesting.suggest(self.spec, self.task.fitted, self.embedder(), texts, count)
+
+    def drift(self, rows: Iterable[tuple[str, str | InputError]]) -> Report:
+        return drifting.drift(drifting.familiar_of(self.task.fitted), self.embedder(), rows)
 
     def pinned(self) -> Task:
         """The task, tied to its model, its wording and its embedder's revision."""
         task, wording, stamp = self.task, self._wording(), self.task.embedder
         if stamp:
-            is_used = wording.shortlisted or (task.fitted and EMBEDDING in task.fitted.heads.spaces)
+            is_used = wording.shortlisted or (task.fitted and task.fitted.needs_embedder)
             embedder = self.embedder() if is_used and stamp.revision is None else None
             stamp = EmbedderStamp(models.lasting_name(stamp.name), embedder.revision if embedder else stamp.revision)
         return replace(task, wording=wording, embedder=stamp, model=task.model or models.stamp_of(self.engine().info))
 
     def identity(self) -> dict[str, Any]:
         """All that decides an answer, as an unfinished run stores it."""
+        return self._own_identity() | {"fallback": self.fallback and digest(self.fallback.identity())}
+
+    def _own_identity(self) -> dict[str, Any]:
         task, spec, stamp = self.task, self.spec, self.task.model
         if not (stamp and task.fitted) or task.fitted.needs_model(spec.plan) or isinstance(self._model, Engine):
             stamp = models.stamp_of(self.engine().info)
@@ -168,7 +206,6 @@ class Pipeline:
             "fitted": task.fitted and digest([task.fitted, sorted(field.key for field in spec.gate)]),
             "threshold": spec.review_threshold,
             "truncate": spec.truncate,
-            "fallback": self.fallback and digest(self.fallback.identity()),
         }
 
     def _wording(self) -> Wording:
@@ -180,9 +217,7 @@ class Pipeline:
         assert stamp is not None
         engine = self.engine() if fitted.needs_model(plan) else None
         usable = fitted.without_hidden_states() if engine and engine.info.feature_layers < fitted.layer else fitted
-        tree = self.tree() if usable.needs_prompt(plan) else None
-        heads = FittedScorer(
-            self.spec, usable, tree, engine, self.embedder() if EMBEDDING in usable.heads.spaces else None
-        )
+        tree = self.unfitted() if usable.needs_prompt(plan) else None
+        heads = FittedScorer(self.spec, usable, tree, engine, self.embedder() if usable.needs_embedder else None)
         stale = engine is not None and (engine.info.runtime, engine.info.recipe) != (stamp.runtime, stamp.recipe)
         return CalibratedScorer(plan, fitted, heads, stale=stale)

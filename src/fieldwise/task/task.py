@@ -1,8 +1,10 @@
 """All that a task file holds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from fieldwise.core.results import Report
+from fieldwise.prompts.profiles import LATEST
 from fieldwise.prompts.wording import Wording
 from fieldwise.scoring.fitted import Fitted
 from fieldwise.scoring.spec import TaskSpec
@@ -32,3 +34,12 @@ class Task:
     wording: Wording | None = None
     fitted: Fitted | None = None
     report: Report | None = None
+
+    def typed_as(self, python_type: Any) -> "Task":
+        """A file holds the JSON Schema alone."""
+        plan = replace(self.spec.plan, schema=replace(self.spec.plan.schema, python_type=python_type))
+        return replace(self, spec=replace(self.spec, plan=plan))
+
+    def untied(self) -> "Task":
+        """To be fitted on another model, which owes nothing to an earlier prompt."""
+        return Task(replace(self.spec, profile=LATEST), self.embedder)

@@ -1,0 +1,73 @@
+"""`fieldwise label`."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fieldwise.cli import common
+from fieldwise.cli.drift import texts_in
+from fieldwise.cli.fit import GateOption, check_share, gate_names
+from fieldwise.cli.flags import READING, Flags, takes
+
+
+@takes(*(name for name in READING if name not in ("evidence", "threshold")))
+def label(
+    flags: Flags,
+    schema: common.SchemaArgument,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A table or a folder of texts.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="LABELS", help="The CSV file to write, or go on with.")
+    ],
+    max_error: Annotated[float, typer.Option(help="The error bound that the page counts the rows for.")] = 0.05,
+    gate: GateOption = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="On 127.0.0.1.", show_default="any free one")] = 0,
+    text: common.TextColumnsOption = None,
+    encoding: common.EncodingOption = None,
+    no_header: common.NoHeaderOption = False,
+) -> None:
+    """Check rows in a browser, the most useful first, with the model's answers filled in."""
+    import hashlib
+
+    from filelock import FileLock, Timeout
+
+    from fieldwise.core.cache import cache_folder
+    from fieldwise.core.errors import InputError
+    from fieldwise.fit.labelled import readable
+    from fieldwise.fit.truth import choose_gate
+    from fieldwise.pages.label.server import LabelServer
+    from fieldwise.pages.label.session import Session, sample
+    from fieldwise.pages.label.store import Store
+
+    check_share(max_error)
+    common.check_writable(output, schema, file)
+    task = flags.read_task(schema)
+    if gate is not None:
+        task = replace(task, spec=replace(task.spec, gate=choose_gate(task.spec.plan, gate_names(gate))))
+    lock = FileLock(cache_folder() / "locks" / hashlib.sha256(bytes(output.resolve())).hexdigest(), blocking=False)
+    try:
+        with lock, LabelServer(port) as server:
+            store = Store(output, task.spec.plan)
+            texts = sample(_without_bad_rows(readable(texts_in(file, text, encoding, no_header))))
+            server.session = Session(flags.attach(task).remembering(), texts, store, max_error)
+            with closing(server.session), suppress(KeyboardInterrupt):
+                print(f"Open {server.address} to check rows. Ctrl-C ends it; nothing is lost.", file=sys.stderr)
+                server.serve_forever()
+    except Timeout:
+        raise InputError(f"another fieldwise label is writing {output}; end it, or choose another name") from None
+    print(f"{output} has {store.counts()['checked']:,} checked rows.", file=sys.stderr)
+
+
+def _without_bad_rows(rows: Iterable[tuple[str, str | Exception]]) -> Iterator[str]:
+    count, first = 0, ""
+    for place, text in rows:
+        if isinstance(text, str):
+            yield text
+        else:
+            count, first = count + 1, first or f"{place}: {text}"
+    if count:
+        print(f"note: {count:,} rows cannot be read and are left out, such as {first}", file=sys.stderr)

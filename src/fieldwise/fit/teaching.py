@@ -1,0 +1,86 @@
+"""A teacher's answers for texts that have no labels: which texts it reads, and where its answers are kept."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from fieldwise.core.cache import cache_folder
+from fieldwise.core.errors import RowError
+from fieldwise.core.progress import progress
+from fieldwise.learn.heads import Singles
+from fieldwise.learn.selection import most_informative
+from fieldwise.learn.softmax import FLOOR, Floats
+from fieldwise.schema.fields import OpenField
+from fieldwise.schema.plan import Plan
+from fieldwise.scoring.reading import Reading
+from fieldwise.scoring.scorer import BATCH_TEXTS, Request, Scorer
+
+Lesson = Mapping[str, Floats]  # by question key: a log-probability for each option
+Teacher = Callable[[Sequence[str]], list[Lesson | RowError]]
+
+TEACHER_ROWS = 1000
+_CHECKED_AGAIN = 2  # kept answers that are asked again, since a server's model can change under its name
+
+
+def choose_rows(points: Singles) -> list[int]:
+    """The points are in a random order. Half are taken as they come, and half where those leave the most unsaid."""
+    if len(points) <= TEACHER_ROWS:
+        return list(range(len(points)))
+    half = TEACHER_ROWS // 2
+    rest = most_informative(points[half:], np.ones(len(points) - half), points[:half], TEACHER_ROWS - half)
+    return [*range(half), *(half + row for row in rest)]
+
+
+def read_lessons(plan: Plan, scorer: Scorer, texts: Sequence[str]) -> Iterator[Lesson | RowError]:
+    """Open values are not asked for, since no head could learn to write them."""
+    closed = [field for field in plan.fields if not isinstance(field, OpenField)]
+    keys = [question.key for question in plan.questions if question.field in closed]
+    for start in range(0, len(texts), BATCH_TEXTS):
+        for found in scorer.score([Request(text, only=closed) for text in texts[start : start + BATCH_TEXTS]]):
+            if isinstance(found, Reading):
+                yield {key: np.maximum(found.scores[key].logprobs, FLOOR).round(4) for key in keys}
+            else:
+                yield found
+
+
+def kept_lessons(plan: Plan, scorer: Scorer, identity: str, texts: Sequence[str]) -> list[Lesson | RowError]:
+    """Each answer is on disk as soon as it is given, under its text's digest, so a stopped fit goes on from there."""
+    path = cache_folder() / "teachers" / f"{identity}.jsonl"
+    names = [hashlib.sha256(text.encode()).hexdigest() for text in texts]
+    kept = _load(path, set(names))
+    found: dict[int, Lesson | RowError] = {row: kept[name] for row, name in enumerate(names) if name in kept}
+    again = list(found)[:_CHECKED_AGAIN]
+    if not all(map(_is_alike, read_lessons(plan, scorer, [texts[row] for row in again]), map(found.get, again))):
+        found = {}
+        path.unlink(missing_ok=True)
+    left = [row for row in range(len(texts)) if row not in found]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with progress("The teacher reads", len(left)) as advance, path.open("a", encoding="utf-8") as file:
+        for row, lesson in zip(left, read_lessons(plan, scorer, [texts[row] for row in left]), strict=True):
+            found[row] = lesson
+            if isinstance(lesson, Mapping):
+                line = {"text": names[row], "scores": {key: own.tolist() for key, own in lesson.items()}}
+                file.write("\n" + json.dumps(line))  # the newline ends a line that a kill cut short
+                file.flush()
+            advance(1)
+    return [found[row] for row in range(len(texts))]
+
+
+def _load(path: Path, names: set[str]) -> dict[str, Lesson]:
+    kept: dict[str, Lesson] = {}
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        for line in file:
+            with suppress(ValueError, LookupError, TypeError):
+                if (entry := json.loads(line))["text"] in names:
+                    kept[entry["text"]] = {key: np.array(own, np.float64) for key, own in entry["scores"].items()}
+    return kept
+
+
+def _is_alike(fresh: Lesson | RowError, kept: Lesson | RowError | None) -> bool:
+    if not isinstance(fresh, Mapping) or not isinstance(kept, Mapping) or fresh.keys() != kept.keys():
+        return False
+    return all(np.allclose(np.exp(fresh[key]), np.exp(kept[key]), atol=0.15) for key in fresh)

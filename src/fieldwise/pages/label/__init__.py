@@ -1,0 +1,1 @@
+"""The page for checking rows, which `fieldwise label` serves."""
