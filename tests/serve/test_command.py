@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from fieldwise import Extractor, InputError, Model
 from fieldwise.cli.main import app
-from fieldwise.cli.serve import _by_name
+from fieldwise.cli.served import _by_name
 
 
 def test_it_serves_its_tasks_and_finishes_the_work_in_hand_on_sigterm(tiny_model, tmp_path, monkeypatch):

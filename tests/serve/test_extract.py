@@ -2,6 +2,7 @@ import pytest
 from support.stub import stub_model
 
 from fieldwise import Extractor
+from fieldwise.core.document import MOST_CHARACTERS
 from fieldwise.serve import extract
 
 SCHEMA = {
@@ -25,7 +26,8 @@ def sample(server, name, **labels):
 
 @pytest.mark.parametrize("text", ["I was charged twice.", {"subject": "Køge"}])
 def test_the_answer_is_the_librarys(tiny_server, tiny_model, text):
-    settings = {"instructions": "Be strict.", "threshold": 0.999}
+    settings = {"instructions": "Be strict.", "threshold": 0.999, "effort": "fast", "locale": "de_DE"}
+    settings["evidence"] = True
     expected = Extractor(SCHEMA, model=tiny_model, embedder=None, **settings).predict(text).to_dict()
     assert expected["needs_review"]
     assert timeless(post(tiny_server, text=text, schema=SCHEMA, **settings).json()) == timeless(expected)
@@ -57,6 +59,7 @@ def test_tasks_are_warmed_listed_and_counted(serve):
     server.service.warm()
     assert server.get("/readyz").status_code == 200
     assert server.get("/v1/models").json()["x_tasks"] == ["triage"]
+    assert server.get("/v1/tasks").json() == {"tasks": [{"name": "triage", "schema": SCHEMA}]}
     usage = post(server, text="Hello", task="triage").json()["usage"]
     assert usage["cached_tokens"] > 0
     assert sample(server, "cached_tokens_total") == usage["cached_tokens"]
@@ -113,6 +116,9 @@ def test_everyday_repeats_are_within_the_limit(stub_server):
         {"text": "a", "texts": ["a"], "schema": SCHEMA},
         {"text": "a", "schema": SCHEMA, "task": "t"},
         {"text": "a", "task": "t", "threshold": 0.5},
+        {"text": "a", "task": "t", "effort": "fast"},
+        {"text": "a", "schema": SCHEMA, "effort": "most"},
+        {"text": "a", "task": "t", "locale": "../de"},
         {"text": "a", "schema": SCHEMA, "treshold": 0.5},
     ],
 )

@@ -52,7 +52,7 @@ def test_a_body_in_several_zstd_frames_is_read_whole(stub_server):
 
 
 def test_an_announced_oversize_body_is_refused_before_it_is_sent(stub_server):
-    with connect(stub_server, "/v1/extract", MAX_BODY_BYTES + 1) as connection:
+    with connect(stub_server, "/v1/systemone", MAX_BODY_BYTES + 1) as connection:
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
 
 

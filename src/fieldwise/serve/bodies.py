@@ -14,6 +14,7 @@ from starlette.requests import Request
 from fieldwise.serve.errors import InvalidBody, Problem, Refusal
 
 MAX_BODY_BYTES = 8 << 20
+MAX_EXTRACT_BYTES = 24 << 20  # holds the longest text with every character escaped, and a schema
 _MAX_DEPTH = 160  # the deepest schema that compiles takes 128 levels of JSON
 _ENCODINGS = ("identity", "zstd", "gzip")
 # In place of Pydantic's messages, which name no remedy.
@@ -32,23 +33,31 @@ async def receive_body(request: Request) -> bytes:
     if media_type != "application/json":
         remedy = "this server reads text only, not images" if media_type.startswith("multipart/") else "add the header"
         raise Refusal(415, "unsupported_media_type", f"the Content-Type must be application/json; {remedy}")
-    if encoding_of(request) not in _ENCODINGS:
+    if _encoding(request) not in _ENCODINGS:
         raise Refusal(415, "unsupported_media_type", "the Content-Encoding must be zstd, gzip or absent")
-    _check_size(int(request.headers.get("content-length", 0)))
+    _check_size(int(request.headers.get("content-length", 0)), request)
     received = bytearray()
     async for chunk in request.stream():
         received += chunk
-        _check_size(len(received))
+        _check_size(len(received), request)
     return bytes(received)
 
 
-def encoding_of(request: Request) -> str:
+def _encoding(request: Request) -> str:
     return request.headers.get("content-encoding", "").strip().lower() or "identity"
 
 
-def parse_body(sent: bytes, encoding: str, kind: type[Body]) -> Body:
+def _most_bytes(request: Request) -> int:
+    return MAX_EXTRACT_BYTES if request.scope["path"] == "/v1/extract" else MAX_BODY_BYTES
+
+
+def parse_body(sent: bytes, request: Request, kind: type[Body]) -> Body:
+    sent = _decompressed(sent, request)
+    # The room above the usual limit is for text. Filled with empty arrays, it would take twenty times its size.
+    if len(sent) > MAX_BODY_BYTES and sum(map(sent.count, b"[{,")) > MAX_BODY_BYTES // 4:
+        raise Refusal(413, "request_too_large", "the body holds too many values; send less at a time")
     try:
-        document = json.loads(_decompressed(sent, encoding).decode("utf-8-sig"))
+        document = json.loads(sent.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
         raise InvalidBody(Problem((), f"the body is not UTF-8 JSON: {cause}", "json_invalid")) from None
@@ -66,25 +75,26 @@ def parse_body(sent: bytes, encoding: str, kind: type[Body]) -> Body:
         raise InvalidBody(*problems) from None
 
 
-def _check_size(size: int) -> None:
-    if size > MAX_BODY_BYTES:
-        message = f"the body is larger than {MAX_BODY_BYTES >> 20} MiB, as sent or unpacked; send less at a time"
+def _check_size(size: int, request: Request) -> None:
+    if size > (most := _most_bytes(request)):
+        message = f"the body is larger than {most >> 20} MiB, as sent or unpacked; send less at a time"
         raise Refusal(413, "request_too_large", message)
 
 
-def _decompressed(sent: bytes, encoding: str) -> bytes:
+def _decompressed(sent: bytes, request: Request) -> bytes:
+    encoding, most = _encoding(request), _most_bytes(request)
     if encoding == "identity":
         return sent
     try:
         # Streamed, so that no more than the limit is ever unpacked, whatever size the header claims.
         if encoding == "zstd":
             unpacker = zstandard.ZstdDecompressor()
-            unpacked = unpacker.stream_reader(sent, read_across_frames=True).read(MAX_BODY_BYTES + 1)
+            unpacked = unpacker.stream_reader(sent, read_across_frames=True).read(most + 1)
         else:
-            unpacked = gzip.GzipFile(fileobj=io.BytesIO(sent)).read(MAX_BODY_BYTES + 1)
+            unpacked = gzip.GzipFile(fileobj=io.BytesIO(sent)).read(most + 1)
     except (zstandard.ZstdError, zlib.error, OSError, EOFError):
         raise Refusal(400, "invalid_encoding", f"the body is not valid {encoding}; check Content-Encoding") from None
-    _check_size(len(unpacked))
+    _check_size(len(unpacked), request)
     return unpacked
 
 

@@ -103,31 +103,36 @@ class StreamOptions(Closed):
     include_obfuscation: bool | None = Field(None, description="Nothing is padded either way.")
 
 
-class ChatRequest(BaseModel):
+class ReplyRequest(BaseModel):
+    """What chat and Responses name alike."""
+
     model_config = OPEN_TO_HINTS
 
-    model: str = Field(description="Any name. The server's one model answers.", examples=["local"])
-    messages: list[ChatMessage] = Field(
-        min_length=1, max_length=2_048, examples=[[{"role": "user", "content": "Name a tree."}]]
-    )
-    response_format: ResponseFormat | None = None
-    tools: list[Tool] | None = Field(None, max_length=128)
     tool_choice: Any = Field(
         None,
         description="none, auto, required, a named function or allowed_tools.",
         json_schema_extra={"type": ["string", "object", "null"]},
     )
     parallel_tool_calls: bool | None = Field(None, description="A reply holds at most one call either way.")
-    max_completion_tokens: int | None = Field(None, ge=1, description="1,024 if left out.")
-    max_tokens: int | None = Field(None, ge=1, description="The older name of max_completion_tokens.")
     temperature: float | None = Field(None, ge=0, le=2, description="0 if left out.")
     top_p: float | None = Field(None, ge=0, le=1)
+    stream: bool | None = None
+
+
+class ChatRequest(ReplyRequest):
+    model: str = Field(description="Any name. The server's one model answers.", examples=["local"])
+    messages: list[ChatMessage] = Field(
+        min_length=1, max_length=2_048, examples=[[{"role": "user", "content": "Name a tree."}]]
+    )
+    response_format: ResponseFormat | None = None
+    tools: list[Tool] | None = Field(None, max_length=128)
+    max_completion_tokens: int | None = Field(None, ge=1, description="1,024 if left out.")
+    max_tokens: int | None = Field(None, ge=1, description="The older name of max_completion_tokens.")
     seed: int | None = Field(None, ge=-(2**63), lt=2**63)
     stop: Annotated[
         Annotated[list[Annotated[str, Field(min_length=1, max_length=256)]], Field(max_length=4)] | None,
         BeforeValidator(_listed, json_schema_input_type=str | list[str] | None),
     ] = Field(None, description="Ends plain text. It cannot go with a JSON response_format.")
-    stream: bool | None = None
     stream_options: StreamOptions | None = None
 
     def check(self) -> None:

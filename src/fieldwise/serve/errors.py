@@ -11,6 +11,7 @@ from fieldwise.core.errors import (
     FieldwiseError,
     GenerationError,
     InputError,
+    ModelError,
     SchemaError,
     TextTooLongError,
 )
@@ -117,6 +118,10 @@ def as_refusal(error: BaseException) -> Refusal:
         case CancelledError():
             return Refusal(408, "request_timeout", str(error))
     log_fault(error)
+    if isinstance(error, ModelError):  # its message names this machine's folders, or the address behind --base-url
+        return Refusal(
+            503, "model_unavailable", "the model did not answer; try again, and see the server's log for why"
+        )
     return Refusal(500, "server_error", f"the server failed with {type(error).__name__}; its log says where")
 
 

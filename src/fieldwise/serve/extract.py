@@ -2,13 +2,17 @@
 
 import threading
 from collections import OrderedDict
-from typing import Any, Self
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from fieldwise.core.arguments import as_text
+from fieldwise.core.document import MOST_CHARACTERS
 from fieldwise.core.errors import InputError, TextTooLongError
-from fieldwise.core.results import Result
+from fieldwise.scoring.fallback import Outcome
+from fieldwise.scoring.predict import unwrapped
 from fieldwise.scoring.spec import make_spec
 from fieldwise.serve.errors import InvalidBody, Problem, Refusal, as_refusal, compiling_schema
 from fieldwise.serve.schemas import checked_source
@@ -17,10 +21,13 @@ from fieldwise.serve.system_one import Content
 from fieldwise.serve.work import Call
 from fieldwise.task.pipeline import Pipeline
 from fieldwise.task.task import EmbedderStamp, Task
+from fieldwise.values.printed import check_locale
 
 _MAX_TEXTS = 1_000
 _CACHED_SCHEMAS = 64
 _CACHED_CHARACTERS = 2 << 20  # a compiled schema's memory grows with its source
+_SCHEMA_SETTINGS = ("instructions", "threshold", "truncate", "effort")  # a task has its own
+_SETTINGS = {*_SCHEMA_SETTINGS, "locale", "evidence"}
 
 _EXAMPLE = {
     "text": "I was charged twice.",
@@ -39,6 +46,24 @@ class ExtractRequest(BaseModel):
     instructions: str | None = Field(None, description="With schema: guidance to add to the prompt.")
     threshold: float | None = Field(None, ge=0, le=1, description="With schema: flag results below this confidence.")
     truncate: bool | None = Field(None, description="With schema: read the beginning of a text that is too long.")
+    effort: Literal["fast", "auto", "careful"] | None = Field(
+        None, description="With schema: how many fields are asked in full."
+    )
+    locale: str | None = Field(None, description="Settles amounts and dates such as 1.234 and 03/04/2025: de_DE.")
+    evidence: bool | None = Field(None, description="Give each field the passages that support it.")
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.model_dump(include=_SETTINGS, exclude_none=True)
+
+    @field_validator("locale")
+    @classmethod
+    def _is_known(cls, locale: str | None) -> str | None:
+        try:
+            check_locale(locale)
+        except InputError as error:
+            raise ValueError(str(error)) from None
+        return locale
 
     @model_validator(mode="after")
     def _one_of_each(self) -> Self:
@@ -46,8 +71,8 @@ class ExtractRequest(BaseModel):
             raise ValueError("give either text or texts")
         if (self.document is None) == (self.task is None):
             raise ValueError("give either schema or task")
-        if self.task is not None and (self.instructions, self.threshold, self.truncate) != (None, None, None):
-            raise ValueError("a task has its own instructions, threshold and truncate; leave them out")
+        if self.task is not None and not self.settings.keys().isdisjoint(_SCHEMA_SETTINGS):
+            raise ValueError("a task has its own instructions, threshold, truncate and effort; leave them out")
         return self
 
 
@@ -60,70 +85,74 @@ class Extraction:
         self._compiled: OrderedDict[str, Pipeline] = OrderedDict()
 
     def __call__(self, request: ExtractRequest, call: Call) -> dict[str, Any]:
-        pipeline = self._from_schema(request) if request.task is None else self._task(request.task)
+        pipeline = self._from_schema(request) if request.task is None else self._task(request.task, request.settings)
+        if request.texts is not None:
+            return {"results": list(map(_entry, self._read(pipeline, request.texts, request.task, call)))}
         try:
-            if request.texts is not None:
-                return {"results": self._many(pipeline, request, call)}
-            return self._report(pipeline.predict(self._within_reach(pipeline, request.text), call.cancelled), request)
+            return unwrapped(*self._read(pipeline, [request.text], request.task, call)).to_dict()
         except TextTooLongError:
             raise
         except InputError as error:
             raise InvalidBody(Problem(["text"], str(error))) from error
 
-    def _many(self, pipeline: Pipeline, request: ExtractRequest, call: Call) -> list[dict[str, Any]]:
+    def _read(self, pipeline: Pipeline, given: list[Any], task: str | None, call: Call) -> list[Outcome]:
         """A bad text has its error in its place, and costs the others nothing."""
-        texts: list[Any] = []
-        for text in request.texts or ():
+        metrics, texts = self._service.metrics, list[Any]()
+        for text in given:
             try:
                 texts.append(self._within_reach(pipeline, text))
             except InputError as error:
                 texts.append(error)
         usable = (text for text in texts if not isinstance(text, InputError))
-        results = pipeline.predict_many(usable, call.cancelled)
-        outcomes = (text if isinstance(text, InputError) else next(results) for text in texts)
-        return [
-            {"error": as_refusal(outcome).typed()} if isinstance(outcome, Exception) else self._report(outcome, request)
-            for outcome in outcomes
-        ]
+        results = pipeline.predict_many(usable, call.cancelled, partial(metrics.count_work, task or ""))
+        outcomes = [text if isinstance(text, InputError) else next(results) for text in texts]
+        for outcome in outcomes:
+            if not isinstance(outcome, Exception):
+                metrics.count_result(task or "", outcome)
+        return outcomes
 
     def _within_reach(self, pipeline: Pipeline, text: Any) -> Any:
+        if pipeline.spec.profile.version > 1:  # it reads a long text in windows, up to the library's own limit
+            return text
         if pipeline.spec.truncate and isinstance(text, str):
-            return text[: self._service.longest_text]  # still far too long, so it is cut again and flagged
+            return text[: min(self._service.longest_text, MOST_CHARACTERS)]  # still too long, so cut again and flagged
         self._service.check_length("the text", len(as_text(text)))
         return text
 
-    def _report(self, result: Result[Any], request: ExtractRequest) -> dict[str, Any]:
-        self._service.metrics.count_tokens(result.usage)
-        self._service.metrics.results.labels(request.task or "", str(result.needs_review).lower()).inc()
-        return result.to_dict()
-
-    def _task(self, name: str) -> Pipeline:
+    def _task(self, name: str, settings: dict[str, Any]) -> Pipeline:
         if name not in self._service.tasks:
             known = ", ".join(self._service.tasks)
             remedy = f"use one of {known}" if known else "name task files when starting the server, or send a schema"
             raise Refusal(404, "task_not_found", f"there is no task {name[:100]!r}; {remedy}")
-        return self._service.tasks[name]
+        own = self._service.tasks[name]
+        changes = {key: value for key, value in settings.items() if value != getattr(own.spec, key)}
+        return self._kept(repr((name, changes)), lambda: own.with_settings(**changes)) if changes else own
 
     def _from_schema(self, request: ExtractRequest) -> Pipeline:
-        service = self._service
+        service, settings = self._service, {**self._service.defaults, **request.settings}
         service.check_length("the instructions", len(request.instructions or ""))
-        settings: dict[str, Any] = {
-            "instructions": request.instructions,
-            "threshold": service.threshold if request.threshold is None else request.threshold,
-            "truncate": service.truncate if request.truncate is None else request.truncate,
-        }
-        key = checked_source(request.document, "schema") + repr(settings)
-        with self._lock:
-            pipeline = self._compiled.get(key)
-        service.metrics.schema_lookups.labels("hit" if pipeline else "miss").inc()
-        if pipeline is None:
+
+        def compiled() -> Pipeline:
             with compiling_schema("schema"):
                 embedder = EmbedderStamp(service.embedder_name) if service.embedder_name else None
                 pipeline = Pipeline(Task(make_spec(request.document, **settings), embedder), service.engine)
                 pipeline.scorer()
+            return pipeline.with_fallback(service.fallback) if service.fallback else pipeline
+
+        return self._kept(checked_source(request.document, "schema") + repr(settings), compiled)
+
+    def _kept(self, key: str, make: Callable[[], Pipeline]) -> Pipeline:
+        with self._lock:
+            pipeline = self._compiled.get(key)
+        self._service.metrics.schema_lookups.labels("hit" if pipeline else "miss").inc()
+        pipeline = pipeline or make()
         with self._lock:
             pipeline = self._compiled.setdefault(key, pipeline)  # requests that raced go on with the same one
             self._compiled.move_to_end(key)
             while len(self._compiled) > _CACHED_SCHEMAS or sum(map(len, self._compiled)) > _CACHED_CHARACTERS:
                 self._compiled.popitem(last=False)
         return pipeline
+
+
+def _entry(outcome: Outcome) -> dict[str, Any]:
+    return {"error": as_refusal(outcome).typed()} if isinstance(outcome, Exception) else outcome.to_dict()

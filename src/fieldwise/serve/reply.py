@@ -10,9 +10,10 @@ from fieldwise.api.model import generation_request
 from fieldwise.core.errors import CancelledError, SchemaError
 from fieldwise.core.results import Generation, Usage
 from fieldwise.engine.generation import GenerationRequest, generation_job
+from fieldwise.engine.remote import RemoteEngine
 from fieldwise.serve import chat_prompt
 from fieldwise.serve.chat_request import ChatRequest, Function
-from fieldwise.serve.errors import compiling_schema
+from fieldwise.serve.errors import Refusal, compiling_schema
 from fieldwise.serve.schemas import checked_source
 from fieldwise.serve.service import Service
 
@@ -29,6 +30,9 @@ class Reply(NamedTuple):
 
 def write_reply(service: Service, request: ChatRequest, cancelled: Callable[[], bool], on_piece: OnPiece) -> Reply:
     """`on_piece` is called only for a request that streams."""
+    if isinstance(service.engine, RemoteEngine):
+        message = "the model is on another server (--base-url); send chat there, or use /v1/extract or /v1/decisions"
+        raise Refusal(400, "unsupported_route", message)
     request.check()
     return _Turn(service, request, cancelled).write(on_piece if request.stream else None)
 

@@ -2,16 +2,16 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import Field, model_validator
 
 from fieldwise.serve.chat_request import (
     HINTS,
-    OPEN_TO_HINTS,
     ChatMessage,
     ChatRequest,
     Closed,
     Function,
     NamedSchema,
+    ReplyRequest,
     ResponseFormat,
     Tool,
     unhonoured,
@@ -47,24 +47,17 @@ class SchemaFormat(NamedSchema):
 
 class TextOptions(Closed):
     format: Annotated[PlainFormat | SchemaFormat, Field(discriminator="type")] = PlainFormat(type="text")
-    verbosity: str | None = Field(None, description="It has no effect.")
+    verbosity: str | None = Field(default=None, description="It has no effect.")
 
 
-class ResponsesRequest(BaseModel):
-    model_config = OPEN_TO_HINTS
-
+class ResponsesRequest(ReplyRequest):
     model: str | None = Field(None, description="Any name. The server's one model answers.", examples=["local"])
     input: Input = Field(description="A text, or messages, tool calls and their outputs.", examples=["Name a tree."])
     instructions: str | None = Field(None, description="A system message.")
     text: TextOptions | None = None
     tools: list[FunctionTool] | None = Field(None, max_length=128)
-    tool_choice: Any = ChatRequest.model_fields["tool_choice"]
-    parallel_tool_calls: bool | None = ChatRequest.model_fields["parallel_tool_calls"]
-    max_output_tokens: int | None = ChatRequest.model_fields["max_completion_tokens"]
-    temperature: float | None = ChatRequest.model_fields["temperature"]
-    top_p: float | None = ChatRequest.model_fields["top_p"]
+    max_output_tokens: int | None = Field(None, ge=1, description="1,024 if left out.")
     include: list[str] | None = Field(None, description="Log-probabilities are refused; the rest never occur.")
-    stream: bool | None = None
 
     def as_chat(self) -> ChatRequest:
         problems = [

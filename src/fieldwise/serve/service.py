@@ -5,15 +5,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from fieldwise.api.model import generation_request
 from fieldwise.core.errors import TextTooLongError
 from fieldwise.core.runtime import Embedder
 from fieldwise.engine.generation import generation_job
 from fieldwise.engine.loaded import Engine
+from fieldwise.engine.remote import RemoteEngine
 from fieldwise.runtimes.loading import open_embedder
+from fieldwise.scoring.spec import make_spec
 from fieldwise.serve.metrics import Metrics
 from fieldwise.task.pipeline import Pipeline
+from fieldwise.task.task import Task
 
 # Tokenising happens between passes, so megabytes that cannot fit would hold everyone up. Prose has about 4.
 _CHARACTERS_PER_TOKEN = 32
@@ -21,13 +25,13 @@ _CHARACTERS_PER_TOKEN = 32
 
 @dataclass(kw_only=True)
 class Service:
-    """`threshold` and `truncate` are the defaults for requests that bring their own schema."""
+    """`defaults` and `fallback` are for requests that bring their own schema."""
 
     engine: Engine
     tasks: Mapping[str, Pipeline] = field(default_factory=dict)
     embedder_name: str | None = None
-    threshold: float | None = None
-    truncate: bool = False
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # arguments of `make_spec`
+    fallback: Engine | None = None
     api_key: str | None = field(default=None, repr=False)
     max_queue: int = 64
     timeout: float = 600.0
@@ -39,7 +43,7 @@ class Service:
     def model_name(self) -> str:
         """A local model goes by its last name, which keeps the server's folders out of responses."""
         name = self.engine.info.model
-        return Path(name).resolve().name if Path(name).exists() else name
+        return Path(name).resolve().name if Path(name).is_absolute() or Path(name).exists() else name
 
     def answers_to(self, name: str) -> bool:
         return name == self.model_name or name.startswith("jev-")
@@ -59,7 +63,11 @@ class Service:
 
     def warm(self) -> None:
         """Takes the first request's costs: the model's layers, its vocabulary and each task's prompt."""
-        self.engine.scheduler.run(generation_job(self.engine, generation_request("Hello", max_tokens=1)))
+        if isinstance(self.engine, RemoteEngine):  # shows at once if it gives no log-probabilities
+            Pipeline(Task(make_spec({"type": "boolean"}), None), self.engine).predict("ok")
+        else:
+            self.engine.scheduler.run(generation_job(self.engine, generation_request("Hello", max_tokens=1)))
         for pipeline in self.tasks.values():
-            list(pipeline.predict_many(["ok"]))
+            for own in filter(None, [pipeline, pipeline.fallback]):
+                list(own.predict_many(["ok"]))
         self.ready = True

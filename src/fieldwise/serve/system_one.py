@@ -13,10 +13,10 @@ from fieldwise.prompts.wording import ANSWER_KEY
 from fieldwise.schema.fields import ChoiceField, ObjectField
 from fieldwise.schema.options import Described, canonical_order
 from fieldwise.schema.plan import plan_of
+from fieldwise.scoring.remote import model_scorer
 from fieldwise.scoring.scorer import Request
 from fieldwise.scoring.script import write_wording
 from fieldwise.scoring.spec import TaskSpec
-from fieldwise.scoring.tree import TreeScorer
 from fieldwise.serve.errors import Refusal
 from fieldwise.serve.service import Service
 from fieldwise.serve.work import Call
@@ -152,7 +152,7 @@ def score_questions(service: Service, state: str, fields: list[ChoiceField], cal
     spec, engine = TaskSpec(plan=plan_of(root), gate=frozenset(), independent=True), service.engine
     wording = write_wording(spec, engine, has_embedder=bool(service.embedder_name), apart=True)
     try:
-        scorer = TreeScorer(spec, wording, engine, service.embedder() if wording.shortlisted else None, prunes=False)
+        scorer = model_scorer(spec, wording, engine, service.embedder() if wording.shortlisted else None, prunes=False)
         (reading,) = scorer.score([Request(state, call.cancelled)])
         if isinstance(reading, Exception):
             raise reading

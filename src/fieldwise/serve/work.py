@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from fieldwise.serve.bodies import Body, encoding_of, parse_body, receive_body
+from fieldwise.serve.bodies import Body, parse_body, receive_body
 from fieldwise.serve.errors import RESPONSES_PATH, Refusal, as_refusal
 from fieldwise.serve.service import Service
 
@@ -28,7 +28,7 @@ class Call:
     """A handler's line to its client. Both functions may be called from any thread, and neither blocks."""
 
     cancelled: Callable[[], bool]
-    send_event: Callable[[Any], None]  # the first one turns the response into a stream
+    send_event: Callable[[Any], None] = lambda event: None  # the first one turns the response into a stream
 
 
 # Returns the JSON to answer with, or None after sending events.
@@ -74,7 +74,7 @@ class WorkQueue:
         def work(sent: bytes) -> Response | Refusal | None:
             try:
                 call = Call(given_up.is_set, lambda event: post(_event(event)))
-                answer = handler(parse_body(sent, encoding_of(request), kind), call)
+                answer = handler(parse_body(sent, request, kind), call)
                 return None if answer is None else Response(json_bytes(answer), media_type="application/json")
             except BaseException as error:
                 return _without_frames(as_refusal(error))

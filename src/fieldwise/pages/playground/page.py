@@ -80,7 +80,7 @@ def _lay_out(engine: Engine, worker: Worker, first_effort: str, with_evidence: b
     first = Drafts().current
     panel = partial(gr.HTML, apply_default_css=False, js_on_load=None, elem_classes="fw-panel")
     with gr.Blocks(title="fieldwise playground", analytics_enabled=False, fill_width=True) as page:
-        panel(views.header(engine.info))
+        panel(views.header(engine))
         drafts = gr.State(Drafts)
         titles = [(load_example(name).schema["title"], name) for name in EXAMPLES]
         chosen = gr.Radio(titles, value=EXAMPLES[0], label="Example", container=False, elem_id="examples")

@@ -11,9 +11,10 @@ from typing import Any, Literal, NamedTuple
 from fieldwise.api.race import Comparison, Lap, Race
 from fieldwise.core.arguments import as_text
 from fieldwise.core.document import Document
-from fieldwise.core.errors import CancelledError, FieldwiseError, SchemaError
+from fieldwise.core.errors import CancelledError, FieldwiseError, InputError, SchemaError
 from fieldwise.core.results import Result
 from fieldwise.engine.loaded import Engine
+from fieldwise.engine.remote import RemoteEngine
 from fieldwise.schema.sources import parse_schema
 from fieldwise.scoring.spec import make_spec
 from fieldwise.task.pipeline import Pipeline
@@ -139,6 +140,8 @@ class Worker:
             run.enter("parallel" if compiled.is_warm else "preparing")
             run.result, compiled.is_warm = pipeline.predict(run.text, stopped), True
             return
+        if isinstance(self._engine, RemoteEngine):
+            raise InputError("a race needs a model on this machine; press Extract, or start demo without --base-url")
         race = Race(pipeline)
         run.enter("preparing")
         race.cache_prompt()  # other schemas may have pushed it out

@@ -12,8 +12,9 @@ from fieldwise.api.race import BASELINE
 from fieldwise.core.arguments import as_text
 from fieldwise.core.errors import CancelledError, FieldwiseError, SchemaError
 from fieldwise.core.results import FieldResult, Option, ReviewReason
-from fieldwise.core.runtime import RuntimeInfo
 from fieldwise.core.values import identity, to_json
+from fieldwise.engine.loaded import Engine
+from fieldwise.engine.remote import RemoteEngine
 from fieldwise.pages.playground.runs import Run
 from fieldwise.schema.fields import ABSENT
 
@@ -37,8 +38,9 @@ class Piece(NamedTuple):
     passages: list[str]  # those with a supporting passage that ends here
 
 
-def header(info: RuntimeInfo) -> str:
-    return _render("header", info)
+def header(engine: Engine) -> str:
+    place = f"at {engine.server.connection.root}" if isinstance(engine, RemoteEngine) else "on this machine"
+    return _render("header", engine.info, place)
 
 
 def schema_problems(error: FieldwiseError | None) -> str:
