@@ -14,7 +14,8 @@ import pytest
 
 from fieldwise import Extractor, InputError
 from fieldwise.batch.ray_data import pool_shape
-from fieldwise.batch.run import RunRequest, run_file
+from fieldwise.batch.rows import RunRequest
+from fieldwise.batch.run import run_file
 from fieldwise.batch.worker import BATCH_ROWS, answer_here
 
 ROWS = 160

@@ -3,6 +3,7 @@ import datetime
 import json
 import shutil
 import sqlite3
+import tracemalloc
 import zlib
 from contextlib import closing
 from dataclasses import replace
@@ -17,10 +18,12 @@ from support.stub import stub_model
 from typer.testing import CliRunner
 
 from fieldwise import Extractor, InputError
-from fieldwise.batch.run import RunRequest, run_file
+from fieldwise.batch.rows import RunRequest
+from fieldwise.batch.run import run_file
 from fieldwise.batch.worker import answer_here
 from fieldwise.cli.flags import Flags
 from fieldwise.cli.main import app
+from fieldwise.core.results import ReviewReason
 from fieldwise.files.labels import read_labels
 
 
@@ -228,11 +231,14 @@ def test_an_unfinished_run_of_format_1_still_resumes(tmp_path, monkeypatch):
     assert float(rows[39]["confidence"]) == pytest.approx(extractor.predict("Ticket 39").confidence)
 
 
-def test_an_input_that_changes_during_the_run_is_refused(tmp_path):
-    write_tickets(tmp_path)
-    with pytest.raises(InputError, match="changed during the run"):
-        run(tmp_path, on_progress=lambda tally: tally.done == 70 and write_tickets(tmp_path, 3))
-    assert not (tmp_path / "out.jsonl").exists()
+def test_a_text_past_the_limit_costs_only_its_row_and_is_never_tokenised(tmp_path):
+    write_csv(tmp_path / "in.csv", [["id", "text"], [1, "word " * 2_000_000], [2, "No sound"]])
+    tracemalloc.start()
+    tally = run(tmp_path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (tally.errors, "the limit is 4,000,000" in tally.first_error, peak < 400e6) == (1, True, True)
+    assert read_rows(tmp_path / "out.jsonl")[1]["value"]
 
 
 def test_nothing_is_overwritten_unasked(tmp_path):
@@ -278,3 +284,24 @@ def test_the_command_says_at_the_start_which_column_it_chose(tmp_path, monkeypat
     for extra, is_said in (([], True), (["--text", "note"], False)):
         message = CliRunner().invoke(app, arguments + extra, input="id,note\n1,The lid is loose\n").stderr
         assert message.startswith("Reading the column 'note'") == is_said
+
+
+def test_the_command_streams_and_counts_what_a_fallback_answered(tmp_path, monkeypatch):
+    own = extractor_for()._pipeline.with_fallback(extractor_for()._pipeline)
+    alone, strange = own._predict_alone, (ReviewReason("unfamiliar_text"),)
+
+    def judged(texts, cancelled):
+        for text, result in zip(texts, alone(texts, cancelled), strict=True):
+            yield replace(result, review_reasons=strange * ("ł" in text))
+
+    monkeypatch.setattr(own, "_predict_alone", judged)
+    monkeypatch.setattr(Flags, "open_pipeline", lambda *given, **options: own)
+    content = "Late\nNo sound\nNie działa\nBroken\n".encode("cp1250")
+    finished = CliRunner().invoke(
+        app, ["run", "s.json", "-", "-o", "-", "--encoding", "cp1250", "--no-header"], input=content
+    )
+    rows = [json.loads(line) for line in finished.stdout.splitlines()]
+    assert [(row["text"], row.get("source")) for row in rows[1:3]] == [("No sound", None), ("Nie działa", "fallback")]
+    assert rows[2].keys() - rows[1].keys() == {"source"}
+    assert "The fallback answered 1 row (25.0%)" in finished.stderr
+    assert "1 row (25.0%) had unfamiliar_text" in finished.stderr

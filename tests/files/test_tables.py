@@ -10,6 +10,7 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import xlsxwriter
 
 from fieldwise import InputError
 from fieldwise.core.text import decode_text
@@ -24,9 +25,9 @@ ROWS = [
 OBJECTS = [{"id": row_id, "text": text} for row_id, text in ROWS]
 
 
-def read(path, text=None):
+def read(path, text=None, **options):
     """Each row's id, and its text or its error."""
-    with open_table(path, column_names(text)) as table:
+    with open_table(path, column_names(text), **options) as table:
         id_column, columns = id_column_of(table, None), text_columns_of(table, text)
         found = []
         for row in table.rows():
@@ -114,7 +115,6 @@ def test_folder(tmp_path):
         "b/2.txt": "café".encode("cp1252"),
         "a.md": "one\r\ntwo",
         ".hidden": "x",
-        "c.png": "x",
     }.items():
         saved(tmp_path, name, content)
     assert read(tmp_path) == [("a.md", "one\ntwo"), ("b/2.txt", "café")]
@@ -146,7 +146,92 @@ def test_the_encoding_is_judged_by_the_whole_file(tmp_path):
     filler = [(str(i), "plain words only") for i in range(6000)]
     assert read(saved(tmp_path, "late.csv", as_csv(filler + ROWS).encode("cp1252")))[-3:] == ROWS
     damaged = as_csv().encode() + b"9,cut \xc3\n"
-    assert read(saved(tmp_path, "damaged.csv", damaged)) == [*ROWS, ("9", "cut \ufffd")]
+    *rows, (_, error) = read(saved(tmp_path, "damaged.csv", damaged))
+    assert (rows, error.startswith("error: row 5: it has bytes that are not utf-8")) == (ROWS, True)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1250", "Přišel mi rozbitý hrneček, chci vrátit peníze"),
+        ("cp1251", "Посылка так и не пришла"),
+        ("cp1254", "Siparişim gelmedi, ürün yanlış"),
+        ("gbk", "包裹一直没有送到我家"),
+        ("cp949", "주문한 상품이 오지 않았습니다"),
+    ],
+)
+def test_another_code_page_is_named_and_never_guessed(tmp_path, encoding, text):
+    path = saved(tmp_path, "rows.csv", as_csv([("1", text)]).encode(encoding))
+    with pytest.raises(InputError, match="--encoding") as raised:
+        read(path)
+    offered = str(raised.value).split()[-1]
+    assert read(path, encoding=encoding) == read(path, encoding=offered) == [("1", text)]
+    assert "--encoding" in read(path, encoding="utf-8")[0][1]
+    with pytest.raises(InputError, match="no encoding 'rot13'"):
+        read(path, encoding="rot13")
+
+
+@pytest.mark.parametrize("text", ["It’s broken", "“Fuß” in Köln", "£20 back please", "Señor Muñoz", "déjà vu", "5 €"])
+def test_windows_1252_needs_no_option(tmp_path, text):
+    assert read(saved(tmp_path, "rows.csv", as_csv([("1", text)]).encode("cp1252"))) == [("1", text)]
+
+
+def test_two_encodings_in_one_file_garble_no_row(tmp_path):
+    content = "id,text\n1,Zürich\n".encode() + "2,Köln\n3,Bern\n".encode("cp1252")
+    first, second, third = read(saved(tmp_path, "rows.csv", content))
+    assert (first, "--encoding" in second[1], third) == (("1", "Zürich"), True, ("3", "Bern"))
+
+
+def as_workbook(rows):
+    book, buffer = openpyxl.Workbook(), io.BytesIO()
+    for row in rows:
+        book.active.append(row)
+    book.save(buffer)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("write", [lambda rows: as_csv(rows[1:], rows[0]), as_workbook], ids=["csv", "xlsx"])
+@pytest.mark.parametrize("first", ["Cancel it", "Help!", "Well, it broke again", "包裹一直没有送到"])
+@pytest.mark.parametrize("ids", [[], ["17"]])
+def test_a_first_row_of_data_is_never_lost(tmp_path, write, first, ids):
+    texts = [first, "The lid will not close", "It came a week late, again"]
+    path = saved(tmp_path, "rows.csv", write([[*ids, text] for text in texts]))
+    with pytest.raises(InputError, match="--no-header"):
+        read(path)
+    assert [text for _, text in read(path, header=False)] == texts
+
+
+@pytest.mark.parametrize("header", ["Verbatim", "customer feedback", "Open Ended", "Kunden meinung,Datum"])
+def test_a_header_needs_no_usual_name(tmp_path, header):
+    content = f"{header}\nThe lid will not close" + ",2024-03-01" * ("," in header)
+    assert read(saved(tmp_path, "rows.csv", content)) == [(None, "The lid will not close")]
+
+
+@pytest.mark.parametrize(("name", "header"), [("a.txt", True), ("a.txt", False), ("a.csv", False)])
+def test_sentences_with_commas_are_no_table(tmp_path, name, header):
+    texts = ["Morning, quick question", "Sorry, it cost 1,200 in all", "Well, no sound"]
+    assert [text for _, text in read(saved(tmp_path, name, "\n".join(texts)), header=header)] == texts
+
+
+@pytest.mark.parametrize("layout", ["{0}\t{1}", "{1}\t{0}", "{0},{1}"])
+def test_a_stray_quote_and_an_inch_mark_swallow_no_rows(tmp_path, layout):
+    rows = [("id", "text"), ("1", '"Fine I thought'), ("2", "No sound"), ("3", 'It is the 13"'), ("4", "Late")]
+    found = read(saved(tmp_path, "rows.csv", "\n".join(layout.format(*row) for row in rows)))
+    assert found[1:] == rows[2:]
+    assert found[0] == rows[1] if "\t" in layout else "never closed" in found[0][1]
+
+
+def test_a_workbook_invents_no_digits_and_skips_what_is_empty(tmp_path):
+    book = xlsxwriter.Workbook(tmp_path / "rows.xlsx")
+    sheet = book.add_worksheet()
+    sheet.write_row("A1", ["id", "text"])
+    sheet.write_row("A1000000", [9.87654321098765e20, "Far down"])
+    sheet.write_blank("XFD2", None, book.add_format({"bold": True}))
+    sheet.write("XFC1000000", "far right")
+    book.close()
+    with open_table(tmp_path / "rows.xlsx") as table:
+        cells = {"id": "987654321098765000000", "text": "Far down", "column 16383": "far right"}
+        assert [(row.place, row.cells) for row in table.rows()] == [("row 1000000", cells)]
 
 
 def test_a_bad_csv_row_costs_only_itself(tmp_path):

@@ -20,6 +20,8 @@ _IN_WORDS = {
     "recipe": "model's precision",
     "fitted": "fitted task",
     "truncate": "--truncate setting",
+    "evidence": "--evidence setting",
+    "no_header": "--no-header setting",
 }
 _TABLES = """
 CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -84,10 +86,14 @@ class Journal:
         )
 
 
+def journal_path(output: Path) -> Path:
+    return output.with_name(output.name + ".unfinished")
+
+
 @contextmanager
 def open_journal(output: Path, *, restart: bool = False) -> Iterator[Journal]:
     """Holds the lock until the end, or until the process dies. A journal that is spent or empty is removed."""
-    path = output.with_name(output.name + ".unfinished")
+    path = journal_path(output)
     database, is_useless = None, False
     try:
         database = _locked(path, restart)

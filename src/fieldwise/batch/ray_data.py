@@ -1,6 +1,5 @@
 """Answers batches on Ray Data. Only the driver touches the input, the journal and the output."""
 
-import json
 import logging
 import pickle
 from collections import Counter
@@ -9,7 +8,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from fieldwise.batch.ray_session import ray_session
+from fieldwise.batch.ray_session import LOCAL, ray_session
 from fieldwise.batch.worker import Answers, Item, Resumed, Worker
 from fieldwise.core.errors import FieldwiseError, InputError, ModelError
 from fieldwise.task.pipeline import Pipeline
@@ -27,7 +26,7 @@ class _Actor:
         self._worker: Worker | None = None
 
     def __call__(self, block: Any) -> dict[str, list[bytes]]:
-        batch = [Item(*item) for item in json.loads(block["batch"][0].as_py())]
+        batch: list[Item] = pickle.loads(block["batch"][0].as_py())
         reply: Answers | FieldwiseError
         try:
             if batch and import_module("ray").get(self._attempts.count.remote(batch[0].row)) > _MOST_ATTEMPTS:
@@ -36,7 +35,7 @@ class _Actor:
                     "for lack of memory; lower --workers, then run this again to go on"
                 )
             self._worker = self._worker or Worker(self._open())
-            reply = Answers(self._worker.facts, list(self._worker.outcomes(batch)))
+            reply = self._worker.answers(list(self._worker.outcomes(batch)))
         except FieldwiseError as error:  # as data, so that it arrives as itself and not in Ray's traceback
             reply = error
         return {"reply": [pickle.dumps(reply)]}
@@ -71,7 +70,7 @@ def answer_on_ray(
         import_module("ray.data")
 
         def stored(batch: list[Item]) -> Any:
-            return ray.put(pa.table({"batch": [json.dumps(batch, default=str)]}))
+            return ray.put(pa.table({"batch": [pickle.dumps(batch)]}))
 
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False
@@ -82,13 +81,14 @@ def answer_on_ray(
         size, threads, gpus = pool_shape(
             [n["Resources"] for n in ray.nodes() if n["Alive"]], workers, threads, use_gpus
         )
+        most = min(size if address == LOCAL else workers or len(blocks), len(blocks))
         replies = ray.data.from_arrow_refs(blocks).map_batches(
             _Actor,
             fn_constructor_args=(partial(open_pipeline, resumed=resumed), threads, _attempt_counter(ray)),
-            # A cluster that is busy or still growing starts with whatever is free.
+            # A cluster that is busy or still growing starts with whatever is free, and the pool grows with it.
             compute=ray.data.ActorPoolStrategy(
                 min_size=1,
-                max_size=min(size, len(blocks)),
+                max_size=most,
                 initial_size=min(size, len(blocks)),
                 max_tasks_in_flight_per_actor=2,
             ),
@@ -114,7 +114,7 @@ def answer_on_ray(
 def pool_shape(
     nodes: list[dict[str, float]], workers: int | None, threads: int | None, use_gpus: bool
 ) -> tuple[int, int, int]:
-    """How many actors the nodes hold, and the CPUs and GPUs of each."""
+    """How many actors the nodes hold now, and the CPUs and GPUs of each."""
     gpus = int(use_gpus and any(node.get("GPU") for node in nodes))
     nodes = [node for node in nodes if node.get("CPU", 0) >= 1 and node.get("GPU", 0) >= gpus]
     if not nodes:  # only a head node so far: the autoscaler adds what is asked for

@@ -3,110 +3,88 @@
 import hashlib
 import os
 import random
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
+from typing import Any
 
-from fieldwise.batch.journal import Journal, open_journal
-from fieldwise.batch.worker import BATCH_ROWS, Answerer, Item
+from fieldwise.batch.journal import Journal, journal_path, open_journal
+from fieldwise.batch.plain_folders import plain_folder_table
+from fieldwise.batch.rows import Rows, RunRequest, Tally, in_batches
+from fieldwise.batch.worker import Answerer
 from fieldwise.core.errors import InputError
-from fieldwise.files.sources import open_table
-from fieldwise.files.table import Table, is_blank
-from fieldwise.files.texts import column_names, id_column_of, text_columns_of, text_of
-from fieldwise.files.writers import AnsweredRow, writer_for
+from fieldwise.files.columns import AnsweredRow, Columns
+from fieldwise.files.table import Table
+from fieldwise.files.writers import writer_for
 from fieldwise.schema.plan import compile_plan
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class RunRequest:
-    source: str
-    output: Path
-    text: Sequence[str] = ()
-    id: str | None = None
-    audit: int = 0
-    overwrite: bool = False
-    restart: bool = False
-
-
-@dataclass(slots=True)
-class Tally:
-    """`flagged` counts answered rows with a reason of their own, so neither errors nor the audit sample."""
-
-    text_columns: list[str]
-    rows: int
-    resumed: int
-    done: int
-    errors: int = 0
-    flagged: int = 0
-    audited: int = 0
-    first_error: str | None = None
+from fieldwise.schema.sources import Stored
 
 
 def run_file(request: RunRequest, answer: Answerer, on_progress: Callable[[Tally], None] = lambda tally: None) -> Tally:
     """All that can be refused without a model is refused before one is loaded."""
-    output = request.output
+    output, stamp = request.output, _stamp(request.source)
     writer_for(output)
     if output.is_dir() or (output.exists() and os.path.exists(request.source) and output.samefile(request.source)):
         raise InputError(f"{output} is {'a folder' if output.is_dir() else 'the input'}; name another output file")
     output.parent.mkdir(parents=True, exist_ok=True)
-    with (
-        open_table(request.source, column_names([*request.text, *filter(None, [request.id])])) as table,
-        open_journal(output, restart=request.restart) as journal,
-    ):
+    with open_journal(output, restart=request.restart) as journal, _open_input(request, journal) as table:
         _protect(request, journal)
-        id_column = id_column_of(table, request.id)
-        columns = text_columns_of(table, request.text)
-        digest = table.digest()
-        journal.insist_on({"input": digest, "text_columns": columns})
-        tally = Tally(columns, sum(1 for _ in table.rows()), resumed=journal.count(), done=journal.count())
-        if not tally.rows:
-            raise InputError(f"{table.name} has no rows below its header; add some texts")
-        journal.insist_on({"rows": tally.rows})
-        pending = (item for item in _items(table, columns) if not journal.has(item.row))
+        rows = Rows(table, request)
+        tally = rows.tally
+        writer_for(output, tally.rows)
+        journal.insist_on({"input": table.digest(), **_reading(request, table, journal)})
+        journal.insist_on({"text_columns": tally.text_columns, "rows": tally.rows})
+        tally.resumed = tally.done = journal.count()
         facts = None
-        with closing(answer(iter(lambda: list(islice(pending, BATCH_ROWS)), []), journal.resumed())) as answers:
+        pending = (item for _, item in rows.items(skip=journal.has))
+        with closing(answer(in_batches(pending), journal.resumed())) as answers:
             for answered in answers:
                 if answered.facts != facts:  # also between two machines of a cluster
                     journal.insist_on(facts := answered.facts)
                 journal.record(answered.outcomes)
-                tally.done += len(answered.outcomes)
+                tally.advance(answered)
                 on_progress(tally)
-        if table.digest() != digest:
-            raise InputError(f"{table.name} changed during the run; restore it, or pass --restart to start over")
-        _publish(request, journal, table, _answered_rows(table, journal, id_column, request.audit, tally))
+        _publish(request, journal, table, _answered_rows(rows, journal, request.audit))
+    if _stamp(request.source) != stamp:
+        tally.notes.append(f"{table.name} changed during the run; these are its rows as they were at the start.")
     return tally
 
 
-def _items(table: Table, columns: list[str]) -> Iterator[Item]:
-    for number, row in enumerate(table.rows(), 1):
-        try:
-            yield Item(number, row.place, text_of(row, columns), None)
-        except InputError as error:
-            yield Item(number, row.place, None, str(error))
+def _stamp(source: str) -> tuple[int, int] | None:
+    return (os.stat(source).st_mtime_ns, os.stat(source).st_size) if os.path.isfile(source) else None
 
 
-def _answered_rows(
-    table: Table, journal: Journal, id_column: str | None, audit: int, tally: Tally
-) -> Iterator[AnsweredRow]:
+def _is_plain(journal: Journal) -> bool:
+    """Whether the run began before there were documents."""
+    return bool(journal.count()) and not journal.fact("documents")
+
+
+def _open_input(request: RunRequest, journal: Journal) -> AbstractContextManager[Table]:
+    if _is_plain(journal) and os.path.isdir(request.source):
+        return nullcontext(plain_folder_table(Path(request.source)))
+    path = journal_path(request.output)
+    ours = [request.output, _draft_path(request.output), path, path.with_name(path.name + "-journal")]
+    return request.open_input(documents=not _is_plain(journal), ours=ours)
+
+
+def _reading(request: RunRequest, table: Table, journal: Journal) -> dict[str, Any]:
+    """The facts of how bytes became rows. They are null for all that a run which names none could do."""
+    encoding, is_plain = table.encoding or "", _is_plain(journal)
+    is_usual = is_plain and (encoding.startswith("utf") or encoding in ("", "cp1252"))
+    return {
+        "documents": None if is_plain else True,
+        "encoding": None if is_usual else table.encoding,
+        "no_header": request.no_header or None,
+    }
+
+
+def _answered_rows(rows: Rows, journal: Journal, audit: int) -> Iterator[AnsweredRow]:
     # Drawn without looking at any answer, and the same for the same input.
+    tally = rows.tally
     answered = tally.rows - journal.count(failed_only=True)
     sample = set(random.Random(journal.fact("input")).sample(range(answered), min(audit, answered)))
-    for index, (row, outcome) in enumerate(zip(table.rows(), journal.outcomes(), strict=True)):
-        error = outcome.get("error")
-        is_audited = not error and index - tally.errors in sample
-        tally.errors += bool(error)
-        tally.first_error = tally.first_error or error
-        tally.flagged += outcome.get("needs_review", False)
-        tally.audited += is_audited
-        row_id = row.cells.get(id_column) if id_column else index + 1
-        row_id = None if is_blank(row_id) else row_id.strip() if isinstance(row_id, str) else row_id
-        try:
-            text = text_of(row, tally.text_columns)
-        except InputError:
-            text = None
-        yield AnsweredRow(row, row_id, text, outcome, is_audited)
+    for index, (source, outcome) in enumerate(zip(rows.sources(), journal.outcomes(), strict=True)):
+        yield rows.answered(index + 1, source, outcome, audit=index - tally.errors in sample)
 
 
 def _protect(request: RunRequest, journal: Journal) -> None:
@@ -117,12 +95,16 @@ def _protect(request: RunRequest, journal: Journal) -> None:
             raise InputError(f"{request.output} exists; pass --overwrite to replace it, or name another output")
 
 
+def _draft_path(output: Path) -> Path:
+    return output.with_name(f".{output.name}.draft")
+
+
 def _publish(request: RunRequest, journal: Journal, table: Table, rows: Iterator[AnsweredRow]) -> None:
-    output = request.output
-    draft = output.with_name(f".{output.name}.draft")
+    output, draft = request.output, _draft_path(request.output)
     _protect(request, journal)  # one may have appeared since the run began
+    extras = {name: bool(journal.fact(name)) for name in ("evidence", "fallback")}
     try:
-        writer_for(output)(draft, table, compile_plan(journal.fact("schema")), rows)
+        writer_for(output)(draft, Columns(table, compile_plan(Stored(journal.fact("schema"))), **extras), rows)
         with draft.open("r+b") as file:
             os.fsync(file.fileno())
         journal.note({"output": _digest(draft)})

@@ -39,7 +39,7 @@ def check_writable(path: Path, *inputs: str | Path) -> None:
         raise InputError(f"{path} is also an input; choose another name for the output")
 
 
-def argument_or_input(text: str | None, name: str) -> str:
+def argument_or_input(text: str | None, name: str, encoding: str | None = None) -> str:
     """The argument, or standard input where it is missing or `-`."""
     if text is not None and text != "-":
         return text
@@ -47,17 +47,17 @@ def argument_or_input(text: str | None, name: str) -> str:
         raise typer.BadParameter("give it as an argument or on standard input", param_hint=name)
     from fieldwise.core.text import decode_text
 
-    return decode_text(sys.stdin.buffer.read(), "standard input")
+    return decode_text(sys.stdin.buffer.read(), "standard input", encoding)
 
 
-def text_for(schema: str, text: str | None) -> str:
+def text_for(schema: str, text: str | None, encoding: str | None = None) -> str:
     """As `argument_or_input`, or else the text that a preset carries."""
     from fieldwise.core.arguments import as_text
     from fieldwise.schema.sources import preset_text
 
     carried = preset_text(schema) if text is None else None
     if carried is None or not sys.stdin.isatty():
-        text = argument_or_input(text, "TEXT")
+        text = argument_or_input(text, "TEXT", encoding)
     if carried is not None and not (text or "").strip():
         print("note: no text was given, so the preset's own is read", file=sys.stderr)
         text = carried

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,13 +18,13 @@ from fieldwise.cli import common
 from fieldwise.cli.flags import READING, Flags, takes
 
 if TYPE_CHECKING:
-    from fieldwise.batch.run import Tally
-    from fieldwise.task.pipeline import Pipeline
+    from fieldwise.batch.rows import Tally
+    from fieldwise.task.task import Task
 
 _RAY_ADDRESS = re.compile(r"auto|local|ray://.+|[\w.\-\[\]:]+:\d+")
 
 
-@takes(*READING)
+@takes(*READING, "fallback")
 def run(
     flags: Flags,
     schema: common.SchemaArgument,
@@ -32,10 +32,12 @@ def run(
         str,
         typer.Argument(
             metavar="FILE",
-            help="CSV, TSV, JSON Lines, JSON, Parquet, xlsx, a folder of texts, or - for standard input.",
+            help="CSV, TSV, JSON Lines, JSON, Parquet, xlsx, a document or a folder of them, or - for standard input.",
         ),
     ],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The result: a .jsonl, .csv or .parquet file.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="A .jsonl, .csv, .xlsx or .parquet file, or - to stream JSON Lines.")
+    ],
     address: Annotated[
         str | None, typer.Argument(metavar="[ADDRESS]", help="After --ray: a cluster's HOST:PORT, or auto.")
     ] = None,
@@ -46,6 +48,8 @@ def run(
     id_column: Annotated[
         str | None, typer.Option("--id", metavar="COL", help="The column that names each row.")
     ] = None,
+    encoding: common.EncodingOption = None,
+    no_header: common.NoHeaderOption = False,
     audit: Annotated[
         int,
         typer.Option(
@@ -65,31 +69,36 @@ def run(
     schema, file, address = _sort_arguments(schema, file, address, ray)
     if workers and not ray:
         raise typer.BadParameter("it counts Ray actors, so add --ray", param_hint="--workers")
-    from fieldwise.batch.run import RunRequest, run_file
+    from fieldwise.batch.rows import RunRequest
+    from fieldwise.batch.run import run_file
+    from fieldwise.batch.stream import stream_file
     from fieldwise.batch.worker import answer_here
 
-    answer = partial(answer_here, partial(flags.open_pipeline, schema))
+    opener: Callable[..., Any] = partial(flags.open_pipeline, schema)
+    answer = partial(answer_here, opener)
     if ray:
         from fieldwise.batch.ray_data import answer_on_ray
-        from fieldwise.runtimes.loading import reserves_gpu
+        from fieldwise.cli.travel import travelling
 
-        # A bad schema should not have to wait for Ray to start.
-        flags.read_task(schema)
+        task = flags.read_task(schema)  # a bad schema should not have to wait for Ray to start
         address = address or "local"
-        opener = partial(flags.open_pipeline, schema) if address == "local" else _travelling(flags, schema)
-        pool: dict[str, Any] = {"workers": workers, "threads": flags.threads, "use_gpus": reserves_gpu(flags.runtime)}
-        answer = partial(answer_on_ray, opener, address=address, **pool)
-    request = RunRequest(
-        source=file, output=output, text=text or (), id=id_column, audit=audit, overwrite=overwrite, restart=restart
-    )
-    started = time.monotonic()
+        pool: dict[str, Any] = {"workers": workers, "threads": flags.threads, "use_gpus": _can_use_gpu(flags, task)}
+        answer = partial(
+            answer_on_ray, opener if address == "local" else travelling(flags, schema), address=address, **pool
+        )
+    reading: dict[str, Any] = {"text": text or (), "id": id_column, "encoding": encoding, "no_header": no_header}
+    request = RunRequest(source=file, output=output, audit=audit, overwrite=overwrite, restart=restart, **reading)
+    is_streamed, started = str(output) == "-", time.monotonic()
     try:
-        with _progress(is_text_named=bool(text)) as show:
-            tally = run_file(request, answer, show)
+        with _progress(is_text_named=bool(text), has_bar=not (is_streamed and sys.stdout.isatty())) as show:
+            tally = stream_file(request, answer, sys.stdout, show) if is_streamed else run_file(request, answer, show)
+            show(tally)
     except KeyboardInterrupt:
-        print("Stopped. The same command goes on from here.", file=sys.stderr)
+        print("Stopped." + " The same command goes on from here." * (not is_streamed), file=sys.stderr)
         raise typer.Exit(130) from None
-    print(_summary(tally, output, time.monotonic() - started), file=sys.stderr)
+    print(
+        _summary(tally, "standard output" if is_streamed else str(output), time.monotonic() - started), file=sys.stderr
+    )
     if tally.errors:
         raise typer.Exit(3)
 
@@ -101,25 +110,29 @@ def _sort_arguments(schema: str, file: str, address: str | None, ray: bool) -> t
     arguments = [schema, file, address]
     found = [argument for argument in arguments if _RAY_ADDRESS.fullmatch(argument)]
     if not ray or not found:
-        raise typer.BadParameter(f"{address!r} is one argument too many; give one FILE, and after --ray a HOST:PORT")
+        raise typer.BadParameter(
+            f"{address!r} is one argument too many; give one FILE or folder, and after --ray a HOST:PORT"
+        )
     arguments.remove(found[-1])
     return arguments[0], arguments[1], found[-1]
 
 
-def _travelling(flags: Flags, schema: str) -> Callable[..., Pipeline]:
-    """Opens the schema on a machine that does not have its file."""
-    place, colon, class_name = schema.rpartition(":") if ".py:" in schema else (schema, "", "")
-    return partial(_open_copy, flags, Path(place).name, Path(place).read_bytes(), colon + class_name)
+def _can_use_gpu(flags: Flags, task: Task) -> bool:
+    """As far as this machine can tell, which may have none itself. The nodes have the packages that it has."""
+    from fieldwise.runtimes.checkpoint import names_gguf
+    from fieldwise.runtimes.loading import reserves_gpu
 
-
-def _open_copy(flags: Flags, name: str, content: bytes, class_suffix: str, **options: Any) -> Pipeline:
-    with tempfile.TemporaryDirectory() as folder:
-        (Path(folder) / name).write_bytes(content)
-        return flags.open_pipeline(str(Path(folder) / name) + class_suffix, **options)
+    has_model = not task.fitted or task.fitted.needs_model(task.spec.plan) or bool(flags.fallback)
+    if flags.base_url or flags.device == "cpu" or not has_model:
+        return False
+    runtime = task.model.runtime if flags.runtime == "auto" and task.model else flags.runtime
+    if runtime == "auto" and flags.precision != "int8" and not names_gguf(flags.model or "") and find_spec("torch"):
+        runtime = "torch"  # which `auto` takes wherever it sees a GPU
+    return reserves_gpu(runtime)
 
 
 @contextmanager
-def _progress(*, is_text_named: bool) -> Iterator[Callable[[Tally], None]]:
+def _progress(*, is_text_named: bool, has_bar: bool) -> Iterator[Callable[[Tally], None]]:
     """The bar starts with the first answers, since loading a model has bars of its own."""
     from rich import progress
     from rich.console import Console
@@ -133,10 +146,15 @@ def _progress(*, is_text_named: bool) -> Iterator[Callable[[Tally], None]]:
         console=Console(stderr=True),
         speed_estimate_period=600,
         transient=True,
-        disable=not sys.stderr.isatty(),
+        redirect_stdout=False,
+        disable=not (has_bar and sys.stderr.isatty()),
     )
+    said: set[str] = set()
 
     def show(tally: Tally) -> None:
+        for note in (note for note in tally.notes if note not in said):
+            print(note, file=sys.stderr)
+            said.add(note)
         if not bar.tasks:
             if not is_text_named and (column := tally.text_columns[0]).lower() != "text":
                 print(f"Reading the column {column!r}; --text names another.", file=sys.stderr)
@@ -155,7 +173,7 @@ def _progress(*, is_text_named: bool) -> Iterator[Callable[[Tally], None]]:
             bar.stop()
 
 
-def _summary(tally: Tally, output: Path, seconds: float) -> str:
+def _summary(tally: Tally, output: str, seconds: float) -> str:
     def counted(number: int, noun: str) -> str:
         return f"{number:,} {noun}{'s' * (number != 1)}"
 
@@ -165,4 +183,12 @@ def _summary(tally: Tally, output: Path, seconds: float) -> str:
         f"Wrote {counted(tally.rows, 'row')} to {output} in {seconds:,.1f} s, "
         f"reading {', '.join(tally.text_columns)}: {', '.join(parts)}."
     ]
-    return "\n".join(lines + [f"The first error is at {tally.first_error}"] * bool(tally.errors))
+    lines += [f"The first error is at {tally.first_error}"] * bool(tally.errors)
+    if tally.fallbacks:
+        lines.append(f"The fallback answered {counted(tally.fallbacks, 'row')} ({tally.fallbacks / tally.rows:.1%}).")
+    if tally.unfamiliar:
+        lines.append(
+            f"{counted(tally.unfamiliar, 'row')} ({tally.unfamiliar / tally.rows:.1%}) had unfamiliar_text, unlike "
+            "what the task was fitted on; fieldwise drift TASK FILE says how."
+        )
+    return "\n".join(lines)

@@ -10,10 +10,12 @@ from typing import IO
 from fieldwise.core.errors import InputError
 
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
-_CODE_PAGES = (*(f"cp{page}" for page in (*range(1250, 1258), 874, 932, 949)), "gb18030", "big5")
+_CODE_PAGES = tuple(f"cp{page}" for page in (*range(1250, 1258), 874))
+_EAST_ASIAN = ("cp932", "cp949", "gb18030", "big5")
+_MARGIN = 0.03  # on a few words, chardet's confidence in one code page or another differs by as much
 _SAMPLE_LINES = 2000
 _BEYOND_ASCII = re.compile(rb"[\0\x80-\xff]")
-# What no code page's text holds: é, a curly quote, or a word of another script, as UTF-8 spells them.
+# What no alphabet's code page holds: é, a curly quote, or a word of another script, as UTF-8 spells them.
 _SURELY_UTF_8 = re.compile(rb"\xc3[\x80-\xbf]|\xe2\x80[\x80-\xbf]|(?:[\xd0-\xef][\x80-\xbf]{1,2}){4}")
 
 
@@ -30,12 +32,15 @@ def encoding_of(stream: IO[bytes], name: str, given: str | None = None) -> str:
         return "utf-8"
     import chardet
 
-    guess = chardet.detect(sample, include_encodings=_UNICODE + _CODE_PAGES, compat_names=False)["encoding"] or "utf-8"
-    if guess in _UNICODE:
+    known = _UNICODE + _CODE_PAGES + _EAST_ASIAN
+    ranked = chardet.detect_all(sample, ignore_threshold=True, include_encodings=known, compat_names=False)
+    odds = {found["encoding"] or "utf-8": found["confidence"] for found in ranked}
+    if (guess := next(iter(odds))) in _UNICODE:
         return guess
-    if _SURELY_UTF_8.search(sample):  # in part, so that the rest is an error
+    if guess not in _EAST_ASIAN and _SURELY_UTF_8.search(sample):  # in part, so that the rest is an error
         return "utf-8"
-    if sample.decode(guess, "replace") != sample.decode("cp1252", "replace"):
+    western = sample.decode("cp1252", "replace")
+    if all(odds[guess] - own > _MARGIN for other, own in odds.items() if sample.decode(other, "replace") == western):
         raise InputError(
             f"{name} is not UTF-8, and may be {guess}; save it as UTF-8, or say so with --encoding {guess}"
         )

@@ -71,7 +71,7 @@ def document_from_bytes(content: bytes, name: str, *, encoding: str | None = Non
     except InputError:
         raise
     except Exception as error:  # a damaged file fails in the layers of zip, XML, MIME and image libraries alike
-        cause = str(error)[:120] or type(error).__name__
+        cause = re.sub(r" <.*>", "", str(error))[:120] or type(error).__name__
         raise InputError(f"{name} is not a readable {kind} file ({cause}); download or save it again") from error
     check_characters(name, len(document.text))
     if not document.text.strip():

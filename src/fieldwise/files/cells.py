@@ -41,6 +41,10 @@ def takes_null(field: Field) -> bool:
     return None in field.options or ABSENT in field.options
 
 
+def is_date(field: OpenField) -> bool:
+    return {"pattern": FORMAT_PATTERNS["date"]} in field.schema.get("allOf", ())
+
+
 def parsed_json(cell: Any) -> Any:
     """The array or object that a text cell spells, or else the cell itself."""
     if isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
@@ -166,7 +170,7 @@ class CellReader:
         if types == {"array"}:
             yield parsed_json(text)
             yield _items(text)
-        if {"pattern": FORMAT_PATTERNS["date"]} in field.schema.get("allOf", ()):
+        if is_date(field):
             yield _date(text)
 
 

@@ -1,12 +1,13 @@
 """CSV and its relatives, and plain lines of text."""
 
 import csv
+import re
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count, islice
 
-from fieldwise.files.grid import Header, Line, find_header, grid_table
+from fieldwise.files.grid import Header, Line, Wanted, find_header, grid_table
 from fieldwise.files.table import Row, Table
 
 TextLines = Callable[[], Iterator[str]]
@@ -16,7 +17,7 @@ _NO_DELIMITER = "\uffff"
 _LONGEST_CELL = 1 << 24  # also bounds how much a quote that is never closed can swallow
 
 
-def delimited_table(name: str, text: TextLines, wanted: Collection[str], *, may_be_lines: bool) -> Table:
+def delimited_table(name: str, text: TextLines, wanted: Wanted, *, may_be_lines: bool) -> Table:
     """With `may_be_lines`, a file that does not look like a table is one text a line."""
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     headers = {delimiter: find_header(_records(text, delimiter), wanted) for delimiter in _DELIMITERS}
@@ -24,8 +25,12 @@ def delimited_table(name: str, text: TextLines, wanted: Collection[str], *, may_
     header = headers[delimiter]
     if may_be_lines and header and not _is_table(header, delimiter, text):
         return Table(name=name, columns=["text"], rows=partial(_plain_lines, text))
-    if header and len(header.line.cells) == 1:  # with one column, nobody quotes commas
-        delimiter = _NO_DELIMITER
+    # With one column, nobody quotes commas.
+    if header and (len(header.line.cells) == 1 or (header.is_data and not _is_table(header, delimiter, text))):
+        delimiter, header = (
+            _NO_DELIMITER,
+            find_header(_records(text, _NO_DELIMITER), wanted) if header.is_data else header,
+        )
     return grid_table(name, partial(_records, text, delimiter), header, delimiter)
 
 
@@ -41,10 +46,23 @@ def _is_table(header: Header, delimiter: str, text: TextLines) -> bool:
     cells = header.line.cells
     if len(cells) == 1:
         return header.is_known and not any(line.strip() for line in islice(text(), header.line.number - 1))
-    has_names = delimiter == "\t" or all(len(cell.split()) <= 2 for cell in cells)
+    if not header.is_known and _are_sentences(header, delimiter, text):
+        return False
+    if header.is_data:
+        return delimiter == "\t" or header.regularity > 0.5
+    has_names = delimiter == "\t" or all(len(cell.split(maxsplit=2)) <= 2 for cell in cells)
     if header.is_known:
         return has_names or header.regularity > 0.5
     return has_names and bool(header.below) and header.regularity > 0.9
+
+
+def _are_sentences(header: Header, delimiter: str, text: TextLines) -> bool:
+    """People put a space after a comma, and programs do not. A column of numbers still makes a table."""
+    lines = "".join(islice(text(), header.below[-1].number if header.below else header.line.number))
+    if delimiter not in ",;" or re.search(rf'(?<!\d){delimiter}\S|{delimiter}[^\s\d]|{delimiter} "', lines):
+        return False
+    columns = zip(*(line.cells for line in header.below or [header.line]), strict=False)
+    return not any(all(re.fullmatch(r"\S*\d\S*", cell[:100]) for cell in column) for column in columns)
 
 
 def _plain_lines(text: TextLines) -> Iterator[Row]:
@@ -72,6 +90,8 @@ def _records(text: TextLines, delimiter: str) -> Iterator[Line]:
         taken.clear()
         try:
             cells = next(reader)
+            if len(taken) > 1 and _are_rows(taken, delimiter):
+                raise csv.Error
             yield Line(number, cells if taken[0].strip() else [])
         except StopIteration:
             return
@@ -81,11 +101,24 @@ def _records(text: TextLines, delimiter: str) -> Iterator[Line]:
             reader = start()
 
 
+def _are_rows(lines: list[str], delimiter: str) -> bool:
+    """Whether the lines of one record are whole rows, between a stray quote and a later one, such as an inch mark."""
+    rows = [line.split(delimiter) for line in lines if line.strip()]
+    if len(rows) < 2 or len(rows[0]) < 2:
+        return False
+    ids = [int(row[0]) if re.fullmatch(r"\d{1,18}", row[0]) else None for row in rows]
+    is_even = all(len(row) == len(rows[0]) for row in rows)
+    if delimiter == "\t":  # a cell seldom holds a tab
+        return is_even and all(row[0].strip() for row in rows) and (ids[0] is None or None not in ids)
+    return is_even and ids[0] is not None and ids == list(range(ids[0], ids[0] + len(ids)))
+
+
 def _misquoted(number: int, line: str, delimiter: str) -> Line:
+    if len(line) >= _LONGEST_CELL:
+        cells = line[:100].split(delimiter)
+        return Line(number, cells, f"it has more than {_LONGEST_CELL:,} characters; shorten it")
     if delimiter == "\t":  # most programs write TSV with no quoting at all
         return Line(number, line.split(delimiter))
-    if len(line) >= _LONGEST_CELL:
-        return Line(number, [line[:100]], f"it has more than {_LONGEST_CELL:,} characters; shorten it")
     cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
     if line.count('"') % 2:
         return Line(number, cells, "a quote is never closed; close it, and double the quotes inside a quoted cell")

@@ -10,7 +10,10 @@ from fieldwise.schema.plan import Plan
 
 RECORD_COLUMNS = ("confidence", "needs_review", "review_reasons", "error", "audit", "reviewed")
 
+_FIELD_COLUMNS = ("value", "probability", "evidence", "page")
+_OPTIONAL = ("evidence", "page", "source")
 _PREFIX = "fieldwise_"  # put before a name that is taken, as often as needed
+_SUFFIX = "_fieldwise"  # for an optional column, which so cannot pass for one that every run has
 # The apostrophes make the guard reversible for a text that already begins with one.
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 _NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?([eE][+-]?\d+)?")
@@ -19,16 +22,16 @@ FieldPath = tuple[str, ...]
 
 
 class Added(NamedTuple):
-    """`role` is "value" or "probability" for a field's column, and else one of `RECORD_COLUMNS`."""
+    """`role` is one of `_FIELD_COLUMNS` for a field's column, and else "source" or one of `RECORD_COLUMNS`."""
 
     role: str
     path: FieldPath = ()
 
     @property
     def name(self) -> str:
-        if self.role in RECORD_COLUMNS:
+        if self.role not in _FIELD_COLUMNS:
             return self.role
-        return column_name(self.path) + ("_probability" if self.role == "probability" else "")
+        return column_name(self.path) + ("" if self.role == "value" else f"_{self.role}")
 
 
 def column_name(path: FieldPath) -> str:
@@ -44,29 +47,35 @@ def leaves(plan: Plan) -> dict[FieldPath, list[Field]]:
     return found
 
 
-def _added(plan: Plan) -> list[Added]:
-    per_field = [Added(role, path) for path in leaves(plan) for role in ("value", "probability")]
-    return per_field + [Added(role) for role in RECORD_COLUMNS]
+def _added(plan: Plan, evidence: bool, fallback: bool) -> list[Added]:
+    per_field = [Added(role, path) for path in leaves(plan) for role in _FIELD_COLUMNS[: 4 if evidence else 2]]
+    return per_field + [Added(role) for role in ("source",) * fallback + RECORD_COLUMNS]
 
 
-def name_added_columns(plan: Plan, input_columns: Iterable[str]) -> dict[Added, str]:
+def name_added_columns(
+    plan: Plan, input_columns: Iterable[str], *, evidence: bool = False, fallback: bool = False
+) -> dict[Added, str]:
     taken = {loose(column) for column in input_columns}
-    names = {}
-    for added in _added(plan):
+    names = dict.fromkeys(_added(plan, evidence, fallback), "")
+    for added in sorted(names, key=lambda added: added.role in _OPTIONAL):
         name = added.name
         while loose(name) in taken:
-            name = _PREFIX + name
+            name = name + _SUFFIX if added.role in _OPTIONAL else _PREFIX + name
         taken.add(loose(name))
         names[added] = name
     return names
 
 
 def find_added_columns(plan: Plan, table: Table) -> dict[Added, str]:
-    """Undoes `name_added_columns`: of the columns that could be one of ours, the last to be named is."""
+    """Undoes `name_added_columns`: of the columns that could be one of ours, the last to be named is.
+
+    Of the optional ones it finds the evidence, which might be taken for the text.
+    """
     left = {loose(column): column for column in table.columns}
     found = {}
-    for added in reversed(_added(plan)):
-        pattern = re.compile(f"(?:{loose(_PREFIX)})*{re.escape(loose(added.name))}")
+    for added in [*reversed(_added(plan, False, False)), *(Added("evidence", path) for path in leaves(plan))]:
+        name, ours = re.escape(loose(added.name)), f"(?:{loose(_PREFIX)})*"
+        pattern = re.compile(name + ours if added.role in _OPTIONAL else ours + name)
         if matching := [name for name in left if pattern.fullmatch(name)]:
             found[added] = table.require(left.pop(max(matching, key=len)))
     return found

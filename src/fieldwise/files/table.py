@@ -5,10 +5,11 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from fieldwise.core.document import Document
 from fieldwise.core.errors import InputError
 
 # Names that say "this is the text" in exports.
@@ -17,6 +18,10 @@ TEXT_NAMES = frozenset({"text", "body", "message", "content", "comment", "descri
 
 class StoredNumber(str):
     """The text of a number that the file stores as one, so that its point is surely a decimal point."""
+
+
+class StoredDate(str):
+    """The ISO text of a date that the file stores as one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +33,24 @@ class Row:
     error: str | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class DocumentFile:
+    """A row that is slow to read. `read` raises an `InputError` that names `place`, the file's name."""
+
+    place: str
+    read: Callable[[], Document]
+
+    def row(self) -> Row:
+        try:
+            return Row(self.place, {"id": self.place, "text": self.read().text})
+        except InputError as error:
+            return Row(self.place, {"id": self.place}, self.cause(error))
+
+    def cause(self, error: InputError) -> str:
+        """As it reads after the place."""
+        return re.sub(rf"(^|(?<=read )|(?<=of )){re.escape(self.place)}(?= )", "it", str(error), count=1)
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Table:
     """Each call of `rows` starts from the top, and ends any reading that is under way."""
@@ -37,9 +60,13 @@ class Table:
     rows: Callable[[], Iterator[Row]]
     digest: Callable[[], str] = str
     is_grid: bool = False  # every cell is text, and an empty one stands for no value
+    has_header: bool = True  # else a grid's columns are named by their numbers
     decimal_commas: bool = False  # may have been typed where 1.234 is a thousand and more
     arrow_types: dict[str, Any] = field(default_factory=dict)  # of the columns that are not text
     repeated: frozenset[str] = frozenset()  # columns whose name the header has twice
+    encoding: str | None = None
+    files: Sequence[DocumentFile] = ()  # the same rows, where they are documents
+    notes: tuple[str, ...] = ()  # for the user: what was passed over
 
     def find(self, name: str, among: Collection[str] | None = None) -> str | None:
         """The column of that name, whatever its case and spacing."""
@@ -64,6 +91,11 @@ def loose(name: str) -> str:
 def listed(names: Collection[Any], most: int = 12) -> str:
     shown = ", ".join(json.dumps(name, ensure_ascii=False) for name in list(names)[:most])
     return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def count_words(text: str) -> int:
+    """Scripts that put no spaces between words have about a word in every two characters. Long texts count short."""
+    return len(re.findall(r"[\u0e00-\u0eff\u3040-\u9fff]{2}|[^\W\d_]+\S*", text[:10_000]))
 
 
 def is_blank(cell: Any) -> bool:

@@ -6,12 +6,14 @@ from itertools import islice
 from typing import Any
 
 from fieldwise.core.errors import InputError
-from fieldwise.files.table import TEXT_NAMES, Row, Table, cell_text, is_blank, listed, loose
+from fieldwise.files.table import TEXT_NAMES, Row, Table, cell_text, count_words, is_blank, listed, loose
 
 RowText = str | dict[str, Any] | list[Any]
 
 _SAMPLE_ROWS = 200
 _PROSE_WORDS = 3  # a column of prose has at least this many words in an average filled cell
+# One of these makes a name of two words.
+_NOUNS = TEXT_NAMES | {"column", "note", "question", "answer", "response", "request", "title", "subject", "summary"}
 
 
 def column_names(given: str | Sequence[str] | None) -> list[str]:
@@ -31,10 +33,12 @@ def text_columns_of(table: Table, given: str | Sequence[str] | None, others: Col
         return [column]
     sample = list(islice(table.rows(), _SAMPLE_ROWS))
     if not sample:
-        raise InputError(f"{table.name} has no rows below its header; add some texts")
+        raise no_rows(table)
     prose = [column for column in candidates if _is_prose([row.cells.get(column) for row in sample])]
     named = [column for column in candidates if loose(column) in TEXT_NAMES]
-    worded = [c for c in candidates if any(re.search(r"[^\W\d]{2}", cell_text(row.cells.get(c))) for row in sample)]
+    worded = [
+        c for c in candidates if any(re.search(r"[^\W\d]{2}", cell_text(row.cells.get(c))[:1000]) for row in sample)
+    ]
     if prose and set(prose).isdisjoint(named):  # long names and addresses pass for prose beside short messages
         prose += [column for column in named if column in worded]
     rest = [column for column in candidates if not _is_id(column)]
@@ -43,20 +47,46 @@ def text_columns_of(table: Table, given: str | Sequence[str] | None, others: Col
         choices = listed(found or table.columns)
         raise InputError(
             f"cannot tell which column of {table.name} holds the text; name one or more of {choices} with --text"
+            + ", or pass --no-header if its first row is data" * (table.is_grid and table.has_header and not named)
         )
-    if table.is_grid and len(found[0].split()) >= _PROSE_WORDS:
+    if table.is_grid and table.has_header and not _is_header(table, found[0], sample, others):
         raise InputError(
             f"{table.name} seems to have no header, as its first row holds {found[0][:60]!r}; "
-            "add a row of column names, or name that column with --text"
+            "pass --no-header, or else name that column with --text"
         )
     return found
 
 
+def no_rows(table: Table) -> InputError:
+    remedy = "add some texts" + ", or pass --no-header if that row is one" * table.is_grid
+    return InputError(f"{table.name} has no rows below its header; {remedy}")
+
+
 def _is_prose(cells: list[Any]) -> bool:
     filled = [cell for cell in cells if isinstance(cell, str) and cell.strip()]
-    # Scripts that put no spaces between words have about a word in every two characters.
-    words = sum(len(re.findall(r"[\u0e00-\u0eff\u3040-\u9fff]{2}|[^\W\d_]+\S*", cell)) for cell in filled)
-    return bool(filled) and words >= _PROSE_WORDS * len(filled)
+    return bool(filled) and sum(map(count_words, filled)) >= _PROSE_WORDS * len(filled)
+
+
+def _is_header(table: Table, text_column: str, sample: list[Row], others: Collection[str]) -> bool:
+    """Whether the row that names the columns cannot be the first of the texts."""
+    if others or loose(text_column) in TEXT_NAMES:
+        return True
+    votes = 0
+    for column in (column for column in table.columns if column != text_column):
+        cells = [cell for row in sample if (cell := row.cells.get(column, "").strip())]
+        has_figures = bool(cells) and all(re.search(r"\d", cell) for cell in cells)
+        is_data = column in cells or (has_figures and _shape(column) in map(_shape, cells))
+        votes += -1 if is_data else has_figures or _is_id(column)
+    if votes:
+        return votes > 0
+    words = text_column.split()
+    if count_words(text_column) >= _PROSE_WORDS or re.search(r"[.!?,\u3002\uff01\uff1f]$", text_column):
+        return False
+    return len(words) == 1 or text_column.istitle() or any(loose(word).rstrip("s") in _NOUNS for word in words)
+
+
+def _shape(cell: str) -> str:
+    return re.sub(r"\d+", "0", cell[:100])
 
 
 def _is_id(column: str) -> bool:
