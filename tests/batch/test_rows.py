@@ -6,6 +6,7 @@ import io
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import sys
@@ -301,8 +302,8 @@ def test_what_a_run_writes_is_read_back(tmp_path, suffix, seed):
         table = pq.read_table(output).drop_columns("reviewed")
         pq.write_table(table.append_column("reviewed", [["yes"] * len(texts)]), output)
     else:
-        marks = (b'"reviewed": null}\n', b'"reviewed": true}\n') if suffix == ".jsonl" else (b",\r\n", b",yes\r\n")
-        output.write_bytes(output.read_bytes().replace(*marks))
+        marks = (rb"null}\n", b"true}\n") if suffix == ".jsonl" else (rb',("")?\r\n', b",yes\r\n")
+        output.write_bytes(re.sub(*marks, output.read_bytes()))
     labelled = read_labels(output, compile_plan(INVOICE))
     assert labelled.texts == texts
     assert labelled.labels == [values[text] for text in texts]
