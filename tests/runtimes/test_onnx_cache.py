@@ -10,6 +10,8 @@ from support import SMALL_MODEL
 from support.tiny import write_checkpoint
 
 from fieldwise import Extractor, Model, ModelError
+from fieldwise.runtimes import checksums
+from fieldwise.runtimes.onnx import convert
 
 SCHEMA = {"type": "boolean"}
 PREDICT = f"""
@@ -51,9 +53,38 @@ def test_the_key_follows_the_weights_and_not_the_folder(tmp_path):
     assert confidence(write_checkpoint(folder, seed=2)) != before
 
 
-def test_a_damaged_conversion_names_the_folder_to_delete(tiny_folder, tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["stage1.weights", "stage2.onnx", "embedding.npy", "checksums.json"])
+@pytest.mark.parametrize("damage", ["a byte", "gone"])
+def test_a_damaged_conversion_is_made_again(name, damage, tiny_folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("FIELDWISE_CACHE", str(tmp_path))
+    expected, path = confidence(tiny_folder), next(tmp_path.glob(f"onnx/*/{name}"))
+    status, content = path.stat(), path.read_bytes()
+    path.write_bytes(content[:200] + bytes([content[200] ^ 0x80]) + content[201:])
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    if damage == "gone":
+        path.unlink()
+    assert confidence(tiny_folder) == expected
+    assert name == "checksums.json" or path.read_bytes() == content
+
+
+def test_a_start_reads_no_weights_to_check_them_and_a_copied_cache_is_kept(tiny_folder, tmp_path, monkeypatch):
+    read, plain = [], checksums._read_digest
+    monkeypatch.setenv("FIELDWISE_CACHE", str(tmp_path / "first"))
+    Model(tiny_folder, runtime="onnx")
+    monkeypatch.setattr(checksums, "_read_digest", lambda path: read.append(path) or plain(path))
+    monkeypatch.setattr(convert, "_write_stages", None)
+    Model(tiny_folder, runtime="onnx")
+    assert not read
+    monkeypatch.setenv("FIELDWISE_CACHE", str(shutil.copytree(tmp_path / "first", tmp_path / "copy")))
+    for _ in range(2):
+        Model(tiny_folder, runtime="onnx")
+    assert len(read) == len(set(read)) > 0
+
+
+def test_damage_where_there_are_no_checksums_names_the_folder_to_delete(tiny_folder, tmp_path, monkeypatch):
     monkeypatch.setenv("FIELDWISE_CACHE", str(tmp_path))
     Model(tiny_folder, runtime="onnx")
+    next(tmp_path.glob("onnx/*/checksums.json")).unlink()
     next(tmp_path.glob("onnx/*/stage1.onnx")).write_bytes(b"\xff" * 10)
     with pytest.raises(ModelError, match=f"delete {tmp_path}"):
         confidence(tiny_folder)

@@ -1,19 +1,20 @@
 """Finds a checkpoint's files, by Hugging Face name or in a folder, and says which revision they are."""
 
-import hashlib
 import json
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fieldwise.core.cache import cache_folder
 from fieldwise.core.errors import ModelError
+from fieldwise.runtimes import hub
+from fieldwise.runtimes.checksums import combined, file_digest
 
 # Never Python files or pickles: a checkpoint's own code is not run.
-_METADATA = (
+METADATA = (
     "config.json",
     "generation_config.json",
     "tokenizer.json",
@@ -24,6 +25,7 @@ _METADATA = (
     "1_Pooling/config.json",
 )
 _ESSENTIAL = ("config.json", "tokenizer.json", "tokenizer_config.json")
+_SINGLE = "model.safetensors"
 _WEIGHT_SUFFIXES = (".safetensors", ".onnx")
 _GGUF_PART = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
 
@@ -39,38 +41,54 @@ class Checkpoint:
 
     def read_json(self, file_name: str) -> dict[str, Any]:
         """An empty dict where the checkpoint has no such file."""
+        return dict(self._read(file_name, dict))
+
+    def read_json_list(self, file_name: str) -> list[Any]:
+        return list(self._read(file_name, list))
+
+    def _read(self, file_name: str, kind: type) -> Any:
         path = self.folder / file_name
         if not path.is_file():
-            return {}
+            return kind()
         try:
             content = json.loads(path.read_text(encoding="utf-8"))
         except ValueError as error:
             raise ModelError(f"{path} is not valid JSON ({error}); download the model again") from error
-        if not isinstance(content, dict):
-            raise ModelError(f"{path} does not hold a JSON object; download the model again")
+        if not isinstance(content, kind):
+            raise ModelError(
+                f"{path} does not hold a JSON {'object' if kind is dict else 'array'}; download the model again"
+            )
         return content
 
+    def fetch_any(self, file_names: Sequence[str]) -> None:
+        """Downloads those of the files that the checkpoint has."""
+        lacking = {name for name in file_names if not self.is_local and not (self.folder / name).is_file()}
+        if lacking and lacking & (hub.listing(self.name, self.revision) or lacking):
+            hub.download(self.name, self.revision, file_names)
+
     def fetch(self, file_names: Sequence[str]) -> list[Path]:
+        self.fetch_any(file_names)
         paths = [self.folder / file_name for file_name in file_names]
-        if not self.is_local and not all(path.is_file() for path in paths):
-            _download(self.name, self.revision, file_names)
         missing = [name for name, path in zip(file_names, paths, strict=True) if not path.is_file()]
         if missing:
             raise ModelError(f"{self.name} has no {', '.join(missing)}; name a checkpoint that does")
         return paths
 
-    def weight_files(self) -> list[Path]:
+    def weight_names(self) -> list[str]:
         """The safetensors files, sharded or not."""
         shards = sorted(set(self.read_json("model.safetensors.index.json").get("weight_map", {}).values()))
         # transformers would unpickle any other file that the index or the config names.
-        for name in [*shards, self.read_json("config.json").get("transformers_weights") or "model.safetensors"]:
+        for name in [*shards, self.read_json("config.json").get("transformers_weights") or _SINGLE]:
             if Path(name).name != name or not name.endswith((".safetensors", ".safetensors.index.json")):
                 raise ModelError(f"{self.name} keeps weights in {name!r}; only safetensors in its own folder are read")
         # Some converted checkpoints hold one file and still carry the index of their source.
-        single = "model.safetensors"
-        if not self.is_local and shards and not any((self.folder / name).is_file() for name in (single, shards[0])):
-            _download(self.name, self.revision, [single, *shards])
-        return self.fetch(shards if shards and not (self.folder / single).is_file() else [single])
+        listed = set() if self.is_local else hub.listing(self.name, self.revision) or set()
+        has_single = (self.folder / _SINGLE).is_file() or _SINGLE in listed
+        return shards if shards and not has_single else [_SINGLE]
+
+    def weight_files(self) -> list[Path]:
+        self.fetch_any(self.weight_names())  # which also lists the files, and so may change the names
+        return self.fetch(self.weight_names())
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,10 +118,10 @@ def find_gguf(name: str, revision: str | None = None, *, refresh: bool = False) 
     repository, _, file_name = name.partition(":")
     is_local = path.is_file() or not file_name or path.is_absolute() or name.startswith((".", "~"))
     if is_local:
-        folder, parts = path.parent, _gguf_parts(path.name)
+        folder, parts = path.parent, gguf_parts(path.name)
     else:
-        parts = _gguf_parts(file_name)
-        folder = (None if refresh else _downloaded(repository, revision, parts)) or _download(
+        parts = gguf_parts(file_name)
+        folder = (None if refresh else hub.downloaded(repository, revision, parts)) or hub.download(
             repository, revision, parts
         )
     files = [folder / part for part in parts]
@@ -113,7 +131,7 @@ def find_gguf(name: str, revision: str | None = None, *, refresh: bool = False) 
     return GgufFile(name, content_digest(files) if is_local else folder.name, files[0])
 
 
-def _gguf_parts(file_name: str) -> list[str]:
+def gguf_parts(file_name: str) -> list[str]:
     if not (split := _GGUF_PART.search(file_name)):
         return [file_name]
     return [f"{file_name[: split.start()]}-{part + 1:05}-of-{split[1]}.gguf" for part in range(max(int(split[1]), 1))]
@@ -125,58 +143,36 @@ def find_checkpoint(name: str, revision: str | None = None, *, refresh: bool = F
     if folder.is_dir():
         if not (folder / "config.json").is_file():
             raise ModelError(f"{name} has no config.json; name the folder that holds the checkpoint")
-        files = [
-            path
-            for path in sorted([*folder.glob("*"), *folder.glob("onnx/*")])
-            if path.name in _METADATA or path.suffix in _WEIGHT_SUFFIXES
-        ]
-        return Checkpoint(name, content_digest(files), folder, is_local=True)
+        return Checkpoint(name, folder_revision(folder), folder, is_local=True)
     if folder.is_absolute() or name.startswith((".", "~")) or folder.exists():
         raise ModelError(f"{name} is not a folder; name a checkpoint's folder or a Hugging Face model")
-    snapshot = None if refresh else _downloaded(name, revision, _ESSENTIAL)
-    if snapshot is None:
-        snapshot = _download(name, revision, _METADATA)
+    snapshot = None if refresh else hub.downloaded(name, revision, _ESSENTIAL)
+    snapshot = snapshot or hub.download(name, revision, METADATA)
+    if (snapshot / "config.json").is_file() and not _is_whole(name, snapshot):
+        with suppress(ModelError):
+            hub.download(name, snapshot.name, METADATA)
+        if not _is_whole(name, snapshot):
+            raise ModelError(
+                f"the download of {name} seems to have stopped early, and cannot be finished now; "
+                "connect to the hub and try again, or name a local folder"
+            )
     return Checkpoint(name, snapshot.name, snapshot, is_local=False)
 
 
+def _is_whole(name: str, snapshot: Path) -> bool:
+    """Whether no small file is missing. Without its template, a model would run and answer worse."""
+    if (listed := hub.listing(name, snapshot.name)) is not None:
+        return all((snapshot / file_name).is_file() for file_name in listed.intersection(METADATA))
+    # Another tool's download, with no list of what there should be.
+    settings = Checkpoint(name, snapshot.name, snapshot, is_local=False).read_json("tokenizer_config.json")
+    signs = ("chat_template.jinja", "onnx/model.onnx", "model.onnx", "1_Pooling/config.json")
+    return "chat_template" in settings or any((snapshot / sign).is_file() for sign in signs)
+
+
+def folder_revision(folder: Path) -> str:
+    paths = sorted([*folder.glob("*"), *folder.glob("onnx/*")])
+    return content_digest([path for path in paths if path.name in METADATA or path.suffix in _WEIGHT_SUFFIXES])
+
+
 def content_digest(files: Sequence[Path]) -> str:
-    """A digest of the files' names and bytes, remembered while their sizes and times stay the same."""
-    stamps = [(str(path.resolve()), path.stat().st_size, path.stat().st_ctime_ns) for path in files]
-    memo = cache_folder() / "digests" / hashlib.sha256(repr(stamps).encode()).hexdigest()
-    if memo.is_file() and len(remembered := memo.read_text()) == 40:
-        return remembered
-    digest = hashlib.sha256()
-    for path in files:
-        with path.open("rb") as file:
-            digest.update(os.fsencode(path.name) + hashlib.file_digest(file, "sha256").digest())
-    revision = digest.hexdigest()[:40]
-    try:
-        memo.parent.mkdir(parents=True, exist_ok=True)
-        memo.write_text(revision)
-    except OSError:
-        pass  # a read-only cache costs only the time to read the files again
-    return revision
-
-
-def _downloaded(name: str, revision: str | None, file_names: Sequence[str]) -> Path | None:
-    from huggingface_hub import try_to_load_from_cache
-
-    try:
-        found = [try_to_load_from_cache(name, file_name, revision=revision) for file_name in file_names]
-    except ValueError:
-        return None
-    if not all(isinstance(path, str) for path in found):
-        return None
-    return Path(str(found[0])).parents[file_names[0].count("/")]
-
-
-def _download(name: str, revision: str | None, file_names: Sequence[str]) -> Path:
-    from huggingface_hub import snapshot_download
-
-    try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=list(file_names)))
-    except Exception as error:  # the hub's client raises its own errors, its HTTP library's and OSError
-        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
-        raise ModelError(
-            f"cannot download {name} ({reason}); check the name and the connection, or name a local folder"
-        ) from error
+    return combined([(path.name, file_digest(path)) for path in files])
