@@ -117,6 +117,23 @@ def test_a_prefix_longer_than_a_pass(case):
     assert_like_reference(case.folder, [prefix, branch])
 
 
+def test_a_prefix_in_chunks_with_other_work_between_them(case):
+    length = 2 * case.runtime.info.pass_tokens + 5
+    prefix, dropped = (Segment(None, random_tokens(random.Random(seed), length), WHOLE_VOCABULARY) for seed in (4, 5))
+    branch = Segment(prefix, [4, 5], WHOLE_VOCABULARY)
+    chunks = case.runtime.extend_prefix(prefix)
+    next(chunks)
+    next(case.runtime.extend_prefix(dropped))
+    between = read_small_tree(case.runtime)
+    next(chunks)
+    case.runtime.release([dropped])
+    assert next(chunks, "done") == "done"
+    case.runtime.extend([[branch]])
+    assert case.runtime.held_bytes(prefix) >= prefix.end * 2 * 32 * 4
+    case.runtime.release([branch, prefix])
+    assert_like_reference(case.folder, [prefix, branch, between[-1]])
+
+
 def test_predict_reads_right_numbers_and_reuses_its_prompt(case, monkeypatch):
     """Schemas A, B, A, with bounded and open fields."""
     recorder = Recorder(case.runtime, monkeypatch)

@@ -116,6 +116,34 @@ def test_mlx_family(name, tmp_path, monkeypatch):
     assert_like_reference(folder, read_small_tree(runtime))
 
 
+MULTIPLIERS = {
+    "embedding_multiplier": 3.0,
+    "attention_multiplier": 0.1,
+    "residual_multiplier": 0.4,
+    "logits_scaling": 2.0,
+}
+
+
+@pytest.mark.parametrize("runtime", ["torch", "mlx", "llamacpp"])
+@pytest.mark.parametrize(("family", "settings"), [("granite", MULTIPLIERS), ("smollm3", {"num_hidden_layers": 5})])
+def test_granite_and_smollm3_take_one_pass(runtime, family, settings, tmp_path):
+    """The fourth of SmolLM3's layers has no rotary embedding."""
+    folder = write_checkpoint(tmp_path, family, tie_word_embeddings=True, **rope("default"), **settings)
+    opened = open_runtime(runtime, folder)
+    assert opened._resumes_anywhere if runtime == "llamacpp" else isinstance(opened._tree, SharedRows)
+    assert_like_reference(folder, read_small_tree(opened))
+    if runtime != "llamacpp":
+        assert_features_like_reference(opened, folder, [[4, 5, 6, 7], [8, 9]], 2)
+
+
+@pytest.mark.parametrize("runtime", ["onnx", "torch", "mlx"])
+def test_an_untied_checkpoint_with_no_output_matrix_is_refused(runtime, tmp_path):
+    folder = write_checkpoint(tmp_path, tie_word_embeddings=True)
+    change_config(folder, tie_word_embeddings=False)
+    with pytest.raises(ModelError, match=r"lm_head|Missing 1 parameters"):
+        open_model(runtime, folder)
+
+
 def test_mlx_is_held_within_a_window_that_it_would_ignore(tmp_path):
     require("mlx")
     assert open_runtime("mlx", write_checkpoint(tmp_path, "mistral", sliding_window=64)).info.context_length == 64

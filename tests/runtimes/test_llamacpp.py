@@ -64,6 +64,14 @@ def test_few_sequences_and_a_small_cache_only_cost_time(shape, folder_of, monkey
     assert_like_reference(folder_of(shape), segments[::3])
 
 
+def test_a_prefix_whose_beginning_was_given_up_is_computed_again(folder_of):
+    runtime = open_runtime("llamacpp", folder_of("attention"))
+    prefix = Segment(None, random_tokens(random.Random(0), 600), WHOLE_VOCABULARY)
+    for _ in runtime.extend_prefix(prefix):
+        runtime._forget()
+    assert_like_reference(folder_of("attention"), [prefix])
+
+
 def test_more_reads_than_a_batch_holds(folder_of):
     runtime = open_runtime("llamacpp", folder_of("attention"))
     chain = [Segment(None, [3])]

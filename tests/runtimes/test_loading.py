@@ -8,7 +8,7 @@ from runtimes.harness import open_model, require
 
 import fieldwise
 from fieldwise import Model, ModelError
-from fieldwise.runtimes import checkpoint, loading
+from fieldwise.runtimes import cores, hub, loading, sessions
 
 LLAMA = {"model_type": "llama", "hidden_size": 64, "num_attention_heads": 4}
 
@@ -66,6 +66,27 @@ def test_an_unknown_precision_or_device_is_named(runtime, option, folder_of):
         open_model(runtime, folder_of("attention"), **option)
 
 
+@pytest.mark.parametrize(
+    ("own", "files", "expected"),
+    [
+        ("0::/", {"cpu.max": "250000 100000"}, 3),
+        ("0::/", {"cpu.max": "max 100000"}, 64),
+        ("0::/pod/box", {"pod/cpu.max": "200000 100000", "pod/box/cpu.max": "max 100000"}, 2),
+        ("3:cpu,cpuacct:/unseen", {"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+    ],
+)
+def test_threads_follow_a_containers_quota(own, files, expected, tmp_path, monkeypatch):
+    for name, content in (files | {"own": own}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content + "\n")
+    monkeypatch.setattr(cores, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(cores, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr("os.cpu_count", lambda: 64)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
+    assert (cores.usable_cores(), sessions._default_threads()) == (expected, min(expected, 16))
+
+
 def test_no_vendor_is_imported_outside_the_runtimes():
     package = Path(fieldwise.__file__).parent
     vendor = re.compile(r"^\s*(from|import) (fieldwise\.runtimes\.)?(onnx|mlx|torch|transformers|llama_?cpp)", re.M)
@@ -83,7 +104,7 @@ def test_no_runtime_is_named_outside_the_runtimes():
 
 @pytest.mark.parametrize("runtime", ["auto", "onnx", "llamacpp"])
 def test_other_ways_of_naming_a_gguf_file_are_told_ours(runtime, tmp_path, monkeypatch):
-    monkeypatch.setattr(checkpoint, "_download", lambda *_: tmp_path)  # a repository of GGUF files alone
+    monkeypatch.setattr(hub, "download", lambda *_: tmp_path)  # a repository of GGUF files alone
     for name in ("llama3:8b", "owner/tiny-GGUF:Q4_K_M", "owner/tiny-GGUF"):
         with pytest.raises(ModelError, match=re.escape("owner/repository:file.gguf")):
             Model(name, runtime=runtime)

@@ -1,4 +1,4 @@
-"""Writes a Llama, Gemma 3 or LFM2 checkpoint as one GGUF file, with its tokenizer and chat template."""
+"""Writes a Llama, SmolLM3, Granite, Gemma 3 or LFM2 checkpoint as one GGUF file, tokenizer and template included."""
 
 import json
 import re
@@ -9,11 +9,17 @@ import ml_dtypes  # noqa: F401  (lets numpy hold bfloat16)
 import numpy as np
 from safetensors import safe_open
 
-ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA, "gemma3_text": gguf.MODEL_ARCH.GEMMA3, "lfm2": gguf.MODEL_ARCH.LFM2}
+ARCHITECTURES = {
+    "llama": gguf.MODEL_ARCH.LLAMA,
+    "gemma3_text": gguf.MODEL_ARCH.GEMMA3,
+    "lfm2": gguf.MODEL_ARCH.LFM2,
+    "granite": gguf.MODEL_ARCH.GRANITE,
+    "smollm3": gguf.MODEL_ARCH.SMOLLM3,
+}
 DTYPES = {"f32": (np.float32, gguf.LlamaFileType.ALL_F32), "f16": (np.float16, gguf.LlamaFileType.MOSTLY_F16)}
 
 
-def write_gguf(checkpoint_folder, path, dtype="f32"):
+def write_gguf(checkpoint_folder, path, dtype="f32", *, add_bos=False):
     """`dtype` is that of the matrices, "f32" or "f16". Returns `path`."""
     folder = Path(checkpoint_folder)
     config = _read_json(folder / "config.json")
@@ -23,6 +29,7 @@ def write_gguf(checkpoint_folder, path, dtype="f32"):
     writer.add_file_type(file_type)
     _add_shape(writer, config)
     _add_tokenizer(writer, folder, config)
+    writer.add_add_bos_token(add_bos)
     names = gguf.get_tensor_name_map(architecture, config["num_hidden_layers"])
     for shard in sorted(folder.glob("*.safetensors")):
         with safe_open(shard, "numpy") as tensors:
@@ -57,6 +64,14 @@ def _add_shape(writer, config):
         assert not config["block_auto_adjust_ff_dim"], "the feed-forward width must be given as it is"
         key_heads = [key_heads * (kind == "full_attention") for kind in config["layer_types"]]
         writer.add_shortconv_l_cache(config["conv_L_cache"])
+    if family == "granite":
+        writer.add_attention_scale(config["attention_multiplier"])
+        writer.add_embedding_scale(config["embedding_multiplier"])
+        writer.add_residual_scale(config["residual_multiplier"])
+        writer.add_logit_scale(config["logits_scaling"])
+    if family == "smollm3":
+        rotated = [int(layer % 4 < 3) for layer in range(config["num_hidden_layers"])]
+        assert config["no_rope_layers"] == rotated, "llama.cpp leaves every fourth layer unrotated"
     assert rope.get("rope_type", "default") == "default", "scaled rotary embeddings are not written"
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
@@ -74,7 +89,7 @@ def _add_shape(writer, config):
 
 def _in_llama_cpp_layout(name, tensor, config):
     family = config["model_type"]
-    if family == "llama" and (projection := re.search(r"\.([qk])_proj\.", name)):
+    if family in ("llama", "granite", "smollm3") and (projection := re.search(r"\.([qk])_proj\.", name)):
         # transformers rotates the two halves of a head together; llama.cpp's Llama rotates neighbours.
         heads = config["num_attention_heads" if projection[1] == "q" else "num_key_value_heads"]
         return tensor.reshape(heads, 2, -1, *tensor.shape[1:]).swapaxes(1, 2).reshape(tensor.shape)
@@ -99,13 +114,13 @@ def _add_tokenizer(writer, folder, config):
         writer.add_token_scores([-float(token) for token in range(len(tokens))])  # earlier merges win
     else:
         writer.add_tokenizer_model("gpt2")
-        writer.add_tokenizer_pre("smollm" if "Digits" in json.dumps(definition["pre_tokenizer"]) else "gpt-2")
+        splitter = json.dumps(definition["pre_tokenizer"])
+        writer.add_tokenizer_pre("smollm" if "Digits" in splitter else "llama-bpe" if "{1,3}" in splitter else "gpt-2")
         writer.add_token_merges([merge if isinstance(merge, str) else " ".join(merge) for merge in model["merges"]])
     writer.add_token_list(tokens)
     writer.add_token_types(kinds)
-    writer.add_bos_token_id(tokens.index(settings["bos_token"]))
+    writer.add_bos_token_id(tokens.index(settings["bos_token"]) if settings["bos_token"] else config["bos_token_id"])
     writer.add_eos_token_id(tokens.index(settings["eos_token"]))
-    writer.add_add_bos_token(False)
     template_file = folder / "chat_template.jinja"
     template = template_file.read_text(encoding="utf-8") if template_file.is_file() else settings.get("chat_template")
     if template:

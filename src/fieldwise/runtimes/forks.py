@@ -1,7 +1,7 @@
 """Token trees for models whose state no mask can divide: each segment continues a copy of its parent's state."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from fieldwise.core.tree import Segment
@@ -28,10 +28,11 @@ def is_costly(segment: Segment) -> bool:
 
 
 class Forks:
-    """Trunks keep their state. Branches share a budget, and one that lost its state is computed again."""
+    """Prefixes keep their state. Branches share a budget, and one that lost its state is computed again."""
 
-    def __init__(self, advance: Advance) -> None:
+    def __init__(self, advance: Advance, pass_tokens: int) -> None:
         self._advance = advance
+        self._pass_tokens = pass_tokens
         self._branches: OrderedDict[Segment, None] = OrderedDict()  # least recently used first
         self._branch_bytes = 0
 
@@ -49,6 +50,16 @@ class Forks:
                 self._branch_bytes += segment.state.nbytes
             while self._branch_bytes > _BUDGET_BYTES and len(self._branches) > _FEWEST_KEPT:
                 self.release([next(iter(self._branches))])
+
+    def extend_prefix(self, prefix: Segment) -> Iterator[None]:
+        state = None
+        for start in range(0, prefix.end, self._pass_tokens):
+            if start:
+                yield
+            end = start + self._pass_tokens
+            so_far = prefix if end >= prefix.end else Segment(None, prefix.tokens[:end])
+            state = self._advance(state and state.state, prefix.tokens[start:end], so_far)
+        prefix.state = state
 
     def release(self, segments: Iterable[Segment]) -> None:
         for segment in segments:

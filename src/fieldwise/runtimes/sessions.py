@@ -6,6 +6,8 @@ from pathlib import Path
 
 import onnxruntime
 
+from fieldwise.runtimes.cores import usable_cores
+
 _MOST_THREADS = 16  # each session owns a pool, and a model of this size gains little from more
 
 
@@ -23,9 +25,8 @@ def open_session(graph: Path | bytes, threads: int | None) -> onnxruntime.Infere
 
 
 def _default_threads() -> int:
-    """0 leaves it to ONNX Runtime, which takes the physical cores but ignores the process's affinity."""
-    total = os.cpu_count() or 1
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else total
+    """0 leaves it to ONNX Runtime, which takes the physical cores but ignores affinity and quotas."""
+    total, usable = os.cpu_count() or 1, usable_cores()
     if usable < total or total <= 2:
         return min(usable, _MOST_THREADS)
     return _MOST_THREADS if total > 2 * _MOST_THREADS else 0

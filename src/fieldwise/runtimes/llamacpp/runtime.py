@@ -5,9 +5,8 @@ Sequences are few, so a wide tree goes in waves and the least recently used are 
 is still held: a path that no sequence holds is computed again.
 """
 
-import os
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -18,6 +17,7 @@ from fieldwise.core.runtime import RuntimeInfo
 from fieldwise.core.tree import Group, Segment, token_count
 from fieldwise.runtimes.checkpoint import GgufFile
 from fieldwise.runtimes.checks import check_choice, check_tokens, checked_logprobs
+from fieldwise.runtimes.cores import usable_cores
 from fieldwise.runtimes.forks import is_costly
 from fieldwise.runtimes.llamacpp.native import BATCH_TOKENS, CacheFullError, Context, NativeModel, Run
 from fieldwise.runtimes.llamacpp.tokenizer import GgufTokenizer
@@ -74,14 +74,38 @@ class LlamaCppRuntime:
             try:
                 self._compute(wave)
             except BaseException as error:  # the sequences may hold part of the wave
-                self._tips.clear()
-                self._context.clear()
+                self._forget()
                 if not isinstance(error, CacheFullError):
                     raise
                 # Only paths that were computed twice can fill the cache, and an empty one has none.
                 assert not was_empty
             else:
                 pending = pending[len(wave.asked) :]
+
+    def extend_prefix(self, prefix: Segment) -> Iterator[None]:
+        """Until the last chunk, the prefix's sequence holds only its beginning. Nothing is extended below it yet."""
+        check_tokens(self.info, [prefix.tokens])
+        self._live.add(prefix)
+        for start in range(0, prefix.end, BATCH_TOKENS):
+            if start:
+                yield
+            self._make_room(token_count(self._live))
+            held = next((sequence for sequence, tip in self._tips.items() if tip is prefix), None)
+            sequence, first = (self._free_sequence(set()), 0) if held is None else (held, start)
+            self._tips[sequence] = prefix
+            self._tips.move_to_end(sequence)
+            end = min(start + BATCH_TOKENS, prefix.end)
+            readers = [prefix] if end == prefix.end and prefix.read is not None else []
+            try:
+                _read(readers, self._context.decode([Run(prefix.tokens[first:end], first, [sequence], bool(readers))]))
+            except BaseException as error:
+                self._forget()
+                if not isinstance(error, CacheFullError):
+                    raise
+        if prefix in self._tips.values():
+            prefix.state = self._context.sequence_bytes(sequence)
+        else:
+            self.extend([[prefix]])
 
     def release(self, segments: Iterable[Segment]) -> None:
         self._live.difference_update(segments)
@@ -161,9 +185,7 @@ class LlamaCppRuntime:
 
         readers = {segment: None for segment in wave.asked if segment.read is not None}
         runs = [Run(step.tokens, step.start, members[step], step in readers) for step in wave.segments]
-        for reader, logits in zip(readers, self._context.decode(runs), strict=True):
-            logits -= logits.max()
-            reader.logprobs = checked_logprobs(logits[reader.read] - np.log(np.exp(logits).sum()))
+        _read(readers, self._context.decode(runs))
         for segment in wave.asked:
             if segment.parent is None:
                 segment.state = self._context.sequence_bytes(members[segment][0])
@@ -180,12 +202,22 @@ class LlamaCppRuntime:
         self._give_up(sequence)
         return sequence
 
+    def _forget(self) -> None:
+        self._tips.clear()
+        self._context.clear()
+
     def _give_up(self, sequence: int) -> None:
         del self._tips[sequence]
         self._context.remove(sequence)
 
 
+def _read(readers: Iterable[Segment], rows: Sequence[NDArray[np.float32]]) -> None:
+    for reader, logits in zip(readers, rows, strict=True):
+        logits -= logits.max()
+        reader.logprobs = checked_logprobs(logits[reader.read] - np.log(np.exp(logits).sum()))
+
+
 def _default_threads() -> int:
     """ggml's threads spin, so they must not outnumber the real cores, which are often half of those reported."""
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    usable = usable_cores()
     return usable if usable <= 4 else max(4, min(usable // 2, 16))

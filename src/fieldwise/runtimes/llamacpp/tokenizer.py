@@ -14,6 +14,11 @@ from fieldwise.runtimes.llamacpp.native import NativeModel
 # llama.cpp splits words with std::regex, which recurses for each character of a match and can overflow the stack.
 _LONGEST_RUN = 2000
 _RUNS = re.compile(r"\s+|\S+")
+# A file may ask for a start token, and its template may or may not write one.
+_WITH_START = (
+    "{% set rendered %}\nTEMPLATE{{ '' }}{% endset %}"
+    "{{ '' if rendered.lstrip().startswith(bos_token) else bos_token }}{{ rendered }}"
+)
 
 
 class GgufTokenizer:
@@ -45,6 +50,8 @@ class GgufTokenizer:
         self.chat_template: str | None = template.decode(errors="replace") if template else None
         named = {"bos_token": llama_cpp.llama_vocab_bos(vocabulary), "eos_token": llama_cpp.llama_vocab_eos(vocabulary)}
         self.template_tokens = {name: self._spelling(token) for name, token in named.items() if token in tokens}
+        if self.chat_template and "bos_token" in self.template_tokens and llama_cpp.llama_vocab_get_add_bos(vocabulary):
+            self.chat_template = _WITH_START.replace("TEMPLATE", self.chat_template.removesuffix("\n"))
         ends = [token for token in tokens if llama_cpp.llama_vocab_is_eog(vocabulary, token)]
         self.stop_tokens = sorted(ends, key=lambda token: token != named["eos_token"])
         if not self.stop_tokens:

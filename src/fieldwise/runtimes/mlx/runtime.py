@@ -1,7 +1,7 @@
 """Takes token trees through an mlx-lm model: in one masked pass, or by forking its cache."""
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -26,7 +26,7 @@ from fieldwise.runtimes.tokenizer import load_tokenizer
 T = TypeVar("T")
 
 # These take their mask from the cache and their positions from `rope` alone. The tests hold each against transformers.
-SHARING_FAMILIES = frozenset({"gemma3", "gemma3_text", "llama", "mistral", "qwen2", "qwen3"})
+SHARING_FAMILIES = frozenset({"gemma3", "gemma3_text", "granite", "llama", "mistral", "qwen2", "qwen3", "smollm3"})
 _PASS_TOKENS = 512
 _FEW_TOKENS = 16  # for so few, the output matrix on every token costs less than a second pass
 
@@ -47,7 +47,7 @@ class MlxRuntime:
         family = config["model_type"]
         config = config | (config.get("text_config") or {})
 
-        self._tree: SharedRows | Forks = Forks(self._continue_copy)
+        self._tree: SharedRows | Forks = Forks(self._continue_copy, _PASS_TOKENS)
         if family in SHARING_FAMILIES:
             self._decoder = getattr(model, "language_model", model).model
             ropes = {id(layer.self_attn.rope): layer.self_attn.rope for layer in model.layers}.values()
@@ -70,6 +70,12 @@ class MlxRuntime:
         segments = [segment for group in groups for segment in group]
         check_tokens(self.info, (segment.tokens for segment in segments))
         self._call(self._tree.extend, segments)
+
+    def extend_prefix(self, prefix: Segment) -> Iterator[None]:
+        check_tokens(self.info, [prefix.tokens])
+        chunks = self._tree.extend_prefix(prefix)
+        while not self._call(next, chunks, "done"):
+            yield
 
     def release(self, segments: Iterable[Segment]) -> None:
         self._tree.release(segments)

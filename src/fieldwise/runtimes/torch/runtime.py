@@ -17,6 +17,7 @@ from fieldwise.core.runtime import RuntimeInfo
 from fieldwise.core.tree import Group, Segment
 from fieldwise.runtimes.checkpoint import Checkpoint
 from fieldwise.runtimes.checks import check_tokens, checked_logprobs, stated_context_length
+from fieldwise.runtimes.cores import usable_cores
 from fieldwise.runtimes.forks import Forks, Snapshot
 from fieldwise.runtimes.rows import Pass, SharedRows
 from fieldwise.runtimes.tokenizer import load_tokenizer
@@ -34,8 +35,8 @@ class TorchRuntime:
         self._device = choose_device(device)
         precision = choose_precision(precision, self._device)
         self.tokenizer = load_tokenizer(checkpoint)
-        if threads is not None:
-            torch.set_num_threads(threads)
+        if threads is not None or usable_cores() < torch.get_num_threads():
+            torch.set_num_threads(threads or usable_cores())
         self._model = model = load_model(checkpoint, precision, self._device)
         self._config = config = model.config.get_text_config(decoder=True)
         self._parameters = inspect.signature(model.forward).parameters
@@ -49,7 +50,9 @@ class TorchRuntime:
             self._windows = windows
             self._tree = SharedRows(self._run_masked, pass_tokens)
         else:
-            self._tree = Forks(self._continue_copy if family in SHARING_FAMILIES | FORKING_FAMILIES else self._reread)
+            self._tree = Forks(
+                self._continue_copy if family in SHARING_FAMILIES | FORKING_FAMILIES else self._reread, pass_tokens
+            )
         self._layers = _decoder_layers(model, config) if family in SHARING_FAMILIES | FORKING_FAMILIES else []
         self.info = RuntimeInfo(
             runtime="torch",
@@ -67,6 +70,15 @@ class TorchRuntime:
         check_tokens(self.info, (segment.tokens for segment in segments))
         with self._computing():
             self._tree.extend(segments)
+
+    def extend_prefix(self, prefix: Segment) -> Iterator[None]:
+        check_tokens(self.info, [prefix.tokens])
+        chunks = self._tree.extend_prefix(prefix)
+        while True:
+            with self._computing():  # the thread's own settings, so they must not span a pause
+                if next(chunks, "done"):
+                    return
+            yield
 
     def release(self, segments: Iterable[Segment]) -> None:
         self._tree.release(segments)

@@ -76,8 +76,9 @@ def load_model(checkpoint: Checkpoint, precision: str, device: Any) -> Any:
             )
         model = model.to(device).eval()
     except Exception as error:  # transformers, safetensors and torch share no narrower base
+        remedy = "run `pip install accelerate`" if "accelerate" in str(error).lower() else "mend that"
         raise ModelError(
-            f"the torch runtime cannot load {checkpoint.name} ({first_line(error)}); mend that, or use another model"
+            f"the torch runtime cannot load {checkpoint.name} ({first_line(error)}); {remedy}, or use another model"
         ) from error
     if missing := sorted(report["missing_keys"]):  # transformers would fill them with random numbers
         raise ModelError(f"{checkpoint.name} has no weights for {missing[0]}; name a whole causal language model")
