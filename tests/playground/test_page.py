@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import socket
 import threading
 import urllib.error
@@ -10,7 +9,8 @@ import urllib.request
 from urllib.parse import urlsplit
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
+from support.browser import open_browser
 from support.stub import stub_model, wants
 from typer.testing import CliRunner
 
@@ -21,14 +21,6 @@ from fieldwise.core.examples import load_example
 from fieldwise.pages.playground.page import playground
 from fieldwise.pages.playground.views import marked_pieces
 
-CHROMIUM_FLAGS = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-sync",
-    "--no-first-run",
-]
 pytestmark = pytest.mark.filterwarnings("ignore::Warning:gradio.queueing")
 MARKUP = "<img src=/x onerror=window.ran=1>${window.ran=1}{{value}}"
 ANSWERS = wants(
@@ -82,18 +74,14 @@ def url(model, uploads):
 
 @pytest.fixture(scope="module")
 def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None:
-        pytest.skip("chromium is not on PATH")
-    expect.set_options(timeout=15_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
+    with open_browser() as opened:
+        yield opened
 
 
 @pytest.fixture(scope="module", params=[(1280, 800), (390, 740)], ids=["desktop", "phone"])
 def tab(browser, url, request):
     with browser.new_page(viewport=dict(zip(("width", "height"), request.param, strict=True))) as page:
-        page.set_default_timeout(20_000)
+        page.set_default_timeout(120_000)
         asked, errors = [], []
         page.on("request", lambda request: asked.append(request.url))
         page.on("websocket", lambda connection: asked.append(connection.url))

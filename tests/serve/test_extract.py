@@ -1,4 +1,7 @@
+import json
+
 import pytest
+from support import tickets
 from support.stub import stub_model
 
 from fieldwise import Extractor
@@ -141,3 +144,37 @@ def test_an_unknown_field_is_named_with_a_remedy(stub_server):
     (problem,) = post(stub_server, text="a", schema=SCHEMA, model="any").json()["detail"]
     assert problem["loc"] == ["body", "model"]
     assert "leave it out" in problem["msg"]
+
+
+def test_a_task_takes_a_locale_and_evidence_for_one_request(serve, tiny_model):
+    server = serve(tiny_model, tasks={"triage": Extractor(SCHEMA, model=tiny_model, embedder=None)._pipeline})
+    text = "I was charged twice. Please hurry."
+    for settings in ({"locale": "de_DE", "evidence": True}, {}):
+        expected = Extractor(SCHEMA, model=tiny_model, embedder=None, **settings).predict(text).to_dict()
+        assert timeless(post(server, text=text, task="triage", **settings).json()) == timeless(expected)
+
+
+def test_a_request_overrules_the_servers_defaults_and_a_flagged_one_goes_to_the_fallback(serve):
+    server = serve(stub_model(), defaults={"threshold": 1.0}, fallback=stub_model()._engine)
+    assert post(server, text="Hello", schema=SCHEMA).json()["source"] == "fallback"
+    assert "source" not in post(server, text="Hello", schema=SCHEMA, threshold=0).json()
+    assert sample(server, "fallbacks_total", task="") == 1
+
+
+def test_unfamiliar_texts_are_counted_behind_a_fallback_too(serve):
+    model = tickets.model()
+    fitted = Extractor(tickets.schema("queue"), model=model, embedder=None).fit(*tickets.rows(120, "queue"))._pipeline
+    server = serve(model, tasks={"alone": fitted, "backed": fitted.with_fallback(model._engine)})
+    for task in ("alone", "backed"):
+        usual, strange = post(server, texts=["refund now 41", "Ζεστή σούπα για δύο"], task=task).json()["results"]
+        assert (usual.get("source"), strange.get("source")) == (None, "fallback" if task == "backed" else None)
+        assert sample(server, "unfamiliar_texts_total", task=task) == 1
+        assert sample(server, "fallbacks_total", task=task) == (task == "backed")
+
+
+def test_the_longest_text_fits_in_a_body_however_it_is_escaped(stub_server):
+    headers = {"content-type": "application/json"}
+    longest = json.dumps({"text": "語" * MOST_CHARACTERS, "task": "missing"})
+    assert stub_server.post("/v1/extract", content=longest, headers=headers).status_code == 404
+    for content in (longest.ljust(25 << 20), json.dumps({"text": [[]] * 3_000_000, "task": "missing"})):
+        assert stub_server.post("/v1/extract", content=content, headers=headers).status_code == 413
