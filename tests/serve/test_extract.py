@@ -154,10 +154,15 @@ def test_a_task_takes_a_locale_and_evidence_for_one_request(serve, tiny_model):
         assert timeless(post(server, text=text, task="triage", **settings).json()) == timeless(expected)
 
 
-def test_a_request_overrules_the_servers_defaults_and_a_flagged_one_goes_to_the_fallback(serve):
+def test_a_request_overrules_the_servers_defaults(serve):
+    server, below = serve(stub_model(), defaults={"threshold": 1.0}), {"code": "below_threshold", "field": None}
+    assert below in post(server, text="Hello", schema=SCHEMA).json()["review_reasons"]
+    assert below not in post(server, text="Hello", schema=SCHEMA, threshold=0).json()["review_reasons"]
+
+
+def test_a_requests_own_schema_has_the_servers_fallback(serve):
     server = serve(stub_model(), defaults={"threshold": 1.0}, fallback=stub_model()._engine)
     assert post(server, text="Hello", schema=SCHEMA).json()["source"] == "fallback"
-    assert "source" not in post(server, text="Hello", schema=SCHEMA, threshold=0).json()
     assert sample(server, "fallbacks_total", task="") == 1
 
 
