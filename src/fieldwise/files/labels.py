@@ -60,14 +60,14 @@ def read_labels(
     path: str | os.PathLike[str], plan: Plan, *, text_columns: str | Sequence[str] | None = None, **options: Any
 ) -> LabelledRows:
     """`options` go to `open_table`."""
-    with open_table(path, [*column_names(text_columns), "labels", *map(column_name, leaves(plan))]) as table:
+    with open_table(path, [*column_names(text_columns), "labels", *map(column_name, leaves(plan))], **options) as table:
         shape = _run_shape(table, plan) or _plain_shape(table, plan, column_names(text_columns))
         if shape.reviewed and shape.whole:
             text_columns = None  # a run's JSON Lines have the text that was read, already joined
         label_columns = {*shape.fields.values(), *filter(None, [shape.whole])}
         columns = text_columns_of(table, text_columns, {*label_columns, *shape.others})
         reader = _LabelReader(table, plan, shape)
-        notes, marked = list[str](), 0
+        notes, marked = [*table.notes], 0
         rows = LabelledRows([], [], [], [] if shape.reviewed else None, frozenset(shape.fields), table.is_grid, notes)
         for row in table.rows():
             is_audit = as_truth(row.cells.get(shape.audit or "")) is True

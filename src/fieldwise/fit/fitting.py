@@ -9,6 +9,7 @@ import numpy as np
 from fieldwise.core.errors import RowError
 from fieldwise.core.values import identity
 from fieldwise.engine.trie import Scores
+from fieldwise.fit.copy_fitting import Tagged, fit_tagger
 from fieldwise.fit.distilling import Distilled, distil
 from fieldwise.fit.evaluation import Judged, field_summary, judge
 from fieldwise.fit.head_fitting import FEWEST_LABELS, WELL_TAUGHT, Examples, fit_heads, question_labels, shown_options
@@ -21,6 +22,7 @@ from fieldwise.learn.softmax import Floats, Indexes, Stacking, apply_platt, fit_
 from fieldwise.learn.training import UNKNOWN, mean_and_error
 from fieldwise.prompts.wording import stated_count
 from fieldwise.schema.fields import STATED, Field, OpenField, Question
+from fieldwise.scoring.copying import Copier, Copy
 from fieldwise.scoring.decide import field_results, gated_probability
 from fieldwise.scoring.fitted import Fitted, as_scores, corrected_scores
 from fieldwise.scoring.open_fields import Written
@@ -32,6 +34,10 @@ _SETTLED_SKILL = 0.7  # a head that explains this share of the labels' entropy i
 _WEAK_SKILL = 0.2  # and one below this never displaces the branch
 _FEW_LABELS = 50  # with fewer, no comparison is trusted to drop a branch
 _SLIGHT_GAIN, _LARGE_GAIN = 0.02, 0.1  # nats a row
+_SURE_COPIES, _FAIR_COPIES = (
+    0.9,
+    0.4,
+)  # shares copied right: the model is not tried above one, and stays below the other
 _UNLABELLED = Judged({}, None, None, False)
 
 
@@ -70,21 +76,31 @@ class Fitting:
         self._margins: dict[str, Floats] = {}
         self._values: dict[str, Stacking] = {}
         self._headless: set[str] = set()
+        self._copied: set[OpenField] = set()  # answered by the tagger
         self._out_of_fold: dict[Question, dict[int, Scores]] = {}  # the fitted scores of rows that had no part in them
 
     def run(self, gated: frozenset[Field], *, calibrated: bool) -> Learnt:
         open_fields = [f for f in self._plan.fields if isinstance(f, OpenField)]
         open_fields = [f for f in open_fields if self._stated(f).sum() >= FEWEST_LABELS]
-        self._read("Trying the model's branches", self._unsettled, open_fields, _PROBE_ROWS)
-        promising = [q for q in self._unsettled if self._wants_branch(q, _PROBE_ROWS)]
+        tagged = fit_tagger(self._plan, self._examples)
+        copies = {f: own for f, own in tagged.copies.items() if f in open_fields} if tagged else {}
+        sure = [field for field, own in copies.items() if self._copied_share(field, own) >= _SURE_COPIES]
+        tried = [question for question in self._unsettled if question.field not in sure]
+        self._read("Trying the model's branches", tried, [f for f in open_fields if f not in sure], _PROBE_ROWS)
+        self._copied = {field for field, own in copies.items() if field in sure or self._copies_as_well(field, own)}
+        copier = tagged and self._keep_copies(tagged)
+        open_fields = [field for field in open_fields if field not in self._copied]
+        promising = [q for q in self._unsettled if q.field not in self._copied and self._wants_branch(q, _PROBE_ROWS)]
         self._read("Reading the model's branches", promising, open_fields, _BRANCH_ROWS)
         for question in self._labels:
             if question in promising and self._wants_branch(question, _BRANCH_ROWS):
                 self._keep_branch(question)
+            elif question.field in self._copied:
+                self._headless.add(question.key)
             else:
                 self._keep_head(question)
         for field in open_fields:
-            self._calibrate_value(field)
+            self._calibrate_value(field, *self._sample.take(self._known(field), _BRANCH_ROWS))
         distilled = distil(self._plan.questions, self._found, self._reader.shortlisted)
         self._headless |= {q.key for q in self._plan.questions if q not in self._labels and q not in distilled.agrees}
         local = self._learn_from_few(
@@ -106,8 +122,34 @@ class Fitting:
             calibrated=calibrated,
             uncalibrated=tuple(q.key for q in self._plan.questions if q not in self._labels),
             whole_texts=True,
+            copier=copier,
         )
         return Learnt(fitted, self._field_summaries(judged, fitted), records, weights, self._sample.failures, distilled)
+
+    def _copied_share(self, field: OpenField, copies: dict[int, Copy]) -> float:
+        """Of the rows that have a value, the share whose likeliest copy is that value."""
+        pairs = ((copies[row].written, self._truths[row].values[field]) for row in np.flatnonzero(self._stated(field)))
+        return float(np.mean([own is not None and own.value == value for own, value in pairs]))
+
+    def _copies_as_well(self, field: OpenField, copies: dict[int, Copy]) -> bool:
+        """As the model does, on the rows that it has tried. It gets one row's grace, since it is far faster."""
+        written = self._sample.written.get(field, {})
+        right = sum(own.value == self._truths[row].values[field] for row, own in written.items())
+        share = self._copied_share(field, copies)
+        return share >= _FAIR_COPIES and (not written or share >= (right - 1) / len(written))
+
+    def _keep_copies(self, tagged: Tagged) -> Copier | None:
+        presence = {}
+        for field, copies in ((f, own) for f, own in tagged.copies.items() if f in self._copied):
+            rows = np.flatnonzero(self._known(field))
+            presence[field.key] = fit_platt(np.array([copies[row].stated for row in rows]), self._stated(field)[rows])
+            self._sample.written[field] = {row: own.written for row, own in copies.items() if own.written}
+            rows = np.flatnonzero(self._stated(field))
+            self._calibrate_value(field, rows, np.ones(len(rows)))
+            for question in (q for q in self._labels if q.field is field):
+                scores = (as_scores(own.logprobs(field, presence[field.key])) for own in copies.values())
+                self._out_of_fold[question] = dict(zip(copies, scores, strict=True))
+        return Copier(tagged.tagger, tuple(field.key for field in tagged.copies), presence) if presence else None
 
     def _learn_from_few(self, questions: list[Question]) -> dict[str, Head]:
         """Too few labels to judge a head by still correct the model's scores, most of all on texts like theirs."""
@@ -219,8 +261,7 @@ class Fitting:
             for row, own in zip(rows.tolist(), corrected.logprobs, strict=True)
         }
 
-    def _calibrate_value(self, field: Field) -> None:
-        rows, weights = self._sample.take(self._known(field), _BRANCH_ROWS)
+    def _calibrate_value(self, field: Field, rows: Indexes, weights: Floats) -> None:
         written = self._sample.written[field]
         has_value = np.isin(rows, list(written))
         if len(rows := rows[has_value]):
@@ -256,7 +297,7 @@ class Fitting:
         open_fields = [field for field in fields if isinstance(field, OpenField)]
         if any(q not in self._out_of_fold for q in questions) or any(f.key not in self._values for f in open_fields):
             return np.zeros(0, np.int64), np.zeros(0)
-        is_sampled = bool(open_fields) or any(q.key in self._branches for q in questions)
+        is_sampled = not self._copied.issuperset(open_fields) or any(q.key in self._branches for q in questions)
         if not is_sampled:
             return np.flatnonzero(known & is_fair), np.ones((known & is_fair).sum())
         rows, weights = self._sample.take(known, _BRANCH_ROWS)

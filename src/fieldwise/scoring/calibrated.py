@@ -15,7 +15,7 @@ class CalibratedScorer:
     def __init__(self, plan: Plan, fitted: Fitted, inner: Scorer, *, stale: bool = False) -> None:
         """`stale`: `inner` reads with other arithmetic than `fitted` was made on."""
         self._fitted, self._inner, self._stale = fitted, inner, stale
-        learnt = {*fitted.branches, *fitted.heads.by_question} - set(fitted.uncalibrated)
+        learnt = {*fitted.branches, *fitted.heads.by_question, *fitted.copied} - set(fitted.uncalibrated)
         unlearnt = {question.field for question in plan.questions if question.key not in learnt}
         self._fields = set(plan.fields) - unlearnt if fitted.calibrated and not stale else set()
 

@@ -1,7 +1,7 @@
 """What `fit` learns, and how a text is read with it."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -19,6 +19,7 @@ from fieldwise.learn.softmax import Floats, Stacking
 from fieldwise.learn.terms import hashed
 from fieldwise.schema.fields import Field, OpenField, Question
 from fieldwise.schema.plan import Plan
+from fieldwise.scoring.copying import Copier, Copy, CopyReader
 from fieldwise.scoring.features import HiddenStates, Retrieval
 from fieldwise.scoring.label_bias import has_label_bias
 from fieldwise.scoring.reading import Reading
@@ -43,6 +44,12 @@ class Fitted:
     uncalibrated: tuple[str, ...] = ()  # the questions with too few labels to vouch for what was learnt
     whole_texts: bool = False  # hidden states are those of a whole text, and not of its beginning
     familiar: Familiar | None = None
+    copier: Copier | None = None
+
+    @property
+    def copied(self) -> Collection[str]:
+        """The keys of the open fields that the tagger answers."""
+        return self.copier.presence if self.copier else ()
 
     @property
     def needs_embedder(self) -> bool:
@@ -58,15 +65,17 @@ class Fitted:
         )
 
     def needs_prompt(self, plan: Plan) -> bool:
-        return any(isinstance(field, OpenField) for field in plan.fields) or any(
-            q.key in self.branches or q.key not in self.heads.by_question for q in plan.questions
-        )
+        answered = {*self.heads.by_question, *self.copied} - set(self.branches)
+        is_open = any(isinstance(field, OpenField) and field.key not in self.copied for field in plan.fields)
+        return is_open or any(question.key not in answered for question in plan.questions)
 
     def needs_model(self, plan: Plan) -> bool:
         return HIDDEN in self.heads.spaces or self.needs_prompt(plan)
 
     def method(self, plan: Plan, pointer: str) -> list[str]:
-        """What a field's answer is made from: "words", "embedding", "hidden" and the model's own "branch"."""
+        """What a field's answer is made from: "words", "embedding", "hidden", the model's "branch", or the "tagger"."""
+        if all(field.key in self.copied for field in plan.fields if field.pointer == pointer):
+            return ["tagger"]
         keys, heads = [q.key for q in plan.questions if q.field.pointer == pointer], self.heads.by_question
         used = {source for key in keys if key in heads for source in heads[key].sources}
         is_open = any(isinstance(field, OpenField) and field.pointer == pointer for field in plan.fields)
@@ -100,8 +109,13 @@ class FittedScorer:
         self._embedder = embedder = embedder if fitted.needs_embedder else None
         is_read = engine and HIDDEN in fitted.heads.spaces
         self._hidden = HiddenStates(engine, fitted.layer, whole=fitted.whole_texts) if engine and is_read else None
+        self._copies = CopyReader.of(spec.plan, fitted.copier) if fitted.copier else None
         heads = fitted.heads.by_question
         retrieved = (q for q in spec.plan.questions if q.key in heads and heads[q.key].uses_retrieval)
+        self._by_heads = [q for q in spec.plan.questions if q.key in heads and q.key not in fitted.branches]
+        # The model writes nothing for a field that it is told has no value.
+        copied = (f for f in spec.plan.fields if isinstance(f, OpenField) and f.key in fitted.copied and f.options[1:])
+        self._left_to_tagger = {field.key: as_scores(Copy(0.0, None).logprobs(field, None)) for field in copied}
         self._retrieval = {question.key: Retrieval(question, spec.profile, embedder) for question in retrieved}
 
     def score(self, requests: Sequence[Request]) -> Readings:
@@ -117,12 +131,27 @@ class FittedScorer:
             readings = self._model.score(prepared)
         for reading, own, request, found in zip(readings, unfitted, requests, vectors, strict=True):
             if isinstance(reading, Reading):
+                self._copy(reading, request.text)
                 reading.pick([field for field in self._plan.fields if field not in reading.picks])
                 reading.unfitted = own
                 if familiar and not familiar.knows(hashed(request.text) if familiar.by_words else found[EMBEDDING]):
                     reading.unfamiliar = True
                     reading.reasons.append(ReviewReason("unfamiliar_text"))
             yield reading
+
+    def _copy(self, reading: Reading, text: str) -> None:
+        copier, started = self._fitted.copier, time.perf_counter()
+        if copier is None or self._copies is None:
+            return
+        for field, copy in self._copies.read(copier.tagger, text).items():
+            if field.key in copier.presence:
+                if len(field.options) > 1:
+                    reading.scores[field.key] = as_scores(copy.logprobs(field, copier.presence[field.key]))
+                reading.picks.pop(field, None)
+                reading.pick([field])
+                if copy.written and not reading.picks[field]:
+                    reading.written[field] = copy.written
+        reading.usage.seconds += time.perf_counter() - started
 
     def _vectors(self, requests: Sequence[Request]) -> list[dict[str, Singles]]:
         if any(request.cancelled and request.cancelled() for request in requests):
@@ -140,8 +169,8 @@ class FittedScorer:
         """Adds to `unfitted`, now and as the model reads, each field that an option with no labels wins."""
         fitted, started = self._fitted, time.perf_counter()
         retrieval = {key: own(request.text, vectors.get(EMBEDDING)) for key, own in self._retrieval.items()}
-        heads, given = fitted.heads.logprobs(request.text, vectors, retrieval), {}
-        for question in (q for q in self._plan.questions if q.key in heads and q.key not in fitted.branches):
+        heads, given = fitted.heads.logprobs(request.text, vectors, retrieval), dict(self._left_to_tagger)
+        for question in self._by_heads:
             key = question.key
             overruled = key in retrieval and is_overruled(retrieval[key], fitted.margins.get(key))
             given[key] = as_scores(retrieval[key] if overruled else heads[key])

@@ -5,6 +5,7 @@ Unfinished runs hold digests of this JSON, so the order of its keys is part of t
 
 import hashlib
 import json
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,14 @@ from fieldwise.core.values import identity
 from fieldwise.learn.heads import Head, Heads, Space
 from fieldwise.learn.novelty import Familiar
 from fieldwise.learn.softmax import Stacking
+from fieldwise.learn.tagging import Tagger
 from fieldwise.learn.terms import Terms
 from fieldwise.prompts.profiles import PROFILES
 from fieldwise.prompts.wording import Wording
 from fieldwise.schema.fields import Marker, SetField
 from fieldwise.schema.plan import Plan, compile_plan
 from fieldwise.schema.sources import Stored
+from fieldwise.scoring.copying import Copier
 from fieldwise.scoring.fitted import Fitted
 from fieldwise.scoring.spec import TaskSpec
 from fieldwise.task.task import EmbedderStamp, ModelStamp, Task
@@ -35,7 +38,9 @@ _KEYS: dict[type, str] = {
     Wording: "system examples before_text shortlisted",
     ModelStamp: "name revision runtime recipe",
     EmbedderStamp: "name revision",
-    Fitted: "heads layer branches margins values record calibrated uncalibrated? whole_texts? familiar?",
+    Fitted: "heads layer branches margins values record calibrated uncalibrated? whole_texts? familiar? copier?",
+    Copier: "tagger fields presence",
+    Tagger: "codes weights moves",
     Familiar: "points labelled least by_words",
     Heads: "terms spaces by_question",
     Terms: "codes rarity",
@@ -59,6 +64,7 @@ def to_document(task: Task, arrays: Arrays) -> Json:
         "prompt": prompt_settings(spec),
         "wording": task.wording,
         "model": task.model,
+        "fingerprint": task.model and task.model.fingerprint,
         "embedder": task.embedder,
         "truncate": spec.truncate,
         "gate": [field.key for field in spec.plan.fields if field in spec.gate],
@@ -95,7 +101,7 @@ def from_document(stored: Json, arrays: Arrays) -> Task:
     return Task(
         spec,
         _record(EmbedderStamp, stored["embedder"]),
-        _record(ModelStamp, stored["model"]),
+        stored["model"] and replace(_record(ModelStamp, stored["model"]), fingerprint=stored.get("fingerprint")),
         _record(Wording, wording),
         stored["fitted"] and _fitted(stored["fitted"], arrays),
         _record(Report, stored["report"]),
@@ -153,7 +159,10 @@ def _fitted(stored: Json, arrays: Arrays) -> Any:
         """In these records every string names an array."""
         return own and _record(kind, {k: arrays[v] if isinstance(v, str) else v for k, v in own.items()} | parts)
 
-    heads = stored["heads"]
+    heads, copier = stored["heads"], stored.get("copier")
+    if copier:
+        presence = {key: read(Stacking, own) for key, own in copier["presence"].items()}
+        copier = Copier(read(Tagger, copier["tagger"]), tuple(copier["fields"]), presence)
     spaces = {name: read(Space, space) for name, space in heads["spaces"].items()}
     by_question = {
         key: read(Head, head, sources=tuple(head["sources"]), blend=read(Stacking, head["blend"]))
@@ -169,4 +178,5 @@ def _fitted(stored: Json, arrays: Arrays) -> Any:
         record=read(Stacking, stored["record"]),
         uncalibrated=tuple(stored.get("uncalibrated", ())),
         familiar=read(Familiar, stored.get("familiar")),
+        copier=copier,
     )

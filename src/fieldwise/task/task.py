@@ -1,6 +1,6 @@
 """All that a task file holds."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fieldwise.core.results import Report
@@ -16,6 +16,7 @@ class ModelStamp:
     revision: str
     runtime: str
     recipe: str
+    fingerprint: str | None = field(default=None, compare=False)  # of the weights' content
 
 
 @dataclass(frozen=True, slots=True)

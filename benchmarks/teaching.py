@@ -1,0 +1,257 @@
+"""From few labels or none to a fast task: teaching, suggested rows, the error bound and drift.
+
+    python benchmarks/teaching.py DATA --out RESULTS [--stages labelled,bounded] [--teacher FOLDER]
+
+DATA is as for accuracy.py. Each figure is kept under RESULTS and is not measured again; delete its file to repeat it.
+A teacher's answers are kept in FOLDER/TASK.jsonl (RESULTS/teacher by default) as lines of
+{"text": ..., "scores": {question key: [a log-probability for each option]}}, and only those that are missing are
+read. With `--kept-only` none are, and a task is taught on the texts that its file has. Checking is simulated from the
+training labels. `--split` scores the last 300 training rows in place of dev.jsonl, for trying things out.
+"""
+
+import argparse
+import json
+import sys
+import time
+from functools import cache, cached_property
+from pathlib import Path
+
+import numpy as np
+from accuracy import SPAN_TASKS, read_lines, texts_of, write_json
+
+from fieldwise import Extractor, Model
+from fieldwise.core.runtime import DEFAULT_MODEL
+from fieldwise.fit.labelled import gather
+from fieldwise.fit.teaching import read_lessons
+from fieldwise.schema.plan import compile_plan
+
+SEEDS, MAX_ERROR = 5, 0.05
+ROUNDS = (40, 30, 30)  # rows checked between one fit and the next
+CURVE = (20, 50, 100, 200, 400, 1000)
+
+
+class Task:
+    def __init__(self, name, arguments, open_model):
+        folder, self.name, self.arguments, self.open_model = arguments.data / name, name, arguments, open_model
+        self.schema = json.loads((folder / "schema.json").read_text("utf-8"))
+        for field in self.schema["properties"].values():
+            if name in SPAN_TASKS and "enum" not in field:
+                field["x-span"] = True
+        self.plan, self.train = compile_plan(self.schema), read_lines(folder / "train.jsonl")
+        if arguments.split:
+            self.train, self.dev = self.train[:-300] or self.train, self.train[-300:]
+        else:
+            self.dev = read_lines(folder / "dev.jsonl")
+        self.path = (arguments.teacher or arguments.out / "teacher") / f"{name}.jsonl"
+
+    @cached_property
+    def kept(self):
+        return {row["text"]: row["scores"] for row in read_lines(self.path)} if self.path.exists() else {}
+
+    def teach(self, texts):
+        if missing := [text for text in dict.fromkeys(texts) if text not in self.kept]:
+            careful = Extractor(self.schema, model=self.open_model(), effort="careful")._pipeline
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self.path.open("a", encoding="utf-8") as file:
+                for text, lesson in zip(
+                    missing, read_lessons(careful.spec.plan, careful.scorer(), missing), strict=True
+                ):
+                    self.kept[text] = {key: own.tolist() for key, own in lesson.items()}
+                    print(json.dumps({"text": text, "scores": self.kept[text]}), file=file, flush=True)
+        return [{key: np.maximum(own, -30.0) for key, own in self.kept[text].items()} for text in texts]
+
+    def teachable(self, rows):
+        return [row for row in rows if not self.arguments.kept_only or row["text"] in self.kept]
+
+    def fitted(self, checked, unlabelled=(), max_error=None):
+        extractor = Extractor(self.schema, model=self.open_model())
+        if self.arguments.no_hidden_states:
+            extractor._pipeline = extractor._pipeline.remembering()
+            extractor._pipeline._memories = self.memories
+        pipeline, labels = extractor._pipeline, [row["labels"] for row in checked] + [{}] * len(unlabelled)
+        rows = gather(pipeline.spec.plan, texts_of([*checked, *unlabelled]), labels)
+        extractor._use(pipeline.fit(rows, pipeline.spec.gate, max_error, self.teach))
+        return extractor
+
+    @cached_property
+    def memories(self):
+        return {}
+
+    def score(self, values, rows=None):
+        """Accuracy for one field, and else micro-F1 of what is true or stated."""
+        pairs = [
+            (own[k], v) for own, row in zip(values, rows or self.dev, strict=True) for k, v in row["labels"].items()
+        ]
+        if len(self.schema["properties"]) == 1:
+            return np.mean([found == wanted for found, wanted in pairs])
+        hits = sum(found == wanted for found, wanted in pairs if wanted not in (None, False))
+        return 2 * hits / sum(own not in (None, False) for pair in pairs for own in pair)
+
+    def measured(self, extractor):
+        results = list(extractor.predict_many(texts_of(self.dev)))
+        fitted, values = extractor._pipeline.task.fitted, [result.value for result in results]
+        accepted = [
+            own.value == row["labels"] for own, row in zip(results, self.dev, strict=True) if not own.needs_review
+        ]
+        return {
+            "score": self.score(values),
+            "accepted": len(accepted) / len(results),
+            "wrong among accepted": accepted.count(False),
+            "fields that the model reads": sum(
+                "branch" in fitted.method(self.plan, f.pointer) for f in self.plan.fields[1:]
+            ),
+            "values": values,
+        }
+
+
+def seconds_a_row(extractor, texts):
+    extractor.predict("ok")
+    started = time.perf_counter()
+    list(extractor.predict_many(texts))
+    return (time.perf_counter() - started) / len(texts)
+
+
+def labelled(task):
+    extractor = task.fitted(task.train)
+    found = task.measured(extractor)
+    extractor.save(path := task.arguments.out / f"{task.name}.task")
+    if not found["fields that the model reads"]:
+        found["seconds a row"] = seconds_a_row(Extractor.load(path, model=task.open_model()), texts_of(task.dev))
+    return found
+
+
+def bounded(task):
+    return task.measured(task.fitted(task.train, max_error=MAX_ERROR))
+
+
+def taught(task):
+    """The teacher is scored on the dev rows where it has read them all, and else on the rows that it taught."""
+    rows = task.teachable(task.train)
+    found = task.measured(student := task.fitted([], rows)) | {"texts": len(rows)}
+    judged = task.dev if len(task.teachable(task.dev)) == len(task.dev) else rows
+    questions, lessons = task.plan.questions, task.teach(texts_of(judged))
+    picks = [{q.field.path[0]: q.options[lesson[q.key].argmax()] for q in questions} for lesson in lessons]
+    found["teacher" if judged is task.dev else "teacher, on the taught rows"] = task.score(picks, judged)
+    if not task.arguments.kept_only:
+        careful, texts = Extractor(task.schema, model=task.open_model(), effort="careful"), texts_of(task.dev[:8])
+        student._pipeline._memories = student._pipeline._scorer = None
+        found["times as fast"] = seconds_a_row(careful, texts) / seconds_a_row(student, texts_of(task.dev))
+    return found
+
+
+def checked(task, seed, rounds, suggested):
+    """Scores after each round. A seed leaves out a tenth of the rows, since `suggest` is not random."""
+    pool = task.teachable(task.train)
+    pool = [pool[row] for row in np.random.default_rng(seed).permutation(len(pool))[: len(pool) * 9 // 10]]
+    extractor, done = Extractor(task.schema, model=task.open_model()), []
+    for count in rounds if suggested else [sum(rounds)]:
+        picks = extractor.suggest(texts_of(pool), count) if suggested else range(count)
+        done, pool = done + [pool[row] for row in picks], [own for row, own in enumerate(pool) if row not in picks]
+        extractor = task.fitted(done, pool)
+    return task.measured(extractor) | {"unlabelled": len(pool)}
+
+
+def curve(task, count):
+    rows = task.teachable(task.train)
+    return task.measured(task.fitted(task.train[:count], [row for row in rows if row not in task.train[:count]]))
+
+
+def foreign(task):
+    extractor, found = task.fitted(task.train), {}
+    for name in (task.name, "snips_intent", "xsid_de"):
+        texts = texts_of(Task(name, task.arguments, task.open_model).dev)
+        found[f"{name} flagged"] = extractor.drift(texts).to_dict()["unfamiliar"]
+    return found
+
+
+def new_intents(task, seed):
+    """Ten intents are kept out of the fit. Their texts come from all the rows, none of which was fitted on."""
+    generator, field = np.random.default_rng(seed), task.plan.fields[1]
+    left_out = {field.options[index] for index in generator.permutation(len(field.options))[:10]}
+    fitted, others = (
+        [r for r in rows if r["labels"][field.path[0]] not in left_out] for rows in (task.train, task.dev)
+    )
+    new = [row for row in [*task.dev, *task.train] if row["labels"][field.path[0]] in left_out]
+    extractor, others = task.fitted(fitted), texts_of(others)
+    mixed = others[:240] + texts_of(new[: len(others[:240]) // 4])
+    return {
+        "noticed": extractor.drift(mixed).to_dict()["drifted"],
+        "false alarm": extractor.drift(others).to_dict()["drifted"],
+    }
+
+
+def runs():
+    """Each figure's stage, task, name and seed or size, and what measures it."""
+    for name in ("banking77", "nlupp_banking", "snips_restaurant", "clothing_reviews"):
+        yield "labelled", name, "all labels", 0, labelled
+    yield "bounded", "banking77", f"max_error {MAX_ERROR}", 0, bounded
+    yield "drift", "banking77", "other tasks", 0, foreign
+    for seed in range(SEEDS):
+        yield "drift", "banking77", "new intents", seed, lambda task, seed=seed: new_intents(task, seed)
+    for name in ("snips_intent", "banking77", "nlupp_banking"):
+        yield "taught", name, "no labels", 0, taught
+    for name, seed, how in (
+        (n, s, h) for n in ("banking77", "nlupp_banking") for s in range(SEEDS) for h in (True, False)
+    ):
+        title = f"100 {'suggested' if how else 'random'} rows"
+        yield "checked", name, title, seed, lambda task, seed=seed, how=how: checked(task, seed, ROUNDS, how)
+    for name, count in ((name, count) for name in ("snips_intent", "banking77") for count in CURVE):
+        yield "curve", name, f"{count} labels", 0, lambda task, count=count: curve(task, count)
+
+
+def plot(results, path):
+    import matplotlib.pyplot as plt
+
+    figure, axes = plt.subplots(figsize=(6, 3.4), layout="constrained")
+    for name in dict.fromkeys(name for stage, name, _ in results if stage == "curve"):
+        keys = [("taught", name, "no labels"), *(("curve", name, f"{count} labels") for count in CURVE)]
+        axes.plot([0, *CURVE], [results[key][0]["score"] for key in keys], "o-", label=name)
+    axes.set_xscale("symlog", linthresh=20, linscale=0.4)
+    axes.set_xticks([0, *CURVE], [f"{count:,}" for count in (0, *CURVE)])
+    axes.set(xlabel="labelled rows of 1,000; the teacher answers the others", ylabel="accuracy", xlim=(-3, 1200))
+    axes.grid(alpha=0.3)
+    axes.legend()
+    figure.savefig(path, dpi=110)
+
+
+def main():
+    stages = list(dict.fromkeys(run[0] for run in runs()))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path, help="the folder of tasks")
+    parser.add_argument("--out", type=Path, required=True, help="where each figure and its answers are kept")
+    parser.add_argument("--stages", default=",".join(stages), help="default: %(default)s; none only prints")
+    parser.add_argument("--tasks", help="names, separated by commas (default: all)")
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--threads", type=int)
+    parser.add_argument("--teacher", type=Path, metavar="FOLDER")
+    parser.add_argument("--kept-only", action="store_true")
+    parser.add_argument("--no-hidden-states", action="store_true", help="heads read words and embeddings alone")
+    parser.add_argument("--split", action="store_true")
+    parser.add_argument("--plot", type=Path, help="draw the learning curve there")
+    arguments = parser.parse_args()
+    settings = {name: getattr(arguments, name) for name in ("model", "no_hidden_states", "split")}
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    if (kept := arguments.out / "settings.json").exists() and json.loads(kept.read_text("utf-8")) != settings:
+        parser.error(f"{arguments.out} holds results for {kept.read_text('utf-8')}; choose another folder")
+    write_json(kept, settings)
+
+    open_model = cache(lambda: Model(arguments.model, threads=arguments.threads))
+    task_of, results = cache(lambda name: Task(name, arguments, open_model)), {}
+    for stage, name, title, seed, measure in runs():
+        path = arguments.out / f"{name}-{title.replace(' ', '-').replace('.', '')}-{seed}.json"
+        is_wanted = stage in arguments.stages.split(",") and name in (arguments.tasks or name).split(",")
+        if is_wanted and not path.exists():
+            started = time.perf_counter()
+            write_json(path, measure(task_of(name)))
+            print(f"{path.stem}: {time.perf_counter() - started:.0f} s", file=sys.stderr, flush=True)
+        if path.exists():
+            results.setdefault((stage, name, title), []).append(json.loads(path.read_text("utf-8")))
+    for (_, name, title), found in results.items():
+        means = (f"{key} {np.mean([own[key] for own in found]):.4g}" for key in found[0] if key != "values")
+        print(f"{name}, {title}{f' (mean of {len(found)})' * (len(found) > 1)}: {', '.join(means)}")
+    if arguments.plot:
+        plot(results, arguments.plot)
+
+
+if __name__ == "__main__":
+    main()
