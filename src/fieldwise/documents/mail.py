@@ -43,7 +43,7 @@ def mail_text(content: bytes, name: str, read_attachment: Callable[[bytes, str],
 def _parts(part: EmailMessage, name: str, *, has_headers: bool = True) -> Iterator[str | EmailMessage]:
     """The headers of each message as text, and the parts that a mail program shows or offers."""
     if has_headers:
-        yield "\n".join(f"{header}: {part[header]}" for header in _HEADERS if part[header])
+        yield "\n".join(f"{header}: {' '.join(part[header].split())}" for header in _HEADERS if part[header])
     if part.get_content_type() in ("multipart/encrypted", "application/pkcs7-mime", "application/x-pkcs7-mime"):
         raise InputError(f"{name} is encrypted; open it in a mail program, and save a copy that is not")
     if not part.is_multipart():

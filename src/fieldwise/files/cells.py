@@ -73,7 +73,7 @@ class _Options:
 
     def read(self, cell: Any) -> Any:
         if self._holds_json:
-            with suppress(ValueError, KeyError, TypeError):
+            with suppress(ValueError, KeyError, TypeError, RecursionError):
                 return self._exact[identity(json.loads(cell))]
         text = cell_text(cell)
         for value in (cell, text.strip()):
@@ -150,7 +150,7 @@ class CellReader:
     def _open(self, field: OpenField, cell: Any) -> Any:
         causes = []
         for value in self._readings(field, cell):
-            if (violation := first_violation(self._validator, value)) is None:
+            if (violation := _unwritable(value) or first_violation(self._validator, value)) is None:
                 return value
             causes.append(violation.removeprefix("the value: "))
         raise InputError(causes[0])
@@ -172,6 +172,14 @@ class CellReader:
             yield _items(text)
         if is_date(field):
             yield _date(text)
+
+
+def _unwritable(value: Any) -> str | None:
+    try:
+        json.dumps(value, allow_nan=False, default=cell_text)
+    except (ValueError, RecursionError):
+        return "it holds NaN or an infinity, or is nested too deeply; give a plain value"
+    return None
 
 
 def _folded(text: str) -> str:

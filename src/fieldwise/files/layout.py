@@ -52,14 +52,20 @@ def _added(plan: Plan, evidence: bool, fallback: bool) -> list[Added]:
     return per_field + [Added(role) for role in ("source",) * fallback + RECORD_COLUMNS]
 
 
+def _like(added: Added, loose_names: Iterable[str]) -> list[str]:
+    """Those that could be this column's name."""
+    own, marks = re.escape(loose(added.name)), f"(?:{loose(_PREFIX)})*"
+    return list(filter(re.compile(own + marks if added.role in _OPTIONAL else marks + own).fullmatch, loose_names))
+
+
 def name_added_columns(
     plan: Plan, input_columns: Iterable[str], *, evidence: bool = False, fallback: bool = False
 ) -> dict[Added, str]:
     taken = {loose(column) for column in input_columns}
     names = dict.fromkeys(_added(plan, evidence, fallback), "")
     for added in sorted(names, key=lambda added: added.role in _OPTIONAL):
-        name = added.name
-        while loose(name) in taken:
+        name, longest = added.name, max(map(len, _like(added, taken)), default=0)
+        while len(loose(name)) <= longest:
             name = name + _SUFFIX if added.role in _OPTIONAL else _PREFIX + name
         taken.add(loose(name))
         names[added] = name
@@ -67,16 +73,14 @@ def name_added_columns(
 
 
 def find_added_columns(plan: Plan, table: Table) -> dict[Added, str]:
-    """Undoes `name_added_columns`: of the columns that could be one of ours, the last to be named is.
+    """Undoes `name_added_columns`: of the columns that could be one of ours, the longest is.
 
     Of the optional ones it finds the evidence, which might be taken for the text.
     """
     left = {loose(column): column for column in table.columns}
     found = {}
     for added in [*reversed(_added(plan, False, False)), *(Added("evidence", path) for path in leaves(plan))]:
-        name, ours = re.escape(loose(added.name)), f"(?:{loose(_PREFIX)})*"
-        pattern = re.compile(name + ours if added.role in _OPTIONAL else ours + name)
-        if matching := [name for name in left if pattern.fullmatch(name)]:
+        if matching := _like(added, left):
             found[added] = table.require(left.pop(max(matching, key=len)))
     return found
 
