@@ -100,10 +100,10 @@ def _lay_out(engine: Engine, worker: Worker, first_effort: str, with_evidence: b
                 problems = panel(elem_id="schema-problems")
                 effort = gr.Radio(EFFORTS, value=first_effort, label="Effort", elem_id="effort")
                 evidence = gr.Checkbox(with_evidence, label="Show the evidence for each field")
+            with gr.Column(scale=3, min_width=340, elem_id="output"):
                 threshold = gr.Slider(
                     0, 1, 0.5, step=0.01, label="Flag for review below this confidence", buttons=[], elem_id="threshold"
                 )
-            with gr.Column(scale=3, min_width=340, elem_id="output"):
                 panel(views.stale(), elem_id="stale")
                 progress, answer = panel(views.welcome(), elem_id="progress"), panel()
         inputs, shown = [text, schema, effort, evidence], [progress, answer, problems, stop]
