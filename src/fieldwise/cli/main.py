@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from fieldwise.cli import bench, demo, evaluate, fit, generate, models, predict, pull, run, serve
+from fieldwise.cli import bench, demo, drift, evaluate, fit, generate, label, mcp, models, predict, pull, run, serve
 from fieldwise.cli.flags import FIELDS
 from fieldwise.core.errors import FieldwiseError
 
@@ -31,8 +31,11 @@ _COMMANDS = {
     "run": run.run,
     "fit": fit.fit,
     "eval": evaluate.evaluate,
+    "label": label.label,
+    "drift": drift.drift,
     "generate": generate.generate,
     "serve": serve.serve,
+    "mcp": mcp.mcp,
     "demo": demo.demo,
     "bench": bench.bench,
     "pull": pull.pull,

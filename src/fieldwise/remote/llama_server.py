@@ -40,6 +40,7 @@ class LlamaServer(Server):
             "temperature": ask.temperature,
             "top_p": ask.top_p,
             "seed": -1 if ask.seed is None else ask.seed,
+            "stop": ask.stop,
             "cache_prompt": True,
             "stream": stream,
         }

@@ -28,7 +28,8 @@ class Ollama(Server):
     def request(self, ask: Ask, *, stream: bool) -> tuple[str, dict[str, Any]]:
         options = {"num_predict": ask.max_tokens, "temperature": ask.temperature, "top_p": ask.top_p, "top_k": 0}
         options |= {"repeat_penalty": 1.0, "presence_penalty": 0.0, "seed": -1 if ask.seed is None else ask.seed}
-        body = {"model": self.name, "prompt": self._template.prompt(ask), "raw": True, "options": options}
+        body: dict[str, Any] = {"model": self.name, "prompt": self._template.prompt(ask), "raw": True}
+        body["options"] = {**options, "stop": ask.stop} if ask.stop else options
         body |= {"stream": stream, "think": False, "truncate": False, "shift": False}
         if ask.top:
             body |= {"logprobs": True, "top_logprobs": ask.top}

@@ -26,6 +26,8 @@ class OpenAiServer(Server):
         body |= {"temperature": ask.temperature, "top_p": ask.top_p}
         if ask.seed is not None:
             body["seed"] = ask.seed
+        if ask.stop:
+            body["stop"] = ask.stop
         if ask.top:
             body |= {"logprobs": True, "top_logprobs": ask.top}
         if ask.schema is not None:

@@ -19,8 +19,10 @@ from fieldwise.core.errors import GenerationError
 from fieldwise.remote.answers import Member, one_of
 from fieldwise.remote.server import TOP_TOKENS, Ask, Messages, Piece, Reply, Server, Token
 
-_NEGLIGIBLE = 0.002  # a fork with less probability is not asked about, and nor are more tokens for such a bound
-_MORE_TOKENS = (64, 2048)  # of a server that tells its tokens
+# The correction for label bias can multiply a small probability by ten or more, so these are far below 0.01.
+_NEGLIGIBLE = 0.001  # forks with less than this together are not asked about
+_TIGHT = 0.0001  # a bound above this is worth asking again, of a server that shows as many tokens as are wanted
+_MORE_TOKENS = (100, 4000)
 _LEAST = 1e-30
 _GARBLED = "\ufffd".encode()
 # Where all tokenizers end a token: after a word, and after the quote before one.
@@ -86,7 +88,7 @@ class _Search:
             for count in _MORE_TOKENS if self._pieces else (TOP_TOKENS,):
                 steps = send(server.next_tokens, self._ask(fork, count)).steps
                 groups, bound = self._sorted_out(fork, steps[-1].top if steps else [])
-                if groups and bound * fork.mass < _NEGLIGIBLE * sum(mass for mass, _ in groups.values()):
+                if groups and bound * fork.mass < _TIGHT * sum(mass for mass, _ in groups.values()):
                     break
             frontier += self._share_out(fork, groups, bound)
         return self._shares() if self._seen.any() else None

@@ -55,6 +55,7 @@ class Ask:
     temperature: float = 0.0
     top_p: float = 1.0
     seed: int | None = None
+    stop: Sequence[str] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,7 +28,7 @@ from fieldwise.scoring.contests import contested
 from fieldwise.scoring.label_bias import Floats, LabelBias, has_label_bias
 from fieldwise.scoring.open_fields import Written
 from fieldwise.scoring.reading import Reading
-from fieldwise.scoring.remote_values import beginnings, write_value
+from fieldwise.scoring.remote_values import RemoteValue, beginnings
 from fieldwise.scoring.scorer import Readings, Request
 from fieldwise.scoring.script import Seen
 from fieldwise.scoring.shortlist import OptionIndex, narrowed_to
@@ -69,8 +69,8 @@ class _Call:
 class RemoteScript:
     """A schema as a server sees it: the messages, and what each question may be answered with."""
 
-    def __init__(self, spec: TaskSpec, wording: Wording) -> None:
-        self._spec, self.wording = spec, wording
+    def __init__(self, spec: TaskSpec, wording: Wording, *, continues: bool) -> None:
+        self._spec, self.wording, self._continues = spec, wording, continues
 
     def is_shortlisted(self, field: Field) -> bool:
         return field.key in self.wording.shortlisted
@@ -78,8 +78,11 @@ class RemoteScript:
     def is_last(self, field: Field) -> bool:
         return prompt.verbalizers(field, [None], alone=self._spec.independent)[0].endswith("}")
 
-    def note(self, field: Field) -> str:
-        return prompt.field_note(field, self._spec.examples) if self._spec.independent else ""
+    def note(self, field: Field, *, is_begun: bool) -> str:
+        """A model whose answer is not begun for it has to be told which field is wanted."""
+        if self._spec.independent:
+            return prompt.field_note(field, self._spec.examples)
+        return "" if is_begun else prompt.field_note(field, ())
 
     def messages(self, text: str, note: str) -> Messages:
         *earlier, last = self.wording.messages()
@@ -100,7 +103,9 @@ class RemoteScript:
             )
             schema = ({"$defs": own.pop("$defs")} if "$defs" in own else {}) | {"anyOf": [own, {"type": "null"}]}
         start = prompt.opening(field, seen, question.member)
-        return Choice(self.messages(text, self.note(shown) or note), start, endings, owners, schema)
+        return Choice(
+            self.messages(text, self.note(shown, is_begun=self._continues) or note), start, endings, owners, schema
+        )
 
 
 class RemoteScorer:
@@ -108,7 +113,10 @@ class RemoteScorer:
         self, spec: TaskSpec, wording: Wording, engine: RemoteEngine, embedder: Embedder | None, *, prunes: bool = True
     ) -> None:
         self.spec, self.engine, self._embedder, self._prunes = spec, engine, embedder, prunes
-        self.script, self._corrections = RemoteScript(spec, wording), Corrections(spec)
+        self.script, self._corrections = (
+            RemoteScript(spec, wording, continues=engine.server.continues),
+            Corrections(spec),
+        )
         self._indexes: dict[Field, OptionIndex] = {
             field: OptionIndex(field, spec.profile, embedder, engine.arrays)
             for field in spec.plan.fields
@@ -211,9 +219,12 @@ class RemoteScorer:
         return Scores(np.log(shares.probabilities), shares.exact, shares.allowed_mass)
 
     def _write(self, call: _Call, field: OpenField, seen: Seen) -> Written:
-        messages, start = self.script.messages(call.text, self.script.note(field)), prompt.opening(field, seen)
-        server, is_last = self.engine.server, self.script.is_last(field)
-        return write_value(server, call.send, messages, start, field, call.text, is_last=is_last)
+        script, value = (
+            self.script,
+            RemoteValue(self.engine.server, call.send, field, call.text, prompt.opening(field, seen)),
+        )
+        begun, told = (script.messages(call.text, script.note(field, is_begun=own)) for own in (True, False))
+        return value.continued(begun) or value.constrained(told, is_last=script.is_last(field))
 
     def _measure_biases(self, asked: list[Question], cancelled: Callable[[], bool]) -> None:
         """Once for each question, from its answers to texts about nothing."""

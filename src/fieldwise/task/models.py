@@ -10,6 +10,7 @@ from fieldwise.core.errors import InputError, ModelError
 from fieldwise.core.runtime import DEFAULT_MODEL, Embedder, RuntimeInfo
 from fieldwise.engine.loaded import Engine
 from fieldwise.engine.remote import RemoteEngine
+from fieldwise.runtimes.fingerprint import same_weights
 from fieldwise.runtimes.loading import open_embedder, open_runtime, revisions_compare
 from fieldwise.task.task import ModelStamp
 
@@ -102,7 +103,9 @@ def has_weights_of(stamp: ModelStamp, info: RuntimeInfo) -> bool:
     """As far as can be told."""
     if is_served(stamp) or info.runtime in _SERVERS:
         return info.revision == stamp.revision or info.runtime != stamp.runtime
-    return info.revision == stamp.revision or not revisions_compare(stamp.runtime, info.runtime)
+    if not revisions_compare(stamp.runtime, info.runtime):
+        return True
+    return same_weights(stamp.name, stamp.revision, None, info.model, info.revision)
 
 
 def check_weights(stamp: ModelStamp, info: RuntimeInfo) -> None:
