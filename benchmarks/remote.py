@@ -1,0 +1,82 @@
+"""A model on a server: how near its probabilities are to the same GGUF's in this process, and how fast it reads.
+
+python benchmarks/remote.py agreement MODEL.gguf TASK_FOLDER URL... [--rows 60]
+python benchmarks/remote.py speed URL... [--rounds 3]
+
+Each server must have that GGUF as its only model. TASK_FOLDER holds schema.json and dev.jsonl.
+"""
+
+import argparse
+import json
+import random
+import statistics
+import time
+from pathlib import Path
+
+from fieldwise import Extractor, Model
+from fieldwise.core.examples import load_example
+
+
+def agreement(arguments):
+    schema = json.loads((arguments.task / "schema.json").read_text())
+    rows = [json.loads(line) for line in (arguments.task / "dev.jsonl").read_text().splitlines()]
+    rows = random.Random(0).sample(rows, min(arguments.rows, len(rows)))
+    reference = None
+    for model in [Model(arguments.gguf, threads=1), *(Model(base_url=url) for url in arguments.urls)]:
+        results = list(Extractor(schema, model=model, embedder=None).predict_many(row["text"] for row in rows))
+        reference = reference or results
+        gaps, unlisted = [], []
+        for result, expected in zip(results, reference, strict=True):
+            for pointer, field in result.fields.items():
+                known = {option.value: option.probability for option in expected.fields[pointer].options}
+                gaps += [abs(own.probability - known[own.value]) for own in field.options if own.value in known]
+                unlisted.append(field.other_probability or 0.0)
+        right = statistics.mean(result.value == row["labels"] for result, row in zip(results, rows, strict=True))
+        same = sum(result.value == other.value for result, other in zip(results, reference, strict=True))
+        print(
+            f"{model}: accuracy {right:.3f}, the same answer on {same} of {len(rows)}; {len(gaps)} options are "
+            f"{statistics.mean(gaps):.4f} apart on average and {max(gaps):.4f} at most; "
+            f"other_probability {statistics.mean(unlisted):.4f} on average",
+            flush=True,
+        )
+
+
+def speed(arguments):
+    """Both sides have the same prompt, cached. Each reads a text that the server has not just seen."""
+    example = load_example(arguments.example)
+    for url in arguments.urls:
+        model = Model(base_url=url)
+        extractor = Extractor(example.schema, model=model, embedder=None)
+        script, seconds, counts = extractor._pipeline.tree().script, {"fields": [], "json": []}, {}
+        extractor.predict(example.text)
+        for text in example.texts[: arguments.rounds]:
+            for side, own in (("fields", text), ("json", f"Re: {text}")):
+                started = time.perf_counter()
+                if side == "fields":
+                    counts["requests"] = extractor.predict(own).usage.passes
+                else:
+                    written = model.generate(script.messages(own, ""), schema=example.schema)
+                    counts["tokens of JSON"] = written.usage.output_tokens
+                seconds[side].append(round(time.perf_counter() - started, 1))
+        ratios = [json_side / fields for fields, json_side in zip(*seconds.values(), strict=True)]
+        print(f"{model}: {statistics.median(ratios):.2f} times as fast; seconds {seconds}; last {counts}", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    commands = parser.add_subparsers(required=True)
+    near, fast = commands.add_parser("agreement"), commands.add_parser("speed")
+    near.add_argument("gguf")
+    near.add_argument("task", type=Path)
+    near.add_argument("--rows", type=int, default=60)
+    fast.add_argument("--rounds", type=int, default=3)
+    fast.add_argument("--example", default="support_triage")
+    for command, run in ((near, agreement), (fast, speed)):
+        command.add_argument("urls", nargs="+", metavar="URL")
+        command.set_defaults(run=run)
+    arguments = parser.parse_args()
+    arguments.run(arguments)
+
+
+if __name__ == "__main__":
+    main()
