@@ -112,14 +112,14 @@ class Flags:
     def read_task(self, schema: str, resumed: dict[str, Any] | None = None) -> "Task":
         """From a task file, a schema, or --field. Loads no model."""
         from fieldwise.cli.examples import read_examples
-        from fieldwise.schema.sources import as_resumed, read_schema, schema_from_fields
+        from fieldwise.schema import sources
         from fieldwise.scoring.spec import make_spec
         from fieldwise.task.file import is_task_file, read_task
         from fieldwise.task.task import EmbedderStamp, Task
 
         if not is_task_file(schema):
-            source = schema_from_fields(self.field) if self.field and schema == FIELDS else read_schema(schema)
-            source = as_resumed(source, resumed["schema"]) if resumed else source
+            source = sources.schema_from_fields(self.field or []) if schema == FIELDS else sources.read_schema(schema)
+            source = sources.as_resumed(source, resumed["schema"]) if resumed else source
             spec = make_spec(
                 source,
                 instructions=self.instructions,

@@ -10,7 +10,7 @@ from fieldwise.core.errors import InputError, ModelError
 from fieldwise.core.runtime import DEFAULT_MODEL, Embedder, RuntimeInfo
 from fieldwise.engine.loaded import Engine
 from fieldwise.engine.remote import RemoteEngine
-from fieldwise.runtimes.fingerprint import same_weights
+from fieldwise.runtimes.fingerprint import fingerprint, same_weights
 from fieldwise.runtimes.loading import open_embedder, open_runtime, revisions_compare
 from fieldwise.task.task import ModelStamp
 
@@ -42,8 +42,10 @@ def lasting_name(name: str) -> str:
 
 
 def stamp_of(info: RuntimeInfo) -> ModelStamp:
-    name = info.model if info.runtime in _SERVERS else lasting_name(info.model)
-    return ModelStamp(name, info.revision, info.runtime, info.recipe)
+    if info.runtime in _SERVERS:
+        return ModelStamp(info.model, info.revision, info.runtime, info.recipe)
+    content = fingerprint(info.model, info.revision)
+    return ModelStamp(lasting_name(info.model), info.revision, info.runtime, info.recipe, content)
 
 
 def is_served(stamp: ModelStamp | None) -> bool:
@@ -59,6 +61,7 @@ def open_engine(options: ModelOptions, stamp: ModelStamp | None = None) -> Engin
     """What `options` leaves open follows the task where this machine can, which keeps its calibration."""
     if options.base_url is not None and (options.name or not stamp or is_served(stamp)):
         engine = _connect(options, options.base_url, options.name or (stamp.name if stamp else None))
+        options = replace(options, name=engine.info.model)
     elif stamp and is_served(stamp) and options.name in (None, stamp.name):
         raise ModelError(
             f"this was made with {stamp.name} on a server ({stamp.runtime}), whose address is never stored; "
@@ -66,7 +69,7 @@ def open_engine(options: ModelOptions, stamp: ModelStamp | None = None) -> Engin
         )
     else:
         engine, options = _load(options, None if is_served(stamp) else stamp)
-    _OPENED[engine] = replace(options, name=stamp_of(engine.info).name)
+    _OPENED[engine] = options
     return engine
 
 
@@ -82,14 +85,28 @@ def _connect(options: ModelOptions, base_url: str, name: str | None) -> Engine:
 def _load(options: ModelOptions, stamp: ModelStamp | None) -> tuple[Engine, ModelOptions]:
     """Also the options with nothing left open."""
     name = options.name or (stamp.name if stamp else DEFAULT_MODEL)
-    is_own = stamp and name == stamp.name and not os.path.exists(name)
-    revision = options.revision or (stamp.revision if stamp and is_own else None)
+    if not (stamp and name == stamp.name and not os.path.exists(name)) or options.revision:
+        return _load_revision(replace(options, name=name), stamp)
+    try:
+        return _load_revision(replace(options, name=name, revision=stamp.revision), stamp)
+    except ModelError:  # that commit is out of reach, but the same weights may be at hand under another
+        with suppress(ModelError):
+            engine, settled = _load_revision(replace(options, name=name), stamp)
+            if has_weights_of(stamp, engine.info):
+                return engine, settled
+        raise
+
+
+def _load_revision(options: ModelOptions, stamp: ModelStamp | None) -> tuple[Engine, ModelOptions]:
+    name = options.name or DEFAULT_MODEL
 
     def opened(runtime: str, precision: str) -> tuple[Engine, ModelOptions]:
-        how: dict[str, Any] = {"revision": revision, "device": options.device, "threads": options.threads}
+        how: dict[str, Any] = {"revision": options.revision, "device": options.device, "threads": options.threads}
         loaded = open_runtime(name, runtime=runtime, precision=precision, **how)
-        pinned = None if os.path.exists(os.path.expanduser(name)) else loaded.info.revision
-        settled = replace(options, runtime=loaded.info.runtime, precision=precision, revision=pinned, base_url=None)
+        how["revision"] = None if os.path.exists(os.path.expanduser(name)) else loaded.info.revision
+        settled = ModelOptions(
+            lasting_name(name), loaded.info.runtime, precision, cache_bytes=options.cache_bytes, **how
+        )
         return Engine(loaded, options.cache_bytes, options.threads), settled
 
     if stamp and options.runtime in ("auto", stamp.runtime):
@@ -105,7 +122,7 @@ def has_weights_of(stamp: ModelStamp, info: RuntimeInfo) -> bool:
         return info.revision == stamp.revision or info.runtime != stamp.runtime
     if not revisions_compare(stamp.runtime, info.runtime):
         return True
-    return same_weights(stamp.name, stamp.revision, None, info.model, info.revision)
+    return same_weights(stamp.name, stamp.revision, stamp.fingerprint, info.model, info.revision)
 
 
 def check_weights(stamp: ModelStamp, info: RuntimeInfo) -> None:
