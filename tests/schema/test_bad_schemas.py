@@ -49,7 +49,22 @@ def doubling(levels):
     return {"$ref": "#/$defs/d0", "$defs": step | {f"d{levels}": FLAG}}
 
 
+def shared(count, schema):
+    return {"properties": {f"f{index}": {"$ref": "#/$defs/one"} for index in range(count)}, "$defs": {"one": schema}}
+
+
+def test_work_that_no_size_shows_runs_out_of_time(monkeypatch):
+    """Checking this one value takes 2 ** 40 steps."""
+    monkeypatch.setattr("fieldwise.schema.budget.COMPILE_SECONDS", 0.2)
+    either = {"anyOf": [{"type": "array", "items": {"$ref": "#/$defs/either"}}] * 2}
+    schema = {"enum": [nested(40, lambda inner: [inner])], "$ref": "#/$defs/either", "$defs": {"either": either}}
+    with pytest.raises(SchemaError, match="seconds to compile"):
+        Extractor(schema)
+
+
 def test_the_limits_themselves_are_allowed():
+    Extractor({"type": "string", "pattern": "^([a-z]{50}){40}(-[0-9]{60}){50}(:x{9}){60}$"})
+    Extractor({"type": "string", "pattern": "^(x{100}){1000}$"})
     assert len(Extractor(flags(1000))._pipeline.spec.plan.questions) == 1000
     assert len(Extractor({"enum": list(range(10_000))})._pipeline.spec.plan.root.options) == 10_000
     deep = nested(32, lambda inner: {"anyOf": [{"properties": {"x": inner}, "type": "object"}, {"type": "null"}]})
@@ -72,8 +87,14 @@ def test_the_limits_themselves_are_allowed():
         ({"type": "integer", "multipleOf": 123456789}, "10,000"),
         ({"type": "array", "items": {"const": 2**70}, "prefixItems": [{}]}, "this large"),
         (flags(8) | {"maxProperties": 4}, "4,096"),
+        (shared(11, {"enum": list(range(10_000))}), "100,000 options"),
+        (shared(200, {"description": "long " * 12_000}), "10,000,000 characters"),
+        ({"type": "string", "pattern": "x{60000}y{60000}"}, "100,000"),
+        ({"type": "string", "pattern": "(" * 40 + "x" + ")+" * 40}, "100,000"),
+        ({"type": "string", "pattern": "[" * 90_000}, "not a valid pattern"),
+        ({"enum": ["b" * 27 + str(n) for n in range(2000)], "pattern": "^(b|bb)+$"}, "takes too long"),
     ],
-    ids=range(12),
+    ids=range(18),
 )
 def test_more_is_refused_with_the_limit(schema, limit):
     with pytest.raises(SchemaError, match=limit):

@@ -11,12 +11,15 @@ from referencing.jsonschema import DRAFT4, DRAFT6, DRAFT7, specification_with
 
 from fieldwise.core.errors import SchemaError
 from fieldwise.core.values import to_json, to_pointer
+from fieldwise.schema.budget import check_time
 from fieldwise.schema.keywords import (
     ASSERTIONS,
     COUNTS,
     HINTS,
     LIST_OF_SUBSCHEMAS,
     MAP_OF_SUBSCHEMAS,
+    MAX_ALL_OPTIONS,
+    MAX_CHARACTERS,
     MAX_DEPTH,
     ONE_SUBSCHEMA,
     PATH,
@@ -27,8 +30,10 @@ from fieldwise.schema.keywords import (
 )
 from fieldwise.schema.patterns import syntax_problem
 from fieldwise.schema.shapes import misshapen
+from fieldwise.schema.spelling import likely_keyword
 
 _MAX_SUBSCHEMAS = 100_000  # references can double the size at every level
+_MOST_NEAR_MISSES = 10
 _EXAMPLE = '{"type": "string"}'
 _SAME_VALUE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas")
 _EVALUATING = {
@@ -45,6 +50,7 @@ class Inlined:
     definitions: dict[str, Schema] = field(default_factory=dict)
     problems: list[tuple[str, str]] = field(default_factory=list)
     fits_draft: bool = True
+    near_misses: dict[str, str] = field(default_factory=dict)  # by path
 
 
 def inline(document: Schema | bool, draft: Any) -> Inlined:
@@ -66,10 +72,11 @@ class _Inliner:
         self._specification = specification
         self._open: dict[int, int] = {}  # the subschemas being visited, and the depth of value that each is at
         self._recursive: dict[int, str] = {}
-        self._visited = 0
+        self._visited = self._options = self._characters = 0
 
     def visit(self, schema: Any, resolver: Any, path: str, depth: int) -> Schema:
         """`resolver` already takes the schema's own `$id` into account."""
+        check_time()
         self._visited += 1
         if self._visited > _MAX_SUBSCHEMAS:
             raise SchemaError(f"the references expand to more than {_MAX_SUBSCHEMAS:,} subschemas; split it")
@@ -100,6 +107,16 @@ class _Inliner:
             place = path + to_pointer([keyword, *steps])
             return self.visit(subschema, inner, place, depth + (keyword not in _SAME_VALUE))
 
+        for key in schema:
+            if (
+                len(self.result.near_misses) < _MOST_NEAR_MISSES
+                and (likely := likely_keyword(key))
+                and likely not in schema
+            ):
+                self.result.near_misses[path + to_pointer([key])] = (
+                    f"{key} is no keyword, so it is ignored; did you mean {likely}?"
+                )
+            check_time()
         if "$ref" in schema and self._specification in (DRAFT4, DRAFT6, DRAFT7):
             schema = {key: schema[key] for key in ("$ref", *HINTS) if key in schema}  # those drafts ignore the rest
         for keyword, problem in list(misshapen(schema, self._specification.name)):
@@ -119,10 +136,11 @@ class _Inliner:
                 inlined |= {} if value is None else {keyword: value if isinstance(value, str) else to_json(value)}
             elif keyword != "$ref" and (keyword in ASSERTIONS or keyword in HINTS):
                 inlined[keyword] = int(value) if keyword in COUNTS else value
+        self._count(inlined)
         for pattern in [*inlined.get("patternProperties", ()), *filter(None, [inlined.get("pattern")])]:
             if error := syntax_problem(pattern):
                 keyword = "pattern" if pattern == inlined.get("pattern") else "patternProperties"
-                self._refuse(f"{path}/{keyword}", f"{pattern!r} is not a valid pattern ({error})")
+                self._refuse(f"{path}/{keyword}", f"{pattern!r:.200} is not a valid pattern ({error})")
                 inlined = without(inlined, keyword)
         if "$ref" in schema:
             inlined["allOf"] = [self._follow(schema["$ref"], resolver, path, depth), *inlined.get("allOf", ())]
@@ -130,6 +148,22 @@ class _Inliner:
             if keyword in inlined:
                 inlined = self._evaluated(inlined, keyword)
         return inlined
+
+    def _count(self, schema: Schema) -> None:
+        """What this subschema holds itself, each time that it is referred to."""
+        own = without(schema, PATH, *ONE_SUBSCHEMA, *LIST_OF_SUBSCHEMAS, *MAP_OF_SUBSCHEMAS)
+        self._options += len(own.get("enum", ()))
+        self._characters += len(to_json(own)) + sum(
+            len(name) for key in MAP_OF_SUBSCHEMAS for name in schema.get(key, ())
+        )
+        for count, limit, what in (
+            (self._options, MAX_ALL_OPTIONS, "options"),
+            (self._characters, MAX_CHARACTERS, "characters"),
+        ):
+            if count > limit:
+                raise SchemaError(
+                    f"with its references written out, the schema has more than {limit:,} {what}; split it"
+                )
 
     def _evaluated(self, schema: Schema, keyword: str) -> Schema:
         """`unevaluatedProperties` as `additionalProperties`, or `unevaluatedItems` as `items`."""

@@ -7,6 +7,8 @@ Schema = dict[str, Any]
 MAX_FIELDS = 1_000
 MAX_OPTIONS = 10_000
 MAX_DEPTH = 32
+# With every reference written out in full.
+MAX_ALL_OPTIONS, MAX_CHARACTERS = 100_000, 10_000_000
 MAX_COMBINATIONS = 4_096
 
 # Where an inlined subschema stood in the caller's document, for error messages.

@@ -1,6 +1,7 @@
 """Folds `allOf` into one schema, a level at a time."""
 
 from fieldwise.core.values import identity
+from fieldwise.schema.budget import check_time
 from fieldwise.schema.keywords import (
     ALL_TYPES,
     ASSERTIONS,
@@ -30,6 +31,7 @@ def conjunction(*schemas: Schema) -> Schema:
 
 def merge(schema: Schema) -> Schema:
     """An equivalent schema whose `allOf` holds only what could not be folded, such as a second pattern."""
+    check_time()
     merged, folded = without(schema, "allOf"), list(schema.get("allOf", ()))
     for keyword in ("anyOf", "oneOf"):
         if keyword in merged:

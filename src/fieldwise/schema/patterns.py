@@ -1,21 +1,23 @@
 """Regular expressions, which a validator reads in Python's dialect and a grammar in llguidance's."""
 
 import json
-import math
 import re
+import time
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
 
 import regex
 from llguidance import LLMatcher
 
 from fieldwise.core.errors import SchemaError
+from fieldwise.schema.budget import PATTERN_SECONDS, spend_on_pattern
 
-# An escape, a character class or one character.
-PARTS = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|.", re.DOTALL)
+# An escape, a character class or one character. An unclosed class takes the rest, or finding it would be quadratic.
+PARTS = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*+\]?|.", re.DOTALL)
 
-_SECONDS = 1.0
-_MOST_REPEATS = 1_000_000  # compiling unrolls each repeat's minimum
+_LONGEST = 100_000  # characters, with each repeat's minimum written out, as compiling does
+_COUNTED_PARTS = re.compile(r"\{(\d+)(?:,\d*)?\}|\\[pPNx]\{[^{}]*\}|" + PARTS.pattern, re.DOTALL)
 _WORD = r"\p{L}\p{N}\p{M}\p{Pc}\u200c\u200d"
 _UNICODE_CLASSES = {
     r"\d": r"\p{Nd}",
@@ -28,31 +30,54 @@ _UNICODE_CLASSES = {
 
 
 def matches(pattern: str, text: str) -> bool:
-    try:
-        return regex.search(pattern, text, timeout=_SECONDS) is not None
-    except TimeoutError:
-        raise SchemaError(f"the pattern {pattern!r} takes too long to check; simplify it") from None
+    compiled, start = regex.compile(pattern), time.thread_time()
+    with suppress(TimeoutError, MemoryError):
+        found = compiled.search(text, timeout=PATTERN_SECONDS)
+        if spend_on_pattern(time.thread_time() - start):
+            return found is not None
+    raise SchemaError(
+        f"the pattern {pattern!r:.200} takes too long to check; avoid repeats that overlap, as in (a|aa)+"
+    )
 
 
 def places_matching(pattern: str, text: str) -> list[tuple[int, int]]:
     """Where the pattern matches once its anchors are gone. Any piece of `text` that matches it touches one."""
     loose = "".join(part for part in PARTS.findall(pattern) if part not in ("^", "$"))
     try:
-        return [found.span() for found in regex.finditer(loose, text, timeout=_SECONDS)]
+        return [found.span() for found in regex.finditer(loose, text, timeout=PATTERN_SECONDS)]
     except (TimeoutError, regex.error):
         return [(0, len(text))]
 
 
 def syntax_problem(pattern: str) -> str | None:
-    counts = re.findall(r"(\)?)\{(\d{1,12})", pattern)
-    nested = math.prod(max(int(count), 1) for closing, count in counts if closing)
-    if nested * max((int(count) for closing, count in counts if not closing), default=1) > _MOST_REPEATS:
-        return "it repeats too often"
+    if len(pattern) > _LONGEST or _unrolled_length(pattern) > _LONGEST:
+        return f"it is too long or repeats too often: written out, it may have {_LONGEST:,} characters"
     try:
         regex.compile(pattern)
     except (regex.error, RecursionError, OverflowError, ValueError, KeyError) as error:
         return str(error)
     return None
+
+
+def _unrolled_length(pattern: str) -> int:
+    """Counts no further than the limit. A class or an escape is one character."""
+    groups, last = [0], 0  # the length of each open group so far, and that of what a repeat would apply to
+    for part in _COUNTED_PARTS.finditer(pattern):
+        if part[0] == "(":
+            groups.append(last := 0)
+        elif part[0] == ")" and len(groups) > 1:
+            last = groups.pop()
+            groups[-1] += last
+        elif part[1]:
+            count = max(int(part[1].lstrip("0")[:9] or 0), 1)
+            groups[-1], last = groups[-1] + last * (count - 1), last * count
+        elif part[0] == "+":  # compiled as one copy and then any number
+            groups[-1], last = groups[-1] + last, 2 * last
+        elif part[0] not in "?*^$" and not (part[0].isspace() and "(?x" in pattern):
+            groups[-1] += (last := 1)
+        if groups[-1] > _LONGEST:
+            break
+    return sum(groups)
 
 
 def for_grammar(pattern: str) -> str:

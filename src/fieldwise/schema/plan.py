@@ -1,5 +1,6 @@
 """A schema, checked and compiled: its fields, their questions and levels, and the way back to a typed value."""
 
+import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,13 +11,15 @@ import pydantic
 
 from fieldwise.core.errors import InvalidValueError, SchemaError
 from fieldwise.core.values import to_json, to_pointer
+from fieldwise.schema.budget import compiling
 from fieldwise.schema.compiler import FieldCompiler
 from fieldwise.schema.decimals import with_all_digits
 from fieldwise.schema.fields import Coupling, Field, ObjectField, Question, SetField
 from fieldwise.schema.inline import Inlined, inline
-from fieldwise.schema.keywords import Schema
+from fieldwise.schema.keywords import Schema, assertions
 from fieldwise.schema.rules import EntangledError, couple
-from fieldwise.schema.sources import python_type_of, to_document
+from fieldwise.schema.short_form import short_fields, unknown_keys, why_no_type
+from fieldwise.schema.sources import Stored, python_type_of, to_document
 from fieldwise.schema.validation import first_violation, possible_drafts, validator_for
 from fieldwise.schema.writable import Narrower
 
@@ -28,6 +31,7 @@ class Checked:
     document: Schema | bool
     validator: Any
     python_type: type[pydantic.BaseModel] | None
+    warnings: tuple[str, ...] = ()
 
     def check(self, value: Any) -> None:
         if violation := first_violation(self.validator, value):
@@ -63,9 +67,8 @@ class Plan:
 
 
 def compile_plan(source: Any) -> Plan:
-    """Takes a Pydantic class, a JSON Schema or a preset."""
-    with _depth_guard():
-        checked, inlined = _read(source)
+    """Takes a Pydantic class, a JSON Schema, the short form or a preset."""
+    with _compiling(source) as (checked, inlined):
         whole: dict[tuple[str, ...], list[tuple[str, str]]] = {}
         while True:
             try:
@@ -103,20 +106,38 @@ def plan_of(root: Field, schema: Checked | None = None, couplings: tuple[Couplin
 
 def compile_whole(source: Any) -> tuple[Checked, Schema]:
     """For writing a value from start to end: the schema, and the part of it that a grammar enforces."""
-    with _depth_guard():
-        checked, inlined = _read(source)
+    with _compiling(source) as (checked, inlined):
         narrowed = Narrower(inlined.definitions, inlined.problems).standalone(inlined.root)
-    if inlined.problems or isinstance(narrowed, bool):
-        raise SchemaError(inlined.problems or [("#", "no value is valid here; allow at least one")])
+        if inlined.problems or isinstance(narrowed, bool):
+            raise SchemaError(inlined.problems or [("#", "no value is valid here; allow at least one")])
     return checked, narrowed
 
 
 @contextmanager
-def _depth_guard() -> Iterator[None]:
-    try:
-        yield
-    except RecursionError:
-        raise SchemaError("the schema's unions and references are nested too deeply; flatten them") from None
+def _compiling(source: Any) -> Iterator[tuple[Checked, Inlined]]:
+    """What looks like a typo is a warning, or is added to the error where there is one."""
+    with compiling():
+        checked, inlined = _read(source)
+        try:
+            yield checked, inlined
+        except SchemaError as error:
+            raise SchemaError([*error.problems, *inlined.near_misses.items()]) from None
+    for warning in checked.warnings:
+        warnings.warn(warning, stacklevel=2)
+
+
+def _doubts(document: Schema | bool, inlined: Inlined) -> tuple[str, ...]:
+    doubts = dict(inlined.near_misses)
+    if isinstance(document, dict) and not doubts:
+        if names := [name for name in short_fields(document) if isinstance(document[name], str)]:
+            doubts[f"#/{names[0]:.80}"] = (
+                "this is ignored, since the rest reads as JSON Schema; put it under properties"
+            )
+        elif not (assertions(inlined.root) or "$schema" in document) and (
+            name := next(iter(unknown_keys(document)), None)
+        ):
+            doubts[f"#/{name:.80}"] = f"the schema allows any value, since {why_no_type(document[name])}"
+    return tuple(f"{path}: {doubt}" for path, doubt in doubts.items())
 
 
 def _read(source: Any) -> tuple[Checked, Inlined]:
@@ -126,7 +147,9 @@ def _read(source: Any) -> tuple[Checked, Inlined]:
     newest = next(readings)
     draft, inlined = newest if newest[1].fits_draft else next((r for r in readings if r[1].fits_draft), newest)
     # A document with problems is refused before any value is checked, and a validator might choke on it.
-    return Checked(document, validator_for(not inlined.problems and document, draft), python_type_of(source)), inlined
+    validator = validator_for(not inlined.problems and document, draft)
+    doubts = () if isinstance(source, Stored) else _doubts(document, inlined)
+    return Checked(document, validator, python_type_of(source), doubts), inlined
 
 
 def _order_levels(root: Field, problems: list[tuple[str, str]]) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from fieldwise.core.values import to_json
 from fieldwise.schema.keywords import ALL_TYPES, COUNTS, LIST_OF_SUBSCHEMAS, MAP_OF_SUBSCHEMAS, ONE_SUBSCHEMA, Schema
+from fieldwise.schema.spelling import did_you_mean, likely_type
 
 Shape = tuple[Callable[[Any], bool], str]
 
@@ -57,4 +58,9 @@ def misshapen(schema: Schema, draft: str) -> Iterator[tuple[str, str]]:
     shapes = {"draft2020-12": _LATEST, "draft-04": _DRAFT_4}.get(draft, _TUPLES)
     for keyword, value in schema.items():
         if keyword in shapes and not shapes[keyword][0](value):
-            yield keyword, f"{keyword} must be {shapes[keyword][1]}, not {to_json(value)[:80]}"
+            yield keyword, f"{keyword} must be {shapes[keyword][1]}, not {to_json(value)[:80]}{_hint(keyword, value)}"
+
+
+def _hint(keyword: str, value: Any) -> str:
+    names = [value] if isinstance(value, str) else value if _is_names(value) else []
+    return did_you_mean(next(filter(None, map(likely_type, names)), None)) if keyword == "type" else ""

@@ -1,23 +1,27 @@
-"""Turns what a caller gives as a schema (a Pydantic class, a dict, a preset, a file) into JSON Schema."""
+"""Turns a caller's schema (a Pydantic class, a dict, the short form, a preset, a file) into JSON Schema."""
 
+import datetime
 import importlib.util
 import json
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, get_origin
 
 import pydantic
-import yaml
 
 from fieldwise.core.errors import InputError, SchemaError
 from fieldwise.core.text import read_text
-from fieldwise.schema.keywords import ASSERTIONS, Schema
+from fieldwise.schema.keywords import ASSERTIONS, Schema, without
 from fieldwise.schema.pydantic_types import ExactTypes, ZonedTypes
+from fieldwise.schema.short_form import expand, is_json_schema, is_short_form
+from fieldwise.schema.syntax import parse_schema as parse_schema
 
 _WRAPPERS = ("function", "json_schema", "schema", "parameters", "input_schema")
+_PYTHON_TYPES = (bool, int, float, str, Decimal, datetime.date, datetime.time, datetime.datetime)
 _MAX_VALUES = 2_000_000  # YAML aliases can make a small file stand for a huge document
 
 
@@ -39,12 +43,22 @@ def python_type_of(source: Any) -> type[pydantic.BaseModel] | None:
 
 def as_resumed(source: Any, stored: Schema | bool) -> Any:
     """The source with the meaning that it had when a run of format 1 stored it. Any other source is left as it is."""
-    return Stored(stored, python_type_of(source)) if _document(source, ZonedTypes) == stored else source
+    document = _document(source, ZonedTypes)
+    document = _unwrapped(document) if isinstance(document, dict) else document
+    return Stored(stored, python_type_of(source)) if document == stored else source
 
 
 def to_document(source: Any) -> Schema | bool:
     """A JSON Schema of plain JSON values that shares nothing with `source`."""
-    return source.document if isinstance(source, Stored) else _document(source, ExactTypes)
+    if isinstance(source, Stored):
+        return source.document
+    document = _document(source, ExactTypes)
+    if isinstance(document, bool) or is_pydantic_class(source):
+        return document
+    inner = _unwrapped(document)
+    if not is_json_schema(inner) and is_short_form(without(document, *_WRAPPERS)):  # a field has a wrapper's name
+        return expand(document)
+    return expand(inner) if is_short_form(inner) else inner
 
 
 def _document(source: Any, generator: type[ExactTypes]) -> Schema | bool:
@@ -61,7 +75,7 @@ def _document(source: Any, generator: type[ExactTypes]) -> Schema | bool:
         raise SchemaError("the schema is nested too deeply or contains itself; use $ref for that") from None
     if isinstance(document, bool):
         return document
-    return _from_preset(document) if _is_preset(document) else _unwrapped(document)
+    return _from_preset(document) if _is_preset(document) else document
 
 
 def _what_instead(source: object) -> str:
@@ -93,6 +107,8 @@ def _plain(value: Any, path: str, budget: list[int]) -> Any:
         }
     if isinstance(value, list | tuple):
         return [_plain(item, f"{path}/{index}", budget) for index, item in enumerate(value)]
+    if isinstance(value, type) and value in _PYTHON_TYPES:  # as in {"urgent": bool}
+        return value.__name__.lower()
     try:
         text = json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
     except (TypeError, ValueError):
@@ -137,43 +153,23 @@ def _from_preset(preset: Schema) -> Schema:
     return schema | ({"description": preset["description"]} if "schema" in preset and "description" in preset else {})
 
 
-class _JsonLikeYaml(yaml.SafeLoader):
-    """YAML 1.1 reads the options `no`, `010` and `2024-05-01` as false, 8 and a date. Here they stay text."""
-
-    def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
-        for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
-            for name in (
-                (value.value if isinstance(value, yaml.SequenceNode) else [value]) if key.value == "type" else ()
-            ):
-                if name.value == "null":  # the name of a type, in `type: [string, null]`
-                    name.tag = "tag:yaml.org,2002:str"
-        return super().construct_mapping(node, deep)
-
-
-_JsonLikeYaml.yaml_implicit_resolvers = {}
-for _tag, _pattern in {
-    "null": r"~|null|Null|NULL|",
-    "bool": r"true|True|TRUE|false|False|FALSE",
-    "int": r"-?(0|[1-9][0-9]*)",
-    "float": r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?",
-    "merge": r"<<",
-}.items():
-    _JsonLikeYaml.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)
-
-
-def parse_schema(text: str, *, is_json: bool = False) -> Any:
-    """JSON, or YAML where it is not JSON."""
-    try:
+def schema_from_fields(fields: Sequence[str]) -> Schema:
+    """Each is a line of the short form, as `total: number?`, or else `total=number?` or `queue=billing,tech`."""
+    document = {}
+    for field in fields:
+        name, written = (part.strip() for part in [*re.split("[:=]", field, maxsplit=1), ""][:2])
+        if not name or not written:
+            raise SchemaError(f"the field {field!r} needs a name and a type, as in urgent:bool or queue:billing,tech")
+        if name in document:
+            raise SchemaError(f"there are two fields named {name!r}; drop one")
+        is_bare_list = "," in written and written[0] not in "[{"
+        if written.endswith("?") and (is_bare_list or written[0] in "[{"):
+            name, written = f"{name.removesuffix('?')}?", written[:-1]
         try:
-            return json.loads(text)
-        except ValueError as error:
-            if is_json or text.lstrip().startswith('{"'):
-                raise SchemaError(f"not valid JSON: {error}") from error
-        return yaml.load(text, _JsonLikeYaml)
-    except (yaml.YAMLError, ValueError) as error:
-        raise SchemaError("not valid YAML: " + " ".join(str(error).split())) from error
-    except RecursionError:
-        raise SchemaError("the schema is nested too deeply") from None
+            document[name] = parse_schema(f"[{written}]" if is_bare_list else written)
+        except SchemaError as error:
+            raise SchemaError(f"the field {field!r} is {error}") from error
+    return expand(_plain(document, "#", [_MAX_VALUES]), only_fields=True)
 
 
 def read_schema(place: str) -> Any:

@@ -1,6 +1,6 @@
 """Checks a schema's size and draft, and values against schemas. Nothing here touches the network."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from functools import cache
 from typing import Any
@@ -11,6 +11,7 @@ from referencing import Registry
 
 from fieldwise.core.errors import SchemaError
 from fieldwise.core.values import to_pointer
+from fieldwise.schema.budget import check_time
 from fieldwise.schema.keywords import MAX_DEPTH, MAX_FIELDS, MAX_OPTIONS, Schema
 from fieldwise.schema.patterns import matches
 
@@ -76,14 +77,25 @@ def _multiple_of(validator: Any, step: float, value: Any, schema: Schema) -> Ite
         yield jsonschema.ValidationError(f"{value!r} is not a multiple of {step}")
 
 
+def _timed(keyword: Callable[..., Any]) -> Callable[..., Any]:
+    def check(*arguments: Any) -> Any:
+        check_time()
+        return keyword(*arguments)
+
+    return check
+
+
 @cache
 def _exact(draft: Any) -> Any:
     """Patterns go through `matches`, which knows Unicode classes and cannot hang."""
-    keywords = {
+    keywords: dict[str, Callable[..., Any]] = {
         "additionalProperties": _additional_properties,
         "multipleOf": _multiple_of,
         "pattern": _pattern,
         "patternProperties": _pattern_properties,
+    }
+    keywords |= {
+        name: _timed(draft.VALIDATORS[name]) for name in ("$ref", "allOf", "anyOf", "enum", "oneOf", "properties")
     }
     return validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
 
