@@ -1,6 +1,8 @@
 import ipaddress
 import json
 import os
+import pickle
+import shutil
 import signal
 import subprocess
 import sys
@@ -17,6 +19,9 @@ from fieldwise.batch.ray_data import pool_shape
 from fieldwise.batch.rows import RunRequest
 from fieldwise.batch.run import run_file
 from fieldwise.batch.worker import BATCH_ROWS, answer_here
+from fieldwise.cli.flags import Flags
+from fieldwise.cli.run import _can_use_gpu
+from fieldwise.cli.travel import travelling
 
 ROWS = 160
 CLUSTER = """
@@ -25,6 +30,28 @@ from fieldwise.batch.ray_session import ray_session
 with ray_session() as ray:
     print(ray.get_runtime_context().gcs_address, flush=True)
     sys.stdin.read()
+"""
+# A local Ray stands for a cluster that has room for one actor so far.
+GROWING = """
+from types import SimpleNamespace
+from fieldwise import Document
+from fieldwise.batch import ray_data
+from fieldwise.batch.ray_session import ray_session
+from fieldwise.batch.worker import Item
+
+def open_pipeline(threads, resumed):
+    pages = lambda texts: (f"page {text.page_of(9)}" for text in texts)
+    return SimpleNamespace(identity=dict, caveats=list, fallback=None, predict_many=pages)
+
+def batches():
+    import ray.data
+    pool = ray.data.ActorPoolStrategy
+    ray.data.ActorPoolStrategy = lambda **own: print("from", own["initial_size"], "to", own["max_size"]) or pool(**own)
+    yield from ([Item(row, "a.pdf", Document("one, two and more", (0, 5)), None)] for row in range(5))
+
+ray_data.ray_session, ray_data.pool_shape = lambda address: ray_session(), lambda *given: (1, 2, 0)
+for reply in ray_data.answer_on_ray(open_pipeline, batches(), None, address="cluster"):
+    print(reply.outcomes[0][1]["error"])
 """
 
 
@@ -100,3 +127,47 @@ def test_actors_fit_the_nodes(nodes, workers, threads, use_gpus, shape):
 def test_an_actor_that_no_node_can_hold_is_refused():
     with pytest.raises(InputError, match="lower --threads"):
         pool_shape([{"CPU": 2}], None, 8, False)
+
+
+def test_a_class_travels_with_the_modules_beside_it_and_its_examples(tmp_path):
+    sent = tmp_path / "sent"
+    (sent / "kinds_here").mkdir(parents=True)
+    (sent / "kinds_here" / "queues.py").write_text("from typing import Literal\nQueue = Literal['tech', 'billing']")
+    (sent / "ticket.py").write_text(
+        "import pydantic\nfrom kinds_here.queues import Queue\nclass Ticket(pydantic.BaseModel):\n    queue: Queue"
+    )
+    (sent / "private.py").write_text("KEY = 'not imported'")
+    (sent / "rows.csv").write_text("text,queue\nNo sound,tech\n")
+    flags, schema = Flags(examples=str(sent / "rows.csv")), f"{sent / 'ticket.py'}:Ticket"
+    flags.read_task(schema)
+    packed = pickle.dumps(travelling(flags, schema))
+    shutil.rmtree(sent)
+    program = (
+        "import pickle, sys\nfrom fieldwise.cli.flags import Flags\nFlags.open_pipeline = Flags.read_task\n"
+        "spec = pickle.load(sys.stdin.buffer)().spec\nprint(spec.plan.schema.document, spec.examples)"
+    )
+    shown = subprocess.run([sys.executable, "-c", program], input=packed, capture_output=True)
+    assert (b"billing" in shown.stdout, b"No sound" in shown.stdout) == (True, True), shown.stderr
+    assert b"not imported" not in packed
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, True),
+        ({"runtime": "torch"}, True),
+        ({"runtime": "onnx"}, False),
+        ({"device": "cpu"}, False),
+        ({"precision": "int8"}, False),
+        ({"model": "owner/name:file.gguf"}, False),
+        ({"base_url": "http://localhost:11434"}, False),
+    ],
+)
+def test_a_gpu_is_reserved_wherever_the_model_would_take_one(folder, given, expected):
+    flags = Flags(**given)
+    assert _can_use_gpu(flags, flags.read_task(str(folder.path / "schema.json"))) is expected
+
+
+def test_a_pool_grows_with_its_cluster_and_documents_keep_their_pages():
+    finished = subprocess.run([sys.executable, "-c", GROWING], capture_output=True, text=True, timeout=400)
+    assert finished.stdout.splitlines() == ["from 1 to 5", *["a.pdf: page 2"] * 5], finished.stderr
