@@ -39,6 +39,7 @@ def test_the_example_in_the_docs():
     [
         ("a: Bool\nb: number?", record(a=FLAG, b={"anyOf": [NUMBER, NULL]})),
         ("a?: [yes, no]\nb: [x, null]", record(a={"enum": ["yes", "no", None]}, b={"enum": ["x", None]})),
+        ("```yaml\r\na: str\r\n```\r\n", record(a=TEXT)),
         ("a: [[x, y]]", record(a={"type": "array", "items": {"enum": ["x", "y"]}})),
         ("items: [{n: number?}]", record(items={"type": "array", "items": record(n={"anyOf": [NUMBER, NULL]})})),
         ("a: str\nphone: {type: string, number: string}", record(a=TEXT, phone=record(type=TEXT, number=TEXT))),
@@ -161,6 +162,8 @@ def test_any_other_typo_is_an_error(schema, message):
         ("a: int\nb bool\nc: int", "YAML at line 2, column 1: a colon is missing"),
         ("a: int\nb: 'x\n\n", "YAML at line 2, column 4: a closing quote is missing"),
         ("a: int\nb: \0", "YAML at line 2, column 4: there is a control character"),
+        ("```yaml\na:\u00a0int\nb: int\n```\n", "YAML at line 3, .* a no-break space"),
+        ('{"a": 1 // one\n}', "line 1, column 9: JSON has no comments"),
         ("a: !!bool maybe", "a value cannot be read"),
     ],
 )

@@ -64,28 +64,38 @@ for _tag, _pattern in {
 
 
 def parse_schema(text: str, *, is_json: bool = False) -> Any:
-    """JSON, or YAML where it is not JSON."""
+    """JSON, or YAML where it is not JSON. It may be in a Markdown fence, as it is when copied from a chat."""
+    if text.lstrip().startswith("```"):
+        text = re.sub(r"(?m)^ *```\w*(?=\r?$)", "", text)
     try:
         try:
             return json.loads(text)
         except json.JSONDecodeError as error:
             if is_json or text.lstrip().startswith('{"'):
-                raise _not_valid("JSON", error.lineno, error.colno, error.msg) from error
+                raise _not_valid("JSON", text, error.lineno, error.colno, error.msg) from error
         return yaml.load(text, _JsonLikeYaml)
     except yaml.MarkedYAMLError as error:
         problem = error.problem or ""
         is_unclosed = problem.startswith(("could not find", "found unexpected end"))  # noticed only further on
         mark = (error.context_mark if is_unclosed else error.problem_mark) or error.context_mark
-        raise _not_valid("YAML", mark.line + 1 if mark else 1, mark.column + 1 if mark else 1, problem) from error
+        raise _not_valid("YAML", text, mark.line + 1 if mark else 1, mark.column + 1 if mark else 1, problem) from error
     except yaml.reader.ReaderError as error:
         lines = text[: error.position].split("\n")
-        raise _not_valid("YAML", len(lines), len(lines[-1]) + 1, "there is a control character") from error
+        raise _not_valid("YAML", text, len(lines), len(lines[-1]) + 1, "there is a control character") from error
     except (ValueError, LookupError, AttributeError, TypeError) as error:  # a value that its !!tag does not fit
         raise SchemaError(f"not valid JSON or YAML: a value cannot be read ({str(error)[:80]})") from error
     except RecursionError:
         raise SchemaError("the schema is nested too deeply") from None
 
 
-def _not_valid(language: str, line: int, column: int, problem: str) -> SchemaError:
+def _not_valid(language: str, text: str, line: int, column: int, problem: str) -> SchemaError:
     cause = next((plain for start, plain in _CAUSES.items() if problem.startswith(start)), problem)
+    lines = [*text.split("\n")[:line], ""]
+    rest = lines[min(line, len(lines)) - 1][column - 1 :]
+    if not text.strip():
+        cause = "it is empty"
+    elif language == "JSON" and rest.startswith(("//", "/*", "#")):
+        cause = "JSON has no comments; remove this one, or use YAML"
+    elif any("\u00a0" in own for own in lines[-3:]):
+        cause += "; a no-break space on this line or the one before may be the cause"
     return SchemaError(f"not valid {language} at line {line}, column {column}: {cause}")

@@ -18,9 +18,10 @@ _EXACT = Context(prec=3 * _LONGEST)
 _REACH = 24  # characters on either side that can bear on a number
 _OTHER = {".": ",", ",": "."}
 
-# Either groups of three between spaces, or digits with whatever marks stand between them.
+# Groups of three between spaces; cents that a scan has set apart; or digits with whatever marks stand between them.
 _RUN = regex.compile(
-    rf"(?<!\d[/:-])[1-9]\d{{0,2}}(?:[ {NBSP}]\d{{3}}){{1,6}}(?:[.,]\d++)?+(?![.,/:]?\d|-\d)"
+    rf"(?<!\d[/:-]|\b[A-QS-Z])[1-9]\d{{0,2}}(?:[ {NBSP}]\d{{3}}){{1,6}}(?:[.,]\d++)?+(?![.,/:]?\d|-\d)"
+    r"|(?<scanned>\d{1,6}+(?: \.\d\d(?![.,]?\d)|\. \d\d(?= *(?:[\r\n]|$))))"
     r"|(?:(?<![^\s($€£-])\.)?\d++(?:[.,'٫٬]\d++)*+"
 )
 _GROUPED = regex.compile(
@@ -37,6 +38,8 @@ _SPELT_OUT = regex.compile(
     r"(?ri)\b(?:dollars?|euros?|pounds?|sterling|francs?|rupees|yen|cents|only|hundred|thousand|[mb]illion|ten|eleven"
     r"|twelve|\w+teen|(?:twen|thir|for|fif|six|seven|eigh|nine)ty|one|two|three|four|five|six|seven|eight|nine)\s*"
 )
+# Not the dash of "Coffee - 3.50", nor a bullet.
+_LOOSE_DASH = regex.compile(r"(?r)(?:[:|] ?|\S(?:  +|\t))(?<minus>-) ")
 _SCALES = {
     3: "thousand tsd k",
     5: "lakh lakhs",
@@ -71,7 +74,10 @@ def find_numbers(text: str, locale: Conventions | None, description: str) -> lis
 
 def _scan(text: str, start: int = 0, end: int | None = None) -> Iterator[_Digits]:
     for run in _RUN.finditer(text, start, end):
-        if digits := _parse(run[0], run.start()):
+        if run["scanned"]:
+            is_sure = ". " not in run[0]  # a sentence may end there
+            yield _Digits(run.start(), run.end(), Decimal(run[0].replace(" ", "")), ".", ambiguous=not is_sure)
+        elif digits := _parse(run[0], run.start()):
             yield digits
         elif len(run[0]) <= _LONGEST:  # a list such as 1,2,3. A version or a date with dots holds no number.
             items = (_parse(item[0], run.start() + item.start()) for item in regex.finditer("[^,]+", run[0]))
@@ -207,6 +213,8 @@ class _Reader:
             start = before.start("minus")
         elif after["minus"] and (number.mark or is_money or not regex.match(r" ?\d", self._text, pos=after.end())):
             end = after.end("minus")
+        elif number.mark and (dash := _LOOSE_DASH.match(self._text, max(start - _REACH, 0), before.start())):
+            start, ambiguous = dash.start("minus"), True
         elif before["open"] and after["close"]:
             is_negative, unsure = self._in_brackets(number, before.start("open"), after.end(), is_money=is_money)
             start, end = (before.start("open"), after.end()) if is_negative else (start, end)
