@@ -1,5 +1,6 @@
 import io
 import random
+import zlib
 
 import pytest
 from PIL import Image, ImageDraw, ImageFont
@@ -64,6 +65,10 @@ def test_figures_in_narrow_cells_do_not_run_together():
     assert text_of([(50, 100, "2"), (64, 100, "100.00")]) == "2 | 100.00"
 
 
+def test_dots_part_cells_and_a_bullet_does_not():
+    assert text_of([(50, 100, "\u2022"), (80, 100, "Tea . . . . . . . . 3.10")]) == "\u2022 Tea | 3.10"
+
+
 def test_two_addresses_are_read_one_after_the_other():
     sides = [("Birch Ltd", "Bill to"), ("4 Mill Road", "Oak & Co"), ("Leeds", "9 High Street")]
     expected = "Birch Ltd\n4 Mill Road\nLeeds\n\nBill to\nOak & Co\n9 High Street\n\n" + ROWS
@@ -108,6 +113,7 @@ def test_what_was_typed_into_a_form_is_read():
         ("a.pdf", lambda: pdf(cells(), encrypt="secret"), "a.pdf is encrypted; .*password"),
         ("a.pdf", lambda: pdf(cells())[:300], "a.pdf is a damaged PDF"),
         ("a.pdf", lambda: b"<html>Sign in to download</html>", "a.pdf is a damaged PDF"),
+        ("a.pdf", lambda: b"%PDF-1.4 stream\n" + zlib.compress(b" " * 41_000_000, 1), "when unpacked"),
         ("a.pdf", lambda: pdf([]), "has no text"),
         ("a.pdf", lambda: pdf(*[[]] * 2001), "limit of 2,000 pages"),
         ("a.pdf", lambda: pdf(cells(), scan), r"page 2 of a.pdf is a scan.*\[ocr\]"),

@@ -1,6 +1,7 @@
 """Puts the pieces of text on a page, from a PDF or a scan, into reading order."""
 
 import math
+import re
 from collections.abc import Iterator
 from itertools import pairwise
 from statistics import median
@@ -16,6 +17,8 @@ CELL_GAP = 0.95
 _PARAGRAPH_GAP = 1.0
 
 _PROSE_CHARACTERS = 24  # in the usual line of a column of prose
+_LEADER = re.compile(r"\.(?: ?\.){4,}")  # dots that lead the eye to the next cell
+_BULLETS = {"\u2022", "\u25cf", "\u25aa", "\uf0b7"}
 
 
 class Piece(NamedTuple):
@@ -54,11 +57,17 @@ def page_text(pieces: list[Piece]) -> str:
             else:
                 lines += part
     return "".join(
-        "\n" * (1 + bool(above and _gap(above, line) > _PARAGRAPH_GAP)) + BETWEEN_CELLS.join(cell.text for cell in line)
+        "\n" * (1 + bool(above and _gap(above, line) > _PARAGRAPH_GAP)) + _line_text(line)
         if line
         else "\n" * bool(above)
         for above, line in pairwise([None, *lines])
     ).strip("\n")
+
+
+def _line_text(line: Line) -> str:
+    cells = [part for cell in line for part in map(str.strip, _LEADER.split(cell.text)) if part]
+    bullet = cells.pop(0) + " " if len(cells) > 1 and cells[0] in _BULLETS else ""
+    return bullet + BETWEEN_CELLS.join(cells)
 
 
 def _lines(pieces: list[Piece]) -> list[Line]:

@@ -13,7 +13,7 @@ from pypdfium2 import raw
 
 from fieldwise.core.errors import InputError
 from fieldwise.documents.layout import CELL_GAP, Piece, page_text, turned
-from fieldwise.documents.limits import MOST_PAGES, MOST_SCANNED_PAGES, check_characters, check_limit
+from fieldwise.documents.limits import MOST_PAGES, MOST_SCANNED_PAGES, check_characters, check_inflated, check_limit
 from fieldwise.documents.scans import require_ocr, scanned_text
 from fieldwise.documents.text import joined_pages
 
@@ -24,6 +24,7 @@ _LINE_END_HYPHENS = "\x02\ufffe"
 
 
 def pdf_text(content: bytes, name: str) -> str:
+    check_inflated(name, content)
     try:
         with _LOCK, pdfium.PdfDocument(content) as pdf:
             return joined_pages(_pages(pdf, name))
