@@ -5,6 +5,7 @@ import zlib
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 from reportlab.lib.utils import ImageReader
+from reportlab.pdfbase.pdfmetrics import stringWidth
 from reportlab.pdfgen.canvas import Canvas
 
 from fieldwise import InputError
@@ -83,6 +84,12 @@ def test_columns_of_prose_are_read_downward(order):
     assert text.split("\n\n") == [title, *("\n".join(column) for column in zip(*lines, strict=True))]
 
 
+def test_a_row_above_columns_of_small_print_stays_a_row():
+    lines = [(f"left side of the page, line {i}", f"right side of the page, line {i}") for i in range(5)]
+    text = text_of(cells([("Total", "45.00")], top=85) + sorted(cells(lines)))
+    assert text.split("\n\n") == ["Total | 45.00", *("\n".join(column) for column in zip(*lines, strict=True))]
+
+
 @pytest.mark.parametrize("degrees", [90, 180, 270])
 def test_a_page_on_its_side(degrees):
     def draw(canvas):
@@ -92,6 +99,26 @@ def test_a_page_on_its_side(degrees):
             canvas.drawString(x - 260, -y, text)
 
     assert text_of(draw) == ROWS
+
+
+@pytest.mark.parametrize("degrees", [40, 90])
+def test_a_watermark_stays_out_of_the_rows(degrees):
+    def draw(canvas):
+        for x, y, text in cells():
+            canvas.drawString(x, 800 - y, text)
+        canvas.translate(150, 660)
+        canvas.rotate(degrees)
+        canvas.drawString(0, 0, "COPY ONLY")
+
+    assert text_of(draw) == ROWS + "\n\nCOPY ONLY"
+
+
+def test_columns_with_a_narrow_gutter():
+    line = "the same words go on and on"
+    pieces = [
+        (x, 100 + 14 * i, f"{line} {i}") for x in (50, 62 + stringWidth(f"{line} 0", "Helvetica", 12)) for i in range(3)
+    ]
+    assert text_of(pieces) == "\n\n".join(["\n".join(f"{line} {i}" for i in range(3))] * 2)
 
 
 def test_pages_are_remembered_and_a_blank_one_counts():

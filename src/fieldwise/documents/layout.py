@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import groupby, pairwise
 from statistics import median
 from typing import NamedTuple
 from unicodedata import bidirectional
@@ -11,9 +11,9 @@ from unicodedata import bidirectional
 from fieldwise.documents.text import BETWEEN_CELLS
 
 # Gaps, in heights of the text beside them.
-_WORD_GAP = 0.12
+_WORD_GAP = 0.15
 _FIGURE_GAP = 0.45  # wider than the space in 1 000
-CELL_GAP = 0.95
+_CELL_GAP = 0.7
 _PARAGRAPH_GAP = 1.0
 
 _PROSE_CHARACTERS = 24  # in the usual line of a column of prose
@@ -49,7 +49,9 @@ def turned(text: str, corners: list[tuple[float, float]], angle: float, drawn: i
 def page_text(pieces: list[Piece]) -> str:
     """Row by row, except that columns of prose and addresses side by side are read one after another."""
     lines: list[Line | None] = []
-    for band in _bands(_lines(pieces), math.inf):
+    # A row that ends in an amount is no part of the columns of small print below it.
+    stretches = groupby(_lines(pieces), key=lambda line: len(line) > 1 and _is_figure(line[-1]))
+    for band in (band for _, stretch in stretches for band in _bands(list(stretch), math.inf)):
         for part in [band] if _is_prose(_columns(band)) else _bands(band, _PARAGRAPH_GAP):
             columns = _columns(part)
             if _is_prose(columns) or _are_blocks(columns):
@@ -92,7 +94,7 @@ def _cells(line: Line) -> Line:
         last = cells[-1] if cells else piece
         gap = (piece.left - last.right) / max(min(last.height, piece.height), 1e-6)
         are_figures = last.text[-1].isdigit() and piece.text[0].isdigit()
-        if not cells or gap > (_FIGURE_GAP if are_figures else CELL_GAP):
+        if not cells or gap > (_FIGURE_GAP if are_figures else _CELL_GAP):
             cells.append(piece)
         elif piece.text != last.text or piece.left - last.left > piece.height / 5:  # else drawn twice, to look bold
             is_leftward = all(bidirectional(letter) in ("R", "AL") for letter in (last.text[0], piece.text[-1]))
@@ -154,14 +156,18 @@ def _are_blocks(columns: list[list[Piece]]) -> bool:
     """Two addresses, say. Labels have no digits and amounts little else, and those belong to their rows."""
 
     def is_block(column: list[Piece]) -> bool:
-        counts = [(sum(map(str.isdigit, cell.text)), sum(map(str.isalpha, cell.text))) for cell in column]
-        figures = sum(digits >= letters for digits, letters in counts)
+        has_digits = any(letter.isdigit() for cell in column for letter in cell.text)
         is_single = len(_lines(column)) == len(column) > 1
-        return is_single and any(digits for digits, _ in counts) and 2 * figures < len(column)
+        return is_single and has_digits and 2 * sum(map(_is_figure, column)) < len(column)
 
     return len(columns) == 2 and _are_drawn_in_turn(columns) and all(map(is_block, columns))
 
 
+def _is_figure(cell: Piece) -> bool:
+    return sum(map(str.isdigit, cell.text)) >= sum(map(str.isalpha, cell.text))
+
+
 def _are_drawn_in_turn(columns: list[list[Piece]]) -> bool:
+    """But for a few cells, such as a running title."""
     orders = sorted(sorted(cell.drawn for cell in column) for column in columns)
-    return all(one[-1] < other[0] for one, other in pairwise(orders))
+    return all(one[-1 - len(one) // 4] < other[len(other) // 4] for one, other in pairwise(orders))

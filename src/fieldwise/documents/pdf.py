@@ -12,7 +12,7 @@ import pypdfium2 as pdfium
 from pypdfium2 import raw
 
 from fieldwise.core.errors import InputError
-from fieldwise.documents.layout import CELL_GAP, Piece, page_text, turned
+from fieldwise.documents.layout import Piece, page_text, turned
 from fieldwise.documents.limits import MOST_PAGES, MOST_SCANNED_PAGES, check_characters, check_inflated, check_limit
 from fieldwise.documents.scans import require_ocr, scanned_text
 from fieldwise.documents.text import joined_pages
@@ -20,6 +20,8 @@ from fieldwise.documents.text import joined_pages
 _LOCK = threading.Lock()  # PDFium is not thread-safe, even across documents
 _STAMP_CHARACTERS = 80  # a scan may have this much real text: a page number, or the scanner's name
 _SCAN_PIXELS = 2000  # on the longer side
+_RUN_GAP = 0.95  # of a letter's size; justified text has spaces almost as wide
+_LEVEL = math.cos(math.radians(25))  # PDFium counts the slant of italics as an angle too
 _LINE_END_HYPHENS = "\x02\ufffe"
 
 
@@ -47,7 +49,7 @@ def _pages(pdf: Any, name: str) -> list[str]:
                 raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY)
         with closing(pdf[index]) as page, closing(page.get_textpage()) as letters:
             check_characters(name, characters := characters + letters.count_chars())
-            texts.append(page_text(_upright(list(_pieces(letters)), letters)))
+            texts.append(_page_text(letters))
             if _is_scan(page, texts[-1]):
                 scans.append(index)
     if scans:
@@ -87,7 +89,7 @@ def _pieces(letters: Any) -> Iterator[Piece]:
         raw.FPDFText_GetLooseCharBox(handle, index, box)
         x0, y0, x1, y1 = box.left, -box.top, box.right, -box.bottom
         gap = max(x0 - right, left - x1, y0 - bottom, top - y1)
-        is_apart = gap > CELL_GAP * max(y1 - y0, x1 - x0)
+        is_apart = gap > _RUN_GAP * max(y1 - y0, x1 - x0)
         # Text that slants or stands on end leaves the level too, but in one stroke of the pen.
         if run and (is_apart or (abs(y1 - bottom) > (y1 - y0) / 3 and stroke(index) != stroke(first))):
             yield from ended()
@@ -101,13 +103,21 @@ def _pieces(letters: Any) -> Iterator[Piece]:
     yield from ended()
 
 
-def _upright(pieces: list[Piece], letters: Any) -> list[Piece]:
-    """Turned so that most of the text runs across."""
+def _page_text(letters: Any) -> str:
+    """Turned so that most of the text runs across. A watermark, or a note up the margin, comes after the rest."""
+    pieces = list(_pieces(letters))
+    angles = [raw.FPDFText_GetCharAngle(letters, piece.drawn) for piece in pieces]
     turns: Counter[int] = Counter()
-    for piece in pieces:
-        turns[round(raw.FPDFText_GetCharAngle(letters, piece.drawn) / (math.pi / 2)) % 4] += len(piece.text)
-    angle = max(turns, key=turns.__getitem__, default=0) * math.pi / 2
-    return [turned(p.text, [(p.left, p.top), (p.right, p.bottom)], angle, p.drawn) for p in pieces]
+    for piece, angle in zip(pieces, angles, strict=True):
+        turns[round(angle / (math.pi / 2)) % 4] += len(piece.text)
+    usual = max(turns, key=turns.__getitem__, default=0) * math.pi / 2
+    upright, aside, end = [], "", -1
+    for (text, left, top, right, bottom, drawn), angle in zip(pieces, angles, strict=True):
+        if math.cos(angle - usual) > _LEVEL:
+            upright.append(turned(text, [(left, top), (right, bottom)], usual, drawn))
+        else:
+            aside, end = aside + " " * (drawn != end) + text, drawn + len(text)
+    return f"{page_text(upright)}\n\n{aside.strip()}".strip()
 
 
 def _is_scan(page: Any, text: str) -> bool:
