@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from fieldwise.api.model import Model
     from fieldwise.core.document import Document
     from fieldwise.core.results import FieldResult, Generation, Report, Result
+    from fieldwise.documents.read import read_document
     from fieldwise.schema.span import Span
 
 # Both libraries report usage by default, and read these switches when they are first imported.
@@ -41,6 +42,7 @@ __all__ = [
     "SchemaError",
     "Span",
     "TextTooLongError",
+    "read_document",
 ]
 
 # Imported on first use, so that `import fieldwise` and `--help` load no heavy library.
@@ -53,6 +55,7 @@ _HOMES = {
     "Report": "core.results",
     "Result": "core.results",
     "Span": "schema.span",
+    "read_document": "documents.read",
 }
 
 

@@ -12,7 +12,7 @@ from statistics import median, median_low
 from typing import Any
 
 from fieldwise.api.model import generation_request
-from fieldwise.core.arguments import as_text
+from fieldwise.core.arguments import Text, as_text
 from fieldwise.core.errors import InputError, SchemaError
 from fieldwise.core.results import Generation, Result, Usage
 from fieldwise.core.values import identity
@@ -20,6 +20,7 @@ from fieldwise.engine.generation import stream
 from fieldwise.prompts.wording import is_one_question, shortlist_note
 from fieldwise.schema.fields import ABSENT, ChoiceField, ObjectField, SetField
 from fieldwise.scoring.shortlist import narrowed_to
+from fieldwise.scoring.tree import TreeScorer
 from fieldwise.task.pipeline import Pipeline
 
 BASELINE = (
@@ -69,12 +70,12 @@ class Race:
         engine = self._pipeline.engine()
         _ = engine.vocabulary  # built once for a model, so it belongs to loading
         started = time.perf_counter()
-        prefix = self._pipeline.tree().script.frame.prefix
+        prefix = self._tree().script.frame.prefix
         set_up = time.perf_counter()
         with engine.scheduler.runtime_alone(), engine.prefixes.use(prefix, Usage()):
             return set_up - started, time.perf_counter() - set_up
 
-    def parallel(self, text: str, cancelled: Callable[[], bool] | None = None) -> tuple[Lap, Result[Any]]:
+    def parallel(self, text: Text, cancelled: Callable[[], bool] | None = None) -> tuple[Lap, Result[Any]]:
         started = time.perf_counter()
         result = self._pipeline.predict(text, cancelled)
         seconds = time.perf_counter() - started
@@ -136,8 +137,13 @@ class Race:
             },
         }
 
+    def _tree(self) -> TreeScorer:
+        if not isinstance(tree := self._pipeline.tree(), TreeScorer):
+            raise InputError("a race needs a model on this machine; leave --base-url out")
+        return tree
+
     def _messages(self, text: str) -> list[dict[str, str]]:
-        tree = self._pipeline.tree()
+        tree = self._tree()
         notes = "".join(tree.script.note(question.field) for question in tree.spec.plan.questions)
         embedder = self._pipeline.embedder() if tree.indexes else None
         embedding = embedder.embed([text])[0] if embedder else None

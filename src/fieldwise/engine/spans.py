@@ -13,8 +13,8 @@ from fieldwise.schema.narrowed import patterns_of
 from fieldwise.schema.patterns import places_matching
 
 # A span starts and ends between two of these. Scripts that join words, or words and particles, split anywhere.
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_WORDS = regex.compile(rf"(?:(?![{_UNSPACED}])\p{{L}}\p{{M}}*)+|(?:\d\p{{M}}*)+|\X")
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_WORDS = regex.compile(rf"(?:(?![{UNSPACED}])\p{{L}}\p{{M}}*)+|(?:\d\p{{M}}*)+|\X")
 _CHARACTERS = regex.compile(r"\X")
 _MARGIN = 200  # characters kept around each match of a pattern
 _GAP = "\x00"  # stands for what was left out, and is in no span

@@ -74,6 +74,7 @@ class Scores:
     logprobs: NDArray[np.float64]
     exact: NDArray[np.bool_]
     allowed_mass: float = 1.0
+    unstated: float = 0.0  # for a required choice, the chance that the text gives none of its options
 
 
 def normalised(logits: NDArray[np.float64]) -> NDArray[np.float64]:

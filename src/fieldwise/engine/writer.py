@@ -4,6 +4,9 @@ import json
 import math
 import random
 import re
+from bisect import bisect_left
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +19,7 @@ from fieldwise.engine.grammar import DELIMITER, Constraint, Vocabulary
 # A float holds 15 digits exactly, so no rounding can carry a value past its bound; nor can it overflow.
 _ENOUGH_DIGITS = re.compile(rb"(?:(?=[\d.]*\.)[\d.]{16}|\d{40}|\d[eE][+-]?\d\d)$")
 _CLOSED_STRINGS = re.compile(rb'"(?:[^"\\]|\\.)*"', re.DOTALL)
+_SCALARS = re.compile(rb'"(?:[^"\\]|\\.)*":?|[-+.\w]+', re.DOTALL)  # and keys, which end in their colon
 _QUOTED_SPAN = re.compile(rb' "(.+)"' + DELIMITER.encode(), re.DOTALL)
 _CLOSERS = (b'"', b"]", b"}", b",")
 _CLOSING_BYTES = 4_000
@@ -172,9 +176,25 @@ class JsonWriter(Writer):
 class FieldWriter(JsonWriter):
     """Writes an object member's value. It is done as soon as the value is, with or without the delimiter."""
 
+    is_looping: Callable[[list[Any]], bool] | None = None  # for a list: asked of its items so far, and true ends it
+    _choices: tuple[tuple[int, float], ...] = ()  # where each chosen token began in `text`, and its log-probability
+
     def feed(self, tokens: list[int]) -> None:
+        start = len(self.text)
         super().feed(tokens)
+        if self.is_looping and (end := self.text.rfind(b",", start)) > 0:
+            with suppress(ValueError, RecursionError):  # the comma is inside an item
+                if self.is_looping(json.loads(closed := self.text[:end] + b"]")):
+                    self.text = closed
         self.done = self._finished(self.text) is not None
+
+    def scalar_logprobs(self) -> list[float]:
+        """For each scalar in the value, in order: the choices that led to it, and the one that ended it."""
+        ends = [found.end() for found in _SCALARS.finditer(self.text) if not found[0].endswith(b":")] or [0]
+        logprobs = [0.0] * len(ends)
+        for start, logprob in self._choices:
+            logprobs[min(bisect_left(ends, start), len(ends) - 1)] += logprob
+        return logprobs
 
     def _score(self, masked: NDArray[np.float32], token: int) -> None:
         weights = np.exp(masked - masked[token])
@@ -185,7 +205,8 @@ class FieldWriter(JsonWriter):
             rivals = rivals[np.argsort(-weights[rivals], kind="stable")[:_RIVALS]]
             endings = ((rival, self._finished(self.text + self._vocabulary.token_bytes[rival])) for rival in rivals)
             same = sum(float(weights[rival]) for rival, ending in endings if ending == value) or 1.0
-        self.logprob += min(0.0, math.log(same / float(weights.sum(dtype=np.float64))))
+        logprob = min(0.0, math.log(same / float(weights.sum(dtype=np.float64))))
+        self.logprob, self._choices = self.logprob + logprob, (*self._choices, (len(self.text), logprob))
 
     def _finished(self, text: bytes) -> bytes | None:
         """The value's own text, once nothing more could belong to it."""
@@ -200,6 +221,9 @@ class FieldWriter(JsonWriter):
 
 class SpanWriter(FieldWriter):
     """Writes a piece of the text between quotes, unescaped."""
+
+    def scalar_logprobs(self) -> list[float]:
+        return [self.logprob]
 
     def value(self) -> str:
         return (self._finished(self.text) or b"").decode()

@@ -6,6 +6,111 @@ Turns = tuple[tuple[str, str], ...]  # worked examples, as (text, answer), about
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Asking:
+    """The careful reading, and how it is weighed against the cheap one. All figures are in log-odds."""
+
+    task: str = "Answer the question about the text with Yes or No, or with one of the options if it gives some."
+    most_shown: int = 6  # of a choice's options, the likeliest by the cheap reading
+
+    # For a boolean: the weight of the cheap reading, that of the careful one, that of the logarithm of the number
+    # of booleans in the schema (the more there are, the fewer are true), and a constant.
+    cheap_boolean: tuple[float, float, float, float] = (0.5, 0.0, -1.35, 1.9)
+    careful_boolean: tuple[float, float, float, float] = (0.15, 0.55, -0.85, 2.4)
+    lone_boolean: tuple[float, float, float, float] = (0.0, 0.6, 0.0, 1.3)  # with no cheap reading
+    most_booleans: int = 48  # more than this count as this many
+
+    cheap_weight: float = 0.6  # the reciprocal of a temperature, for a choice that is read only cheaply
+    choice_weights: tuple[float, float] = (0.4, 0.4)  # for one that is read both ways
+    scale_weights: tuple[float, float] = (0.2, 0.35)  # the same for an ordered one
+    retrieval_weights: tuple[float, float] = (0.6, 0.35)  # the retrieval score and the careful reading of a long list
+    toward_ends: float = 3.0  # models shun the ends of a scale: always when asked, and also on a long one when not
+    long_scale: int = 5
+    toward_unstated: float = -1.0  # for null, where a required field is read as if it could be null
+
+    # A nullable string is weighed again once it is written.
+    least_written: float = -1.0  # one that starts below this is not written at all
+    confirmation_weight: float = 0.5
+    toward_null_if_taken: float = 2.5  # where a likelier field has the same words
+
+    # With effort "auto", an answer that leads by less than this is asked in full.
+    sure: float = 3.0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Copying:
+    """Values are written as they are printed, and converted afterwards."""
+
+    task: str = (
+        "You fill in fields from a text and reply with one JSON object. Copy a value exactly as the text has it, in "
+        "the text's own language, and only the words that make up the value. "
+        "Use false or null for whatever the text does not say."
+    )
+    words: Turns = (
+        (
+            """The text: A request to a travel agent.
+
+Fields:
+- traveller: Who is travelling. string or null
+- origin: The city that the trip starts from. string or null
+- destination: The city that the trip goes to. string or null
+- country: The country. string or null
+- airline: The name of the airline. string or null
+- transport: The kind of transport. string or null
+- when: The date or time. string or null
+- cabin: The class of travel. Options: ["business", "economy", null]
+
+Text:
+need a night train to Lyon for my two sons next friday at 9 pm""",
+            '{"traveller": "my two sons", "origin": null, "destination": "Lyon", "country": null, "airline": null, '
+            '"transport": "night train", "when": "next friday at 9 pm", "cabin": null}',
+        ),
+        (
+            "Text:\nQuiero volar con Iberia a Alemania mañana por la tarde",
+            '{"traveller": null, "origin": null, "destination": null, "country": "Alemania", "airline": "Iberia", '
+            '"transport": null, "when": "mañana por la tarde", "cabin": null}',
+        ),
+    )
+    documents: Turns = (
+        (
+            """The text: A delivery note.
+
+Fields:
+- sender: Who sends the goods. string or null
+- address: The sender's address. string or null
+- sent: The day of sending. date as printed or null
+- boxes: How many boxes there are. number as printed or null
+- goods: list of {"name": string, "weight": number as printed}
+- fee: number as printed or null
+- value: What the goods are worth. number as printed or null
+
+Text:
+MILL LANE TIMBER CO.
+Unit 4, Old Wharf,
+27 Mill Lane
+LS9 8AB Leeds
+Tel 0113 496 0000  Sent 03.11.24
+Oak boards, planed | 1.120,5 kg
+Screws | 4 kg
+In two boxes. Worth EUR 2.310,00""",
+            '{"sender": "MILL LANE TIMBER CO.", "address": "Unit 4, Old Wharf, 27 Mill Lane LS9 8AB Leeds", '
+            '"sent": "03.11.24", "boxes": 2, "goods": [{"name": "Oak boards, planed", "weight": "1.120,5"}, '
+            '{"name": "Screws", "weight": "4"}], "fee": null, "value": "2.310,00"}',
+        ),
+    )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Windows:
+    """Lengths are in bytes of UTF-8, of which a token has about four."""
+
+    longest_whole: int = 6000
+    size: int = 3000
+    overlap: int = 400
+    read: int = 2  # how many of its nearest windows a field is read in, beside the first
+    sharpness: float = 12.0  # log-odds of a window's say, for a difference of 1 in nearness
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class PromptProfile:
     """The defaults are version 1. Tasks and unfinished runs store `version`, so a released profile never changes."""
 
@@ -85,6 +190,23 @@ The desk lamp came with a cracked shade.""",
     retrieval_weights: tuple[float, float, float] = (25.0, 2.5, 5.0)
     vote_weight: float = 0.35
 
+    asking: Asking | None = None
+    copying: Copying | None = None
+    windows: Windows | None = None
+    early_exit: bool = False  # see `Segment.shallow`
 
-PROFILES = {profile.version: profile for profile in [PromptProfile()]}
+
+_SECOND = PromptProfile(
+    version=2,
+    toward_false=0.0,
+    unlisted_share=1.0,
+    most_shown=8,
+    shortlist_margin=7.0,
+    asking=Asking(),
+    copying=Copying(),
+    windows=Windows(),
+    early_exit=True,
+)
+
+PROFILES = {profile.version: profile for profile in [PromptProfile(), _SECOND]}
 LATEST = PROFILES[max(PROFILES)]

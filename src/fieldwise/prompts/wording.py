@@ -1,5 +1,6 @@
 """The words that the model reads: the schema before the text, and each field's branch after it."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from fieldwise.core.values import to_json
 from fieldwise.prompts.profiles import PromptProfile
 from fieldwise.schema.fields import ABSENT, STATED, ChoiceField, Field, ObjectField, OpenField, SetField
-from fieldwise.schema.keywords import Schema
+from fieldwise.schema.keywords import MEANING, OPTION_MEANINGS, Schema, without
 
 ANSWER_KEY = "answer"  # the name of a question that has none; it is not shown after the text
 _ROOT_KEY = "value"  # a root that is no object is shown as an object's only member
@@ -46,18 +47,48 @@ def compose(
     if independent:
         system = "\n\n".join([profile.question_task, *about, *guidance])
         return Wording(system, profile.questions, "Text: ", keys)
-    shows_empty = shows_empty_answer(fields)
-    lines = [_describe(field, field in shortlisted, brief=shows_empty) for field in fields if _keys(field)]
+    copying = profile.copying if any(isinstance(field, OpenField) for field in fields) else None
+    shows_empty, full = shows_empty_answer(fields) or bool(copying), bool(profile.copying)
+    lines = [_describe(field, field in shortlisted, brief=shows_empty, full=full) for field in fields if _keys(field)]
     listing = "Fields:\n" + "\n".join(lines)
     if len(lines) == 1 and not (shows_empty or examples or keys):
         before_text = "\n\n".join([*about, *guidance, listing, "Text:\n"])
         return Wording(profile.other_schema_task, profile.other_schema, before_text)
-    parts = ["\n".join([profile.task, *about]), *guidance, listing]
     turns = [(text, to_json(_wrapped(root, _as_shown(root, answer)))) for text, answer in examples]
     if shows_empty:
-        parts.append(profile.not_stated)
-        turns.insert(0, (profile.unrelated_text, to_json(_wrapped(root, _empty_answer(root)))))
+        turns.insert(0, (profile.unrelated_text, to_json(_wrapped(root, _empty_answer(root, nulls=full)))))
+    if copying:  # other schemas are filled in first, to show what copying is
+        opened = [field for field in fields if isinstance(field, OpenField)]
+        words = copying.words * any(
+            field.schema.get("type") == ["string"] and not _is_printed(field) for field in opened
+        )
+        documents = copying.documents * (not words or any(map(_is_printed, opened)))
+        starts = ["\n\n".join([*about, *guidance, listing, "Text:\n"]), *["Text:\n"] * len(turns)]
+        own = [(start + text, answer) for start, (text, answer) in zip(starts, turns, strict=False)]
+        return Wording(copying.task, (*words, *documents, *own), starts[-1], keys)
+    parts = ["\n".join([profile.task, *about]), *guidance, listing, *[profile.not_stated] * shows_empty]
     return Wording("\n\n".join(parts), tuple(turns), shortlisted=keys)
+
+
+def printed_kind(schema: Schema) -> str | None:
+    """For one case of a narrowed schema: "number", "date", "time" or "date-time", if it is one."""
+    if "enum" in schema or "type" not in schema or schema.get("x-span"):
+        return None
+    if set(schema["type"]) <= {"number", "integer"}:
+        return "number"
+    kind = schema.get("description", "").removeprefix("iso-").removesuffix("-local")
+    return kind if schema["type"] == ["string"] and kind in ("date", "time", "date-time") else None
+
+
+def _is_printed(field: OpenField) -> bool:
+    """Whether it is, or may hold, what documents have: amounts, dates and rows."""
+    cases = field.schema.get("anyOf", [field.schema])
+    return not field.is_span and any(printed_kind(case) or case.get("type") != ["string"] for case in cases)
+
+
+def plain_words(name: str) -> str:
+    """`cardArrival` and `card_arrival` both read "card arrival", but for the case."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name)
 
 
 def is_one_question(fields: Collection[Field]) -> bool:
@@ -80,6 +111,12 @@ def empty_option(options: Sequence[Any]) -> int | None:
 def stated_count(options: Sequence[Any]) -> int:
     """How many options are neither "no" nor "not stated"; they come first."""
     return len(options) - (empty_option(options) is not None)
+
+
+def may_be_unstated(field: Field) -> bool:
+    """Whether it is a required choice of which a text may say nothing. A scale is a judgement, and always has one."""
+    is_choice = isinstance(field, ChoiceField) and not field.ordered and not field.read_as_is
+    return is_choice and len(field.options) > 1 and empty_option(field.options) is None
 
 
 def empty_answers(fields: Collection[Field]) -> list[Any]:
@@ -125,19 +162,23 @@ def verbalizers(field: Field, options: Sequence[Any], *, alone: bool) -> list[st
     ]
 
 
-def field_note(field: Field, examples: Sequence[tuple[str, Any]]) -> str:
+def field_note(field: Field, examples: Sequence[tuple[str, Any]], *, full: bool = False) -> str:
     """Describes one field after the text, where no other field can see it."""
     names = ".".join(_keys(field))
     words = ["" if names == ANSWER_KEY else f"{names}:", *(outer.description for outer in field.line()[1:-1])]
-    allowed = _allowed(field, "Choose the best of", "")
+    allowed = _allowed(field, "Choose the best of", "", full)
     words += [field.description, f"{allowed}?" if _is_plain_boolean(field) else allowed]
-    lines = [" ".join(filter(None, words))]
+    return "\n\n" + "\n".join([" ".join(filter(None, words)), *worked_lines(field, examples)])
+
+
+def worked_lines(field: Field, examples: Sequence[tuple[str, Any]]) -> list[str]:
+    lines = []
     for text, answer in examples:
         for step in field.path:
             answer = answer.get(step, ABSENT) if isinstance(answer, dict) else ABSENT
         if answer is not ABSENT:
             lines.append(f"For the text {to_json(text)} it is {to_json(_as_shown(field, answer))}.")
-    return "\n\n" + "\n".join(lines)
+    return lines
 
 
 def shortlist_note(field: ChoiceField) -> str:
@@ -160,8 +201,11 @@ def _member_key(member: Any) -> str:
     return member if isinstance(member, str) else to_json(member)
 
 
-def _describe(field: Field, is_shortlisted: bool, *, brief: bool) -> str:
-    """With `brief`, the worked answer shows which fields are booleans, so their lines need not."""
+def _describe(field: Field, is_shortlisted: bool, *, brief: bool, full: bool) -> str:
+    """With `brief`, the worked answer shows which fields are booleans, so their lines need not.
+
+    With `full`, what lists hold is described too, values are asked for as printed, and any may be null.
+    """
     indent = "  " * (len(_keys(field)) - 1)
     words = [f"{indent}- {_keys(field)[-1]}:", field.description]
     if field.variant:
@@ -171,22 +215,26 @@ def _describe(field: Field, is_shortlisted: bool, *, brief: bool) -> str:
     if is_shortlisted:
         words.append(f"One of the options given after the text{_or_null(field)}.")
     elif not (brief and field.description and _is_plain_boolean(field)):
-        words.append(_allowed(field, "Options:", indent))
+        words.append(_allowed(field, "Options:", indent, full))
     return " ".join(filter(None, words))
 
 
-def _allowed(field: Field, before_options: str, indent: str) -> str:
+def _allowed(field: Field, before_options: str, indent: str, full: bool) -> str:
     if _is_plain_boolean(field):
         return "true or false"
     if isinstance(field, ChoiceField):
         return before_options + _list_options(field.options, field.option_descriptions, indent)
     if isinstance(field, SetField):
         members = [_member_key(member) for member in field.members]
-        return "true or false for each of:" + _list_options(members, field.member_descriptions, indent)
-    if isinstance(field, OpenField) and field.is_span:
-        return f"{'list of pieces' if 'items' in field.schema else 'words'} copied from the text{_or_null(field)}"
+        each = f" ({field.item_description})" * bool(full and field.item_description)
+        return f"true or false for each{each} of:" + _list_options(members, field.member_descriptions, indent)
     if isinstance(field, OpenField):
-        return _sketch(field.schema) + _or_null(field)
+        null = " or null" if full and field.schema.get("type") != ["array"] else _or_null(field)
+        if not field.is_span:
+            return _sketch(field.schema, full) + null
+        meaning = full and field.schema.get("items", {}).get(MEANING)
+        pieces = "list of pieces" + f" ({meaning})" * bool(meaning) if "items" in field.schema else "words"
+        return f"{pieces} copied from the text{null}"
     return "object" + _or_null(field)
 
 
@@ -215,41 +263,52 @@ def _list_options(options: Sequence[Any], descriptions: Sequence[str], indent: s
     return "".join(f"\n{indent}  {to_json(value)}{': ' + meaning if meaning else ''}" for value, meaning in pairs)
 
 
-def _sketch(schema: Schema | bool) -> str:
+def _sketch(schema: Schema | bool, full: bool) -> str:
     """A narrowed schema in a few words."""
     if isinstance(schema, bool) or "$ref" in schema:
         return "any value" if isinstance(schema, bool) else "the same again"
+    if full and MEANING in schema:
+        return f"{_sketch(without(schema, MEANING), full)} ({schema[MEANING]})"
     if "enum" in schema:
-        return " | ".join(map(to_json, schema["enum"][:50]))
+        meanings = (full and schema.get(OPTION_MEANINGS)) or [""] * len(schema["enum"])
+        return " | ".join(
+            to_json(v) + f" ({own})" * bool(own) for v, own in zip(schema["enum"][:50], meanings, strict=False)
+        )
     if "anyOf" in schema:
-        return " or ".join(map(_sketch, schema["anyOf"]))
+        return " or ".join(_sketch(case, full) for case in schema["anyOf"])
     if "properties" in schema:
         members = (
-            f"{to_json(name)}: {_sketch(inner)}" + (f" ({inner['title']})" if "title" in inner else "")
+            f"{to_json(name)}: {_sketch(inner, full)}"
+            + (f" ({inner['title']})" if "title" in inner and not full else "")
             for name, inner in schema["properties"].items()
             if isinstance(inner, dict)
         )
         return "{" + ", ".join(members) + "}"
     if "prefixItems" in schema:
-        return "[" + ", ".join(map(_sketch, schema["prefixItems"])) + "]"
+        return "[" + ", ".join(_sketch(item, full) for item in schema["prefixItems"]) + "]"
     if "items" in schema:
-        return f"list of {_sketch(schema['items'])}"
+        return f"list of {_sketch(schema['items'], full)}"
+    if full and (printed := printed_kind(schema)):
+        return f"{printed.replace('-', ' and ')} as printed"
     kind = " or ".join(schema.get("type", ["any value"]))
     if "description" in schema:
-        return f"{kind} ({ {'date': 'YYYY-MM-DD'}.get(schema['description'], schema['description']) })"
+        name = schema["description"].removeprefix("iso-")
+        return f"{kind} ({'YYYY-MM-DD' if name == 'date' else name})"
     return f"{kind} matching {schema['pattern']}" if "pattern" in schema else kind
 
 
-def _empty_answer(field: Field) -> Any:
-    """False or null where the field allows it; STATED where it has no such answer."""
+def _empty_answer(field: Field, *, nulls: bool) -> Any:
+    """False or null where the field allows it. Where it does not: null with `nulls`, and else STATED."""
     if empty_option(field.options) is not None:
         return _nulled(field.options)[-1]
     if isinstance(field, SetField):
         return dict.fromkeys(map(_member_key, field.members), False)
     if isinstance(field, OpenField) and field.schema.get("type") == ["array"] and not field.schema.get("minItems"):
         return []
+    if nulls and (isinstance(field, OpenField) or may_be_unstated(field)):
+        return None
     children = field.children if isinstance(field, ObjectField) else []
-    answers = {child.path[-1]: _empty_answer(child) for child in children if not child.variant}
+    answers = {child.path[-1]: _empty_answer(child, nulls=nulls) for child in children if not child.variant}
     given = {name: answer for name, answer in answers.items() if answer is not STATED}
     return given if given or field.parent is None else STATED
 

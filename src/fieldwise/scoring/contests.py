@@ -18,9 +18,7 @@ def contested(reading: Reading, fields: Sequence[Field]) -> tuple[list[OpenField
     """The open fields that took a stronger field's words, and the short answers of all the others."""
     coupled = {member for coupling in reading.plan.couplings for member in coupling.fields}
     suspects = [f for f in fields if isinstance(f, OpenField) and f in reading.written]
-    values = {f: reading.value_of(f) for f in fields if suspects and f.applies(reading.picks)}
-    phrases = {f: re.findall(r"\w+", value.casefold()) for f, value in values.items() if isinstance(value, str)}
-    words = {field: f" {' '.join(own)} " for field, own in phrases.items() if 0 < len(own) <= _LONGEST_PHRASE}
+    words = phrases(reading, fields if suspects else ())
     claims = {field: _claim(reading, field) for field in words}
 
     def loses(field: OpenField, rival: Field) -> bool:
@@ -31,7 +29,7 @@ def contested(reading: Reading, fields: Sequence[Field]) -> tuple[list[OpenField
         return claims[rival] > claims[field] and (words[rival] in words[field] or words[field] in words[rival])
 
     losers = [f for f in suspects if f in words and f not in coupled and any(loses(f, rival) for rival in words)]
-    return losers, {field: values[field] for field in words if field not in losers}
+    return losers, {field: reading.value_of(field) for field in words if field not in losers}
 
 
 def _claim(reading: Reading, field: Field) -> float:
@@ -39,3 +37,10 @@ def _claim(reading: Reading, field: Field) -> float:
     if isinstance(field, OpenField) and len(field.options) > 1:
         return float(reading.scores[field.key].logprobs[reading.picks[field]])
     return math.inf
+
+
+def phrases(reading: Reading, fields: Sequence[Field]) -> dict[Field, str]:
+    """The short strings among these fields' answers, as lower-case words with a space on either side."""
+    values = {field: reading.value_of(field) for field in fields if field.applies(reading.picks)}
+    found = {f: re.findall(r"\w+", value.casefold()) for f, value in values.items() if isinstance(value, str)}
+    return {field: f" {' '.join(own)} " for field, own in found.items() if 0 < len(own) <= _LONGEST_PHRASE}

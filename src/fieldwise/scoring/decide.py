@@ -1,14 +1,16 @@
 """From scores to a valid value, a confidence and the reasons for review. Nothing here touches a model."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fieldwise.core.document import Document
 from fieldwise.core.results import FieldResult, Option, Result, ReviewReason
+from fieldwise.core.values import to_pointer
 from fieldwise.engine.trie import Scores
 from fieldwise.schema.fields import ABSENT, ChoiceField, Field, ObjectField, SetField
 from fieldwise.scoring.reading import Reading
@@ -17,9 +19,12 @@ from fieldwise.scoring.spec import TaskSpec
 LOW_MASS = 0.05  # with less than this on the allowed answers, the model meant to write something else
 
 
-def decide(spec: TaskSpec, reading: Reading, *, with_spans: bool = True) -> Result[Any]:
-    """Runs the caller's validators, so it belongs on the caller's thread and never inside a job."""
-    value = reading.value_of(spec.plan.root)
+def decide(spec: TaskSpec, reading: Reading, document: Document | None = None) -> Result[Any]:
+    """Runs the caller's validators, so it belongs on the caller's thread and never inside a job.
+
+    With no `document`, the result has no offsets.
+    """
+    value, with_spans = reading.value_of(spec.plan.root), document is not None
     typed = spec.plan.schema.typed(value)
     results = field_results(reading, with_spans=with_spans)
     confidence, threshold = gated_probability(reading, results, spec.gate), spec.review_threshold
@@ -29,9 +34,9 @@ def decide(spec: TaskSpec, reading: Reading, *, with_spans: bool = True) -> Resu
     reasons += [ReviewReason("stale_calibration")] * reading.stale
     return Result(
         value=typed,
-        fields={f.pointer: replace(own, calibrated=f in reading.calibrated) for f, own in results.items()},
+        fields=dict(_entries(reading, results, with_spans, document)),
         confidence=confidence,
-        review_reasons=(*reasons, *reading.reasons, *_warnings(reading, results)),
+        review_reasons=tuple(dict.fromkeys([*reasons, *reading.reasons, *_warnings(reading, results)])),
         usage=reading.usage,
         source=reading.source,
         _json_value=value,
@@ -52,6 +57,23 @@ def field_results(reading: Reading, *, with_spans: bool) -> dict[Field, FieldRes
     return results
 
 
+def _entries(
+    reading: Reading, results: dict[Field, FieldResult], with_spans: bool, document: Document | None
+) -> Iterator[tuple[str, FieldResult]]:
+    """By pointer, each field and then the cells of its lists and objects."""
+
+    def placed(result: FieldResult) -> FieldResult:
+        place = result.span or (result.evidence[0] if result.evidence else None)
+        return replace(result, page=document.page_of(place[0])) if document and place else result
+
+    for target, result in results.items():
+        evidence = tuple(reading.evidence.get(target, ())) if reading.evidence is not None and with_spans else None
+        yield target.pointer, placed(replace(result, calibrated=target in reading.calibrated, evidence=evidence))
+        for path, cell in reading.written[target].cells.items() if target in reading.written else ():
+            own = FieldResult(value=cell.value, probability=cell.probability, span=cell.span if with_spans else None)
+            yield target.pointer + to_pointer(path), placed(own)
+
+
 def gated_probability(reading: Reading, results: dict[Field, FieldResult], gated: Collection[Field]) -> float:
     """The product of the gated fields' probabilities, with coupled choices counted jointly."""
     confidence = math.prod(result.probability for target, result in results.items() if target in gated)
@@ -67,6 +89,14 @@ def gated_probability(reading: Reading, results: dict[Field, FieldResult], gated
 def _warnings(reading: Reading, results: Collection[Field]) -> list[ReviewReason]:
     reasons = [ReviewReason("text_truncated")] if reading.truncated else []
     reasons += [ReviewReason("cut_short", f.pointer) for f, written in reading.written.items() if written.cut_short]
+    for target in results:
+        written, scores = reading.written.get(target), reading.scores.get(target.key)
+        if max((own.unstated for own in (written, scores) if own), default=0.0) > 0.5:
+            reasons.append(ReviewReason("not_stated", target.pointer))
+        cells = {(): written, **written.cells} if written else {}
+        reasons += [
+            ReviewReason(own.review, target.pointer + to_pointer(path)) for path, own in cells.items() if own.review
+        ]
     masses = [(q.field, reading.scores[q.key].allowed_mass) for q in reading.plan.questions if q.key in reading.scores]
     lost = dict.fromkeys(target for target, mass in masses if mass < LOW_MASS and target in results)
     return reasons + [ReviewReason("low_allowed_mass", target.pointer) for target in lost]
@@ -89,8 +119,9 @@ def _field_result(
         probability *= float(np.prod(np.where(held, members, 1 - members)))
         extras["options"] = _ranked(list(target.members), members)
     elif target in reading.written:
-        probability *= reading.written[target].probability
-        extras["span"] = reading.written[target].span if with_spans else None
+        written = reading.written[target]
+        probability *= written.probability * (1 - written.unstated)
+        extras["span"] = written.span if with_spans and written.shows_span else None
     return FieldResult(
         value=None if value is ABSENT else value, probability=probability, present=value is not ABSENT, **extras
     )

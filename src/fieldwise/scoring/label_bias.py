@@ -12,7 +12,7 @@ from fieldwise.engine.rounds import score_options
 from fieldwise.engine.scheduler import Steps
 from fieldwise.engine.trie import Scores, normalised
 from fieldwise.prompts.wording import empty_answers, shows_empty_answer, stated_count
-from fieldwise.schema.fields import STATED, Question
+from fieldwise.schema.fields import STATED, ChoiceField, Question
 from fieldwise.scoring.script import Script
 from fieldwise.scoring.spec import TaskSpec
 
@@ -23,30 +23,58 @@ def has_label_bias(options: Sequence[Any]) -> bool:
     return stated_count(options) > 1 and not isinstance(options[0], bool)
 
 
-class LabelBias:
+def is_measured(spec: TaskSpec, question: Question) -> bool:
+    """A neutral text truly lies in the middle of a scale, which profile 1 overlooks."""
+    field = question.field
+    is_scale = bool(spec.profile.asking) and isinstance(field, ChoiceField) and field.ordered
+    return has_label_bias(question.options) and not field.read_as_is and not is_scale
+
+
+class Corrections:
+    def __init__(self, spec: TaskSpec) -> None:
+        self._profile, fields = spec.profile, spec.plan.fields
+        # The log-odds added to null and to false. The bias to true grows with the number of answers to pick from.
+        self._offsets = 0.0, spec.profile.toward_false / (2 if spec.independent else 4)
+        if not spec.independent and shows_empty_answer(fields):
+            self._offsets = spec.profile.toward_null, spec.profile.toward_false * (1 - 1 / len(empty_answers(fields)))
+
+    def corrected(self, scores: Scores, options: Sequence[Any], bias: Floats | None = None) -> Scores:
+        """`bias` moves probability among the stated options; an offset moves it between them and the empty one.
+
+        Where `scores` has null after the options of a required choice, that becomes its chance of being unstated.
+        """
+        logprobs, stated, asking = scores.logprobs.copy(), stated_count(options), self._profile.asking
+        if bias is not None:
+            logprobs[:stated] = np.logaddexp.reduce(logprobs[:stated]) + normalised(logprobs[:stated] + bias[:stated])
+        if asking and len(logprobs) > len(options):
+            odds = logprobs[-1] + asking.toward_unstated - np.logaddexp.reduce(logprobs[:-1])
+            return Scores(
+                normalised(logprobs[:-1]), scores.exact[:-1], scores.allowed_mass, (1 + np.tanh(odds / 2)) / 2
+            )
+        if stated < len(options):
+            offset = self._offsets[options[-1] is False]
+            logprobs[-1] += offset * (self._profile.unlisted_share if options[0] is STATED else 1)
+        return Scores(normalised(logprobs), scores.exact, scores.allowed_mass)
+
+    def bias(self, options: Sequence[Any], neutral: Floats) -> Floats:
+        """What to add to each option's score, given its [texts, options] log-probabilities for the neutral texts."""
+        stated, trust = stated_count(options), self._profile.bias_trust
+        shares = np.exp([normalised(row[:stated]) for row in neutral]).mean(axis=0)
+        bias = np.zeros(neutral.shape[1])
+        bias[:stated] = -np.log(trust * shares * stated + 1 - trust)
+        bias[len(options) :] = -np.inf  # a null that is only offered never wins
+        return bias
+
+
+class LabelBias(Corrections):
     """Measured once for each schema. Jobs run one step at a time under the scheduler, so this needs no lock."""
 
     def __init__(self, spec: TaskSpec, engine: Engine, script: Script) -> None:
+        super().__init__(spec)
         self.biases: dict[Question, Floats] = {}  # to add to each option's score
-        self._profile, self._engine, self._script = spec.profile, engine, script
-        biased = (q for q in spec.plan.questions if has_label_bias(q.options) and not q.field.read_as_is)
-        self._tries = {q: script.trie(q, {}) for q in biased if not script.is_shortlisted(q.field)}
+        self._engine, self._script = engine, script
+        self._tries = {q: script.trie(q, {}) for q in script.depths if is_measured(spec, q)}
         self._measuring = False
-        # The bias to true grows with the number of answers to pick from.
-        self._toward_null, self._toward_false = 0.0, spec.profile.toward_false / (2 if spec.independent else 4)
-        if not spec.independent and shows_empty_answer(spec.plan.fields):
-            self._toward_null = spec.profile.toward_null
-            self._toward_false = spec.profile.toward_false * (1 - 1 / len(empty_answers(spec.plan.fields)))
-
-    def corrected(self, scores: Scores, options: Sequence[Any], bias: Floats | None = None) -> Scores:
-        """`bias` moves probability among the stated options; an offset moves it between them and the empty one."""
-        logprobs, stated = scores.logprobs.copy(), stated_count(options)
-        if bias is not None:
-            logprobs[:stated] = np.logaddexp.reduce(logprobs[:stated]) + normalised((logprobs + bias)[:stated])
-        if stated < len(options):
-            offset = self._toward_false if options[-1] is False else self._toward_null
-            logprobs[-1] += offset * (self._profile.unlisted_share if options[0] is STATED else 1)
-        return Scores(normalised(logprobs), scores.exact, scores.allowed_mass)
 
     def measure(self, needed: Collection[Question]) -> Steps[None]:
         """Fills `biases` if any of `needed` has one. Jobs that arrive meanwhile wait for the first."""
@@ -69,11 +97,18 @@ class LabelBias:
                 neutral[lane] = arrays = [read[question] for question in lanes[lane]]
                 self._engine.arrays.save(self._key(lanes[lane]), arrays)
         pairs = (pair for lane, own in lanes.items() for pair in zip(own, neutral[lane] or (), strict=True))
-        self.biases = {question: self._bias(question.options, logprobs) for question, logprobs in pairs}
+        self.biases = {question: self.bias(question.options, logprobs) for question, logprobs in pairs}
 
     def _key(self, questions: list[Question]) -> object:
         forks = [(fork.path, fork.tokens.tolist()) for q in questions for fork in self._tries[q].walk()]
-        return "label bias", self._profile.neutral_texts, self._script.frame.prefix, self._script.prunes, forks
+        return (
+            "label bias",
+            self._profile.neutral_texts,
+            self._script.frame.prefix,
+            self._script.prunes,
+            self._profile.early_exit,
+            forks,
+        )
 
     def _read_neutral_texts(self, questions: list[Question]) -> Steps[dict[Question, Floats]]:
         """[texts, options] for each question."""
@@ -86,10 +121,3 @@ class LabelBias:
                 }
                 readings.append((yield from script.read(tree, routines)))
         return {question: np.array([scores[question].logprobs for scores in readings]) for question in questions}
-
-    def _bias(self, options: Sequence[Any], neutral: Floats) -> Floats:
-        stated, trust = stated_count(options), self._profile.bias_trust
-        shares = np.exp([normalised(row[:stated]) for row in neutral]).mean(axis=0)
-        bias = np.zeros(len(options))
-        bias[:stated] = -np.log(trust * shares * stated + 1 - trust)
-        return bias

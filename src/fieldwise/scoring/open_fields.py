@@ -1,8 +1,8 @@
 """Reads an open field: first whether it is stated, then its value."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,19 +17,12 @@ from fieldwise.engine.writer import FieldWriter, SpanWriter
 from fieldwise.schema.fields import Field, OpenField
 from fieldwise.schema.keywords import allowed_types
 from fieldwise.schema.narrowed import without_repeats
+from fieldwise.schema.validation import validator_for
+from fieldwise.scoring.aligning import Aligner, Unreadable, loosened, repeats
+from fieldwise.scoring.written import Written as Written
 
 _SCALAR_TOKENS = 256  # the budget for one value
 _CONTAINER_TOKENS = 1024
-
-
-@dataclass(frozen=True, slots=True)
-class Written:
-    """`probability` is that of the value, given that the field is stated."""
-
-    value: Any
-    probability: float
-    cut_short: bool = False
-    span: tuple[int, int] | None = None
 
 
 def check_grammars(fields: tuple[Field, ...]) -> None:
@@ -49,34 +42,48 @@ def token_budget(field: OpenField) -> int:
     return min(max(_SCALAR_TOKENS, *(case.get("maxLength", 0) // 2 for case in cases)), _CONTAINER_TOKENS)
 
 
+class Grammars:
+    """An open field's grammars, compiled when they are first needed and copied for each text."""
+
+    def __init__(self, field: OpenField, vocabulary: Vocabulary, *, copies: bool) -> None:
+        """With `copies`, values are first written as the text prints them."""
+        self.field, self.vocabulary, self.copies = field, vocabulary, copies
+        self.validator = validator_for(field.schema)
+        self._loose = loosened(field) if copies else None
+        self._compiled: dict[bool, Constraint] = {}
+
+    def writer(self, text: str, *, is_final: bool) -> tuple[FieldWriter | None, bool]:
+        """A writer, or None where no piece of the text fits a span; and whether what it writes is valid as it is."""
+        field, vocabulary = self.field, self.vocabulary
+        schema = field.schema if is_final or self._loose is None else self._loose
+        if field.is_span and schema is field.schema:
+            span = _span_constraint(vocabulary, field, text)
+            return (FieldWriter if "items" in schema else SpanWriter)(vocabulary, span) if span else None, True
+        if is_final not in self._compiled:
+            self._compiled[is_final] = Constraint(vocabulary, grammar.from_schema(schema, as_member=True))
+        fallback = grammar.from_schema(grammar.anchored(schema), as_member=True)
+        writer = FieldWriter(vocabulary, self._compiled[is_final].copy(), fallback=fallback)
+        if self.copies and schema.get("type") == ["array"]:
+            writer.is_looping = lambda items: len(repeats(field, items, text)) > 1
+        return writer, schema is field.schema
+
+
 class OpenReading:
     """One field of one text. `path` leads to its colon, and `null` is how null would go on from there."""
 
     def __init__(
-        self,
-        field: OpenField,
-        vocabulary: Vocabulary,
-        constraint: Constraint | None,
-        text: str,
-        path: Tokens,
-        null: Tokens,
-        lane: int,
+        self, grammars: Grammars, text: str, locale: str | None, path: Tokens, null: Tokens, lane: int
     ) -> None:
-        """`constraint` is the field's grammar, fresh; spans, whose grammar depends on the text, have none."""
-        self._field, self._text, self._path, self._lane = field, text, path, lane
+        self._grammars, self._field, self._text, self._locale = grammars, grammars.field, text, locale
+        self._path, self._lane, self.tokens_written = path, lane, 0
         self._first: Logprobs | None = None
-        self._writer: FieldWriter | None = None
-        if constraint is not None:
-            fallback = grammar.from_schema(grammar.anchored(field.schema), as_member=True)
-            self._writer = FieldWriter(vocabulary, constraint, fallback=fallback)
-        elif span := _span_constraint(vocabulary, field, text):
-            self._writer = (FieldWriter if "items" in field.schema else SpanWriter)(vocabulary, span)
+        self._writer, self._is_final = grammars.writer(text, is_final=False)
         # Where the tokenizer splits the space from `null`, the two answers part only after it.
         self._null = null[0]
         if (
             self._writer
             and len(null) > 1
-            and not vocabulary.token_bytes[null[0]].strip()
+            and not grammars.vocabulary.token_bytes[null[0]].strip()
             and self._writer.admits([null[0]])
         ):
             self._writer.feed([null[0]])
@@ -95,10 +102,38 @@ class OpenReading:
 
     def write(self, room: int, lookup: PromptLookup) -> Routine[Written]:
         """`room` is the longest path that the context holds."""
-        writer, pointer = self._writer, self._field.pointer or "the value"
+        if not self._is_final:
+            with suppress(GenerationError, Unreadable):
+                written = self._aligned((yield from self._run(self._writer, room, lookup)), is_final=False)
+                if self._grammars.validator.is_valid(written.value):
+                    return written
+            self._writer = self._grammars.writer(self._text, is_final=True)[0]
+            self._first = None
+        writer = yield from self._run(self._writer, room, lookup)
+        value = without_repeats(writer.value(), self._field.schema)
+        if self._grammars.copies:
+            try:
+                written = self._aligned(writer, is_final=True)
+            except Unreadable:
+                raise GenerationError(
+                    f"{self._field.pointer}: a span in it is no piece of the text; make it a plain string"
+                ) from None
+            if self._grammars.validator.is_valid(written.value):
+                return written
+        span = locate(value, self._text) if isinstance(writer, SpanWriter) else None
+        return Written(value, math.exp(writer.logprob), writer.cut_short, span)
+
+    def _aligned(self, writer: FieldWriter, *, is_final: bool) -> Written:
+        value = without_repeats(writer.value(), self._field.schema)
+        logprobs = writer.scalar_logprobs() if value == writer.value() else [writer.logprob]
+        written = Aligner(self._field, self._text, self._locale).align(value, logprobs, is_final=is_final)
+        probability = written.probability if written.cells or written.review else math.exp(writer.logprob)
+        return replace(written, probability=probability, cut_short=writer.cut_short)
+
+    def _run(self, writer: FieldWriter | None, room: int, lookup: PromptLookup) -> Routine[FieldWriter]:
+        pointer, budget = self._field.pointer or "the value", min(token_budget(self._field), room - len(self._path))
         if writer is None:
             raise GenerationError(f"{pointer}: no piece of the text fits this span; make the field nullable")
-        budget = min(token_budget(self._field), room - len(self._path))
         try:
             if self._first is not None:
                 writer.choose(self._first)
@@ -109,13 +144,8 @@ class OpenReading:
                 raise GenerationError(f"no valid value was written within {budget} tokens; bound or loosen its schema")
         except GenerationError as error:
             raise GenerationError(f"{pointer}: {error}") from error
-        value = without_repeats(writer.value(), self._field.schema)
-        span = locate(value, self._text) if isinstance(writer, SpanWriter) else None
-        return Written(value, math.exp(writer.logprob), writer.cut_short, span)
-
-    @property
-    def tokens_written(self) -> int:
-        return len(self._writer.tokens) if self._writer else 0
+        self.tokens_written += len(writer.tokens)
+        return writer
 
 
 def _span_constraint(vocabulary: Vocabulary, field: OpenField, text: str) -> Constraint | None:

@@ -1,11 +1,13 @@
 """The main loop: texts to requests, requests through a scorer, readings through `decide`."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from itertools import islice
 from typing import Any
 
 from fieldwise.core.arguments import Text, as_text
+from fieldwise.core.document import Document
 from fieldwise.core.errors import ROW_ERRORS, InputError, RowError
 from fieldwise.core.results import Result
 from fieldwise.scoring.decide import decide
@@ -19,14 +21,12 @@ def predict(
 ) -> Iterator[Result[Any] | RowError]:
     """Lazy and in order. A bad text yields its error."""
     texts = iter(texts)
-    while batch := [(text, _request(text, cancelled)) for text in islice(texts, BATCH_TEXTS)]:
+    while batch := [_prepared(text, cancelled) for text in islice(texts, BATCH_TEXTS)]:
         with closing(scorer.score([request for _, request in batch if isinstance(request, Request)])) as readings:
-            for text, request in batch:
+            for document, request in batch:
                 found = next(readings) if isinstance(request, Request) else request
                 try:
-                    outcome = (
-                        decide(spec, found, with_spans=isinstance(text, str)) if isinstance(found, Reading) else found
-                    )
+                    outcome = decide(spec, found, document) if isinstance(found, Reading) else found
                 except ROW_ERRORS as error:
                     outcome = error
                 yield outcome
@@ -38,8 +38,20 @@ def unwrapped(outcome: Result[Any] | RowError) -> Result[Any]:
     return outcome
 
 
-def _request(text: Text, cancelled: Callable[[], bool] | None) -> Request | InputError:
+def opened(text: Text) -> Text:
+    """A path is read as a document."""
+    if not isinstance(text, os.PathLike):
+        return text
+    from fieldwise.documents.read import read_document
+
+    return read_document(text)
+
+
+def _prepared(text: Text, cancelled: Callable[[], bool] | None) -> tuple[Document | None, Request | InputError]:
+    """A dict or list has no document, since offsets into its JSON would mean nothing to the caller."""
     try:
-        return Request(as_text(text), cancelled)
+        text = opened(text)
+        document = Document(text) if isinstance(text, str) else text if isinstance(text, Document) else None
+        return document, Request(as_text(text), cancelled)
     except InputError as error:
-        return error
+        return None, error

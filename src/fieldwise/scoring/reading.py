@@ -11,7 +11,7 @@ from fieldwise.core.results import ReviewReason, Usage
 from fieldwise.engine.trie import Scores, normalised
 from fieldwise.schema.fields import STATED, Coupling, Field, SetField, build_value
 from fieldwise.schema.plan import Plan
-from fieldwise.scoring.open_fields import Written
+from fieldwise.scoring.written import Written
 
 
 @dataclass(slots=True)
@@ -24,6 +24,8 @@ class Reading:
     question_tokens: int = 0  # on the longest path of each question that was asked
     reasons: list[ReviewReason] = field(default_factory=list)  # for review, beside those that `decide` finds
     source: Literal["fallback"] | None = None
+    careful: set[Field] = field(default_factory=set)  # the fields that were asked in full
+    evidence: dict[Field, list[tuple[int, int]]] | None = None
     truncated: bool = False
     unfamiliar: bool = False  # unlike the labelled texts, so they vouch for nothing in it
     unfitted: set[Field] = field(default_factory=set)  # won by an option that no label showed

@@ -4,7 +4,6 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -25,7 +24,7 @@ from fieldwise.remote.server import Ask, Messages, Reply
 from fieldwise.remote.threads import in_threads
 from fieldwise.schema.fields import STATED, ChoiceField, Field, OpenField, Question
 from fieldwise.scoring.contests import contested
-from fieldwise.scoring.label_bias import Floats, LabelBias, has_label_bias
+from fieldwise.scoring.label_bias import Corrections, Floats, has_label_bias
 from fieldwise.scoring.open_fields import Written
 from fieldwise.scoring.reading import Reading
 from fieldwise.scoring.remote_values import RemoteValue, beginnings
@@ -33,21 +32,10 @@ from fieldwise.scoring.scorer import Readings, Request
 from fieldwise.scoring.script import Seen
 from fieldwise.scoring.shortlist import OptionIndex, narrowed_to
 from fieldwise.scoring.spec import TaskSpec
-from fieldwise.scoring.tree import TreeScorer, _needed_by
+from fieldwise.scoring.tree import TreeScorer, needed_by
 
 K = TypeVar("K")
 T = TypeVar("T")
-
-
-class Corrections(LabelBias):
-    """The tree's arithmetic, with nothing for it to measure."""
-
-    def __init__(self, spec: TaskSpec) -> None:
-        unused: Any = None
-        super().__init__(replace(spec, plan=replace(spec.plan, questions=())), unused, unused)
-
-    def bias(self, options: Sequence[Any], neutral: Floats) -> Floats:
-        return self._bias(options, neutral)
 
 
 class _Call:
@@ -169,7 +157,7 @@ class RemoteScorer:
     def _read(self, request: Request, call: _Call) -> Reading:
         plan, only = self.spec.plan, request.only
         reading = Reading(plan, dict(request.given), usage=request.usage, truncated=call.text != request.text)
-        fields = dict.fromkeys(f for f in plan.fields if only is None or f in only or _needed_by(only, f))
+        fields = dict.fromkeys(f for f in plan.fields if only is None or f in only or needed_by(only, f))
         asked = [q for q in plan.questions if q.field in fields and q.key not in reading.scores]
         reading.question_tokens = sum(self.engine.count_tokens(prompt.opening(q.field, {}, q.member)) for q in asked)
         self._measure_biases(asked, call.cancelled)

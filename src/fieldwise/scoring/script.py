@@ -51,12 +51,13 @@ class Script:
         self.wording = wording
         self.frame = Frame(engine.chat, wording.messages())
         self._engine, self._spec = engine, spec
+        self.only_asks = bool(spec.independent and spec.profile.asking)  # choices have no cheap reading
         self._lanes = {field: index * spec.independent for index, field in enumerate(plan.fields)}
         # Branches that depend on neither the text nor other answers are tokenised once.
         self._tries = {
             question: self._build(question, question.field, {}, "")
             for question in plan.questions
-            if not self.is_shortlisted(question.field) and not isinstance(question.field, OpenField)
+            if not (self.is_shortlisted(question.field) or isinstance(question.field, OpenField) or self.only_asks)
         }
         self._openings = {field: self._opening(field, {}) for field in plan.fields if isinstance(field, OpenField)}
         self.depths = {question: trie.depth for question, trie in self._tries.items()}
@@ -75,10 +76,12 @@ class Script:
 
     @contextmanager
     def tree(self, text: Sequence[int], usage: Usage) -> Iterator[RequestTree]:
-        engine = self._engine
+        engine, spec = self._engine, self._spec
         with (
             engine.prefixes.use(self.frame.prefix, usage, engine.arrays.disk) as prefix,
-            closing(RequestTree(engine.runtime, prefix, text, text_apart=self._spec.independent)) as tree,
+            closing(
+                RequestTree(engine.runtime, prefix, text, text_apart=spec.independent, shallow=spec.profile.early_exit)
+            ) as tree,
         ):
             yield tree
 
@@ -99,6 +102,10 @@ class Script:
     def trie(self, question: Question, seen: Seen) -> Fork:
         return self._build(question, question.field, seen, "") if seen else self._tries[question]
 
+    def offers_null(self, question: Question) -> bool:
+        """Whether its trie has null after the options, to tell when the text gives none of them."""
+        return bool(self._spec.profile.asking) and prompt.may_be_unstated(question.field)
+
     def shortlist_trie(self, question: Question, shortlist: Sequence[int], seen: Seen) -> Fork:
         field = question.field
         assert isinstance(field, ChoiceField)
@@ -110,10 +117,15 @@ class Script:
         return self._opening(field, seen) if seen else self._openings[field]
 
     def note(self, field: Field) -> str:
-        return prompt.field_note(field, self._spec.examples) if self._spec.independent else ""
+        return (
+            prompt.field_note(field, self._spec.examples, full=bool(self._spec.profile.copying))
+            if self._spec.independent
+            else ""
+        )
 
     def _build(self, question: Question, shown: Field, seen: Seen, note: str) -> Fork:
         options = shown.options if question.member is None else question.options
+        options += (None,) * self.offers_null(question)
         start = prompt.opening(question.field, seen, question.member)
         endings = prompt.verbalizers(question.field, options, alone=self._spec.independent)
         note = self.note(shown) or note

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,19 +13,19 @@ from numpy.typing import NDArray
 from fieldwise.core.runtime import Embedder
 from fieldwise.core.values import to_json
 from fieldwise.engine.disk import ArrayCache
-from fieldwise.engine.trie import Scores, normalised
+from fieldwise.engine.trie import Fork, Scores, normalised
 from fieldwise.prompts.profiles import PromptProfile
-from fieldwise.prompts.wording import stated_count
+from fieldwise.prompts.wording import plain_words, stated_count
 from fieldwise.schema.fields import ChoiceField, Field
 
 
 def option_texts(field: ChoiceField) -> list[str]:
-    """The stated options as plain words: `cardArrival` and `card_arrival` both read "card arrival"."""
+    """The stated options as plain words."""
     names = [
         option if isinstance(option, str) else to_json(option)
         for option in field.options[: stated_count(field.options)]
     ]
-    words = [re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name) for name in names]
+    words = map(plain_words, names)
     return [
         f"{name}: {meaning}" if meaning else name
         for name, meaning in zip(words, field.option_descriptions, strict=False)
@@ -59,6 +60,18 @@ def choose_shortlisted(
             else:
                 room -= size
     return chosen
+
+
+class Shortlist(NamedTuple):
+    retrieval: NDArray[np.float64]  # for each stated option
+    picks: list[int]
+    trie: Fork | None  # None where the cheap reading does not ask the model
+
+    def scores(self) -> Scores:
+        """By retrieval alone, which gives null nothing."""
+        count = max(len(self.retrieval), self.picks[-1] + 1)
+        logprobs = np.append(self.retrieval, [-np.inf] * (count - len(self.retrieval)))
+        return Scores(logprobs, np.isin(np.arange(count), self.picks))
 
 
 class _TermIndex:

@@ -12,6 +12,7 @@ from fieldwise.schema.fields import Field, OpenField
 from fieldwise.schema.plan import Plan, compile_plan
 from fieldwise.schema.validation import first_violation
 from fieldwise.scoring.open_fields import check_grammars
+from fieldwise.values.printed import check_locale
 
 EFFORTS = ("fast", "auto", "careful")
 
@@ -60,6 +61,7 @@ def make_spec(
         raise InputError(f"instructions must be a string, not {type(instructions).__name__}")
     if effort not in EFFORTS:
         raise InputError(f"effort must be 'fast', 'auto' or 'careful', not {effort!r}")
+    check_locale(locale)
     plan, worked = compile_plan(schema), []
     check_grammars(plan.fields)
     check_many(examples, "examples")

@@ -1,47 +1,47 @@
 """The scorer that reads with the model's own token tree, a dependency level of fields at a time."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from contextlib import ExitStack
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fieldwise.core.errors import TextTooLongError
 from fieldwise.core.runtime import Embedder
-from fieldwise.engine import grammar
 from fieldwise.engine.branches import RequestTree
-from fieldwise.engine.grammar import Constraint
 from fieldwise.engine.loaded import Engine
 from fieldwise.engine.rounds import PromptLookup, Routine, score_options, together
 from fieldwise.engine.scheduler import Job, Steps
-from fieldwise.engine.trie import Fork, Scores
+from fieldwise.engine.trie import Scores
+from fieldwise.prompts.questions import ask
 from fieldwise.prompts.wording import Wording
 from fieldwise.schema.fields import ChoiceField, Field, OpenField, Question
+from fieldwise.scoring.careful import Interview, Questioner
 from fieldwise.scoring.contests import contested
+from fieldwise.scoring.effort import Effort
 from fieldwise.scoring.label_bias import LabelBias
-from fieldwise.scoring.open_fields import OpenReading
+from fieldwise.scoring.open_fields import Grammars, OpenReading
 from fieldwise.scoring.reading import Reading
 from fieldwise.scoring.scorer import Readings, Request
 from fieldwise.scoring.script import Script, Seen
-from fieldwise.scoring.shortlist import OptionIndex
+from fieldwise.scoring.shortlist import OptionIndex, Shortlist
 from fieldwise.scoring.spec import TaskSpec
+from fieldwise.scoring.strings import is_nearly_stated, weigh_strings, with_unstated
 
 
-class _Shortlist(NamedTuple):
-    retrieval: NDArray[np.float64]
-    picks: list[int]
-    trie: Fork | None  # None where one option is so near that the model is not asked
-
-
-class _Text(NamedTuple):
+@dataclass(slots=True)
+class _Text:
     """A request, cut to fit and under way."""
 
     request: Request
+    reading: Reading
     kept: str
     tokens: list[int]
     asked: list[Question]
-    shortlists: Mapping[Question, _Shortlist]
-    tree: RequestTree
+    shortlists: Mapping[Question, Shortlist]
+    resources: ExitStack
+    interview: Interview | None = None
+    tree: RequestTree | None = None
 
 
 class TreeScorer:
@@ -51,8 +51,10 @@ class TreeScorer:
         """`embedder` is needed only where the wording shortlists a field."""
         self.spec, self.engine, self._embedder = spec, engine, embedder
         self.script = Script(spec, wording, engine, prunes=prunes)
+        self.questioner = Questioner(spec, engine) if spec.profile.asking else None
+        self._effort = Effort(spec) if spec.profile.asking else None
         self._bias = LabelBias(spec, engine, self.script)
-        self._constraints: dict[Field, Constraint] = {}
+        self._grammars: dict[Field, Grammars] = {}
         self.indexes: dict[Field, OptionIndex] = {
             field: OptionIndex(field, spec.profile, embedder, engine.arrays)
             for field in spec.plan.fields
@@ -66,68 +68,111 @@ class TreeScorer:
         """`reserved` tokens are kept free after the text, beyond what the branches are known to need."""
         plan, only = self.spec.plan, request.only
         reading = Reading(plan, dict(request.given), usage=request.usage)
-        fields = dict.fromkeys(f for f in plan.fields if only is None or f in only or _needed_by(only, f))
+        fields = dict.fromkeys(f for f in plan.fields if only is None or f in only or needed_by(only, f))
         asked = [q for q in plan.questions if q.field in fields and q.key not in reading.scores]
         shortlists = self._shortlists([question for question in asked if question.field in self.indexes], request.text)
         depths = [own.trie.depth for own in shortlists.values() if own.trie]
-        longest = max([self.script.longest_branch, *depths]) + reserved
-        kept, tokens = self._fit(request.text, longest)
+        kept, tokens = self._fit(request.text, max([self.script.longest_branch, *depths]) + reserved)
         reading.truncated = kept != request.text
         reading.question_tokens = sum(depths) + sum(self.script.depths.get(question, 0) for question in asked)
-        request.usage.input_tokens += len(tokens)
-        yield from self.script.prepare(request.usage)
         try:
-            with self.script.tree(tokens, request.usage) as tree:
-                text = _Text(request, kept, tokens, asked, shortlists, tree)
-                yield from self._bias.measure(asked)
+            with ExitStack() as resources:
+                text = _Text(request, reading, kept, tokens, asked, shortlists, resources)
+                text.interview = Interview(self.questioner, kept, request.usage, resources) if self.questioner else None
                 for level in plan.levels:
                     now = [field for field in fields if field.level == level]
                     seen = {f: {n: reading.value_of(n) for n in f.needs if n.applies(reading.picks)} for f in now}
-                    yield from self._read_fields(text, reading, seen)
-                    losers, settled = contested(reading, [] if self.spec.independent else now)
-                    for field in losers:
-                        del reading.picks[field], reading.written[field]
-                    yield from self._read_fields(text, reading, {f: {**seen[f], **settled} for f in losers})
+                    yield from self._read_fields(text, seen)
+                    yield from self._settle_contests(text, seen)
+                reading.question_tokens += text.interview.question_tokens if text.interview else 0
             return reading
         except TextTooLongError as error:  # a branch that shows other answers has no length until they are known
             if not self.spec.truncate:
                 raise
-            branch = error.tokens - len(self.script.frame.prefix) - len(tokens)
-        return (yield from self._read(request, reserved + 2 * max(branch - longest, 16)))
+            free = error.limit - len(self.script.frame.prefix) - len(tokens) - self.script.longest_branch
+            reserved = max(free, reserved) + 2 * max(error.tokens - error.limit, 16)
+        return (yield from self._read(request, reserved))
 
-    def _read_fields(self, text: _Text, reading: Reading, seen: Mapping[Field, Seen]) -> Steps[None]:
-        """Picks the fields that are the keys of `seen`, and then writes those that are open and stated."""
+    def _read_fields(self, text: _Text, seen: Mapping[Field, Seen]) -> Steps[None]:
+        """Scores and picks the fields that are the keys of `seen`, and then writes those that are open and stated."""
+        reading, revise = text.reading, text.request.revise
+        questions = [question for question in text.asked if question.field in seen]
         opened: dict[Field, OpenReading] = {
             f: self._open(f, text.kept, seen[f]) for f in seen if isinstance(f, OpenField)
         }
-        routines: dict[Question | Field, Routine[Scores]] = {
-            q: self._score(q, seen[q.field], opened.get(q.field), text.shortlists.get(q))
-            for q in text.asked
-            if q.field in seen
-        }
-        # A field that must be stated has no question, but its first token is read in the same pass.
-        routines |= {field: own.presence() for field, own in opened.items() if len(field.options) == 1}
-        for key, scores in (yield from self.script.read(text.tree, routines)).items():
-            if isinstance(key, Question):
-                reading.scores[key.key] = text.request.revise(key, scores) if text.request.revise else scores
+        cheap = yield from self._read_cheaply(text, questions, opened, seen)
+        scores = yield from self._read_carefully(text, {question: cheap.get(question) for question in questions}, seen)
+        reading.scores |= {q.key: revise(q, own) if revise else own for q, own in scores.items()}
         reading.pick(seen)
-        if stated := [field for field in opened if reading.is_stated(field)]:
+        # A string that is nearly stated is written too, since its words may yet tip the balance.
+        is_weighed = self._weighs_strings(text)
+        stated = [f for f in opened if reading.is_stated(f) or (is_weighed and is_nearly_stated(self.spec, reading, f))]
+        if stated:
+            assert text.tree is not None
             lookup, room = PromptLookup(text.tokens), text.tree.room
-            reading.written |= yield from together(text.tree, {f: opened[f].write(room, lookup) for f in stated})
+            written = yield from together(text.tree, {field: opened[field].write(room, lookup) for field in stated})
+            reading.written |= {f: with_unstated(self.spec, f, own, cheap.get(f)) for f, own in written.items()}
             reading.usage.output_tokens += sum(opened[field].tokens_written for field in stated)
+        if is_weighed and self._effort and text.interview:
+            yield from weigh_strings(self.spec, self._effort, text.interview, reading, list(seen))
 
-    def _shortlists(self, questions: list[Question], text: str) -> dict[Question, _Shortlist]:
+    def _weighs_strings(self, text: _Text) -> bool:
+        """Not where fitted corrections or heads say what is stated."""
+        return bool(self._effort) and text.request.revise is None and not text.request.given
+
+    def _settle_contests(self, text: _Text, seen: Mapping[Field, Seen]) -> Steps[None]:
+        losers, settled = contested(text.reading, [] if self.spec.independent else list(seen))
+        losers = [field for field in losers if len(field.options) == 1 or not self._weighs_strings(text)]
+        for field in losers:
+            del text.reading.picks[field], text.reading.written[field]
+        if losers:
+            yield from self._read_fields(text, {field: {**seen[field], **settled} for field in losers})
+
+    def _read_cheaply(
+        self, text: _Text, questions: list[Question], opened: Mapping[Field, OpenReading], seen: Mapping[Field, Seen]
+    ) -> Steps[dict[Question | Field, Scores]]:
+        """By question, and by field for open ones that must be stated: their first token is read in the same pass."""
+        keyed = [q for q in questions if q in self.script.depths or q.field in opened or not self._effort]
+        if text.tree is None and (keyed or opened):
+            yield from self.script.prepare(text.request.usage)
+            text.request.usage.input_tokens += len(text.tokens)
+            text.tree = text.resources.enter_context(self.script.tree(text.tokens, text.request.usage))
+            yield from self._bias.measure(text.asked)
+        routines: dict[Question | Field, Routine[Scores]] = {
+            q: self._score(q, seen[q.field], opened.get(q.field), text.shortlists.get(q)) for q in keyed
+        }
+        routines |= {field: own.presence() for field, own in opened.items() if len(field.options) == 1}
+        retrieved = {q: text.shortlists[q].scores() for q in questions if q in text.shortlists and q not in routines}
+        return retrieved | ((yield from self.script.read(text.tree, routines)) if text.tree else {})
+
+    def _read_carefully(
+        self, text: _Text, cheap: Mapping[Question, Scores | None], seen: Mapping[Field, Seen]
+    ) -> Steps[dict[Question, Scores]]:
+        """The final scores. A question with no cheap reading is always asked."""
+        effort, long = self._effort, text.shortlists
+        if effort is None or text.interview is None:
+            return {question: scores for question, scores in cheap.items() if scores}
+        shown = {q: options for q, own in cheap.items() if (options := effort.to_ask(q, own, retrieved=q in long))}
+        answers = yield from text.interview.ask(
+            {q: ask(q, own, seen[q.field], self.spec.examples) for q, own in shown.items()}
+        )
+        text.reading.careful.update(question.field for question in shown)
+        return {q: effort.alone(q, own, retrieved=q in long) for q, own in cheap.items() if own and q not in shown} | {
+            q: effort.combined(q, cheap[q], own, answers[q], retrieved=q in long) for q, own in shown.items()
+        }
+
+    def _shortlists(self, questions: list[Question], text: str) -> dict[Question, Shortlist]:
         embedding = self._embedder.embed([text])[0] if self._embedder and questions else None
         shortlists = {}
         for question in questions:
             retrieval = self.indexes[question.field].retrieval_scores(text, embedding)
             picks = self.indexes[question.field].shortlist(retrieval)
-            trie = self.script.shortlist_trie(question, picks, {}) if len(picks) > 1 else None
-            shortlists[question] = _Shortlist(retrieval, picks, trie)
+            trie = self.script.shortlist_trie(question, picks, {}) if len(picks) > 1 and not self._effort else None
+            shortlists[question] = Shortlist(retrieval, picks, trie)
         return shortlists
 
     def _score(
-        self, question: Question, seen: Seen, opened: OpenReading | None, shortlist: _Shortlist | None
+        self, question: Question, seen: Seen, opened: OpenReading | None, shortlist: Shortlist | None
     ) -> Routine[Scores]:
         field, lane = question.field, self.script.lane(question.field)
         if opened:
@@ -163,16 +208,13 @@ class TreeScorer:
         return text, tokens
 
     def _open(self, field: OpenField, text: str, seen: Seen) -> OpenReading:
-        vocabulary = self.engine.vocabulary
-        if not field.is_span and field not in self._constraints:
-            self._constraints[field] = Constraint(vocabulary, grammar.from_schema(field.schema, as_member=True))
-        constraint = None if field.is_span else self._constraints[field].copy()
-        return OpenReading(
-            field, vocabulary, constraint, text, *self.script.opening(field, seen), self.script.lane(field)
-        )
+        if field not in self._grammars:
+            self._grammars[field] = Grammars(field, self.engine.vocabulary, copies=bool(self.spec.profile.copying))
+        path, null = self.script.opening(field, seen)
+        return OpenReading(self._grammars[field], text, self.spec.locale, path, null, self.script.lane(field))
 
 
-def _needed_by(fields: Collection[Field], other: Field) -> bool:
+def needed_by(fields: Collection[Field], other: Field) -> bool:
     """Whether reading `fields` takes `other`'s answer, directly or not."""
     needs = [inner for field in fields for needed in field.needs for inner in needed.walk()]
-    return bool(needs) and (other in needs or _needed_by(needs, other))
+    return bool(needs) and (other in needs or needed_by(needs, other))

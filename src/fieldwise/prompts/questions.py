@@ -1,0 +1,99 @@
+"""The words of the careful reading: a field as a full question after the text, with no schema around it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from fieldwise.core.values import to_json
+from fieldwise.prompts.profiles import Asking
+from fieldwise.prompts.wording import ANSWER_KEY, Wording, plain_words, worked_lines
+from fieldwise.schema.fields import ABSENT, STATED, ChoiceField, Field, Question, SetField
+
+_YES_NO = ("Yes", "No")
+_NOT_STATED = "not stated"
+
+
+class Asked(NamedTuple):
+    note: str  # ends the user's turn
+    answers: tuple[str, ...]  # how the assistant's turn begins, for each option
+
+
+def careful_wording(asking: Asking, root: Field, instructions: str | None) -> Wording:
+    about = f"The text: {root.description}\n\n" if root.description and len(list(root.walk())) > 1 else ""
+    return Wording("\n\n".join(filter(None, [asking.task, instructions])), before_text=f"{about}Text:\n")
+
+
+def ask(
+    question: Question, shown: Sequence[int], seen: Mapping[Field, Any], examples: Sequence[tuple[str, Any]]
+) -> Asked:
+    """`shown` are the options to choose among. `seen` holds the answers that the field depends on."""
+    field = question.field
+    lines = [
+        *worked_lines(field, examples),
+        *(f"{_name(f)}: {to_json(None if v is ABSENT else v)}" for f, v in seen.items()),
+    ]
+    options = [question.options[index] for index in shown]
+    if isinstance(field, SetField) and question.member is not None:
+        member, meaning = field.members[question.member], field.member_descriptions[question.member]
+        subject = " ".join(filter(None, [_subject(field), field.item_description]))
+        lines.append(f'{subject}\nIs "{_label(member)}"{f" ({meaning})" * bool(meaning)} one of them?')
+    elif options[0] is STATED:
+        lines.append(f"{_subject(field)}\nDoes the text give this?")
+    elif len(options) == 2 and options[0] is True and options[1] is False:
+        assert isinstance(field, ChoiceField)
+        sides = (f"{word} means: {own}" for word, own in zip(_YES_NO, field.option_descriptions, strict=True) if own)
+        lines += [_yes_or_no(field), *sides]
+    else:
+        assert isinstance(field, ChoiceField)
+        labels, meanings = _labels(options), [field.option_descriptions[index] for index in shown]
+        if any(meanings) or any("," in label for label in labels):
+            listed = "".join(f"\n{label}{f': {own}' * bool(own)}" for label, own in zip(labels, meanings, strict=True))
+        else:
+            listed = f" {', '.join(labels)}."
+        lines.append(f"{_subject(field).rstrip('.?')}? Answer with one of:{listed}")
+        return Asked("\n\n" + "\n".join(lines), tuple(f"Answer: {label}\n" for label in labels))
+    return Asked("\n\n" + "\n".join(lines), _YES_NO)
+
+
+def confirm(field: Field, value: str) -> Asked:
+    return Asked(
+        f"\n\n{_name(field)}: {_subject(field)}\nDoes the text give {to_json(value)} as the {_name(field)}?", _YES_NO
+    )
+
+
+def _name(field: Field) -> str:
+    return "" if field.shown_as == ANSWER_KEY else " ".join(map(plain_words, field.path))
+
+
+def _subject(field: Field) -> str:
+    around = [outer.description or plain_words(outer.path[-1]) for outer in field.line()[1:-1]]
+    return ": ".join([*(own.rstrip(".") for own in around), field.description or _name(field) or "The answer"])
+
+
+def _yes_or_no(field: Field) -> str:
+    """A description that asks is asked as it is. A name says much that a description leaves out."""
+    subject = _subject(field)
+    if "?" in subject:
+        return subject[0].upper() + subject[1:]
+    name = f"{plain_words(field.path[-1])}: " if field.description and _name(field) else ""
+    return f"Does the text show this? {name}{subject.rstrip('.')}."
+
+
+def _label(option: Any) -> str:
+    if option is None or option is ABSENT:
+        return _NOT_STATED
+    return (
+        _YES_NO[not option].lower()
+        if isinstance(option, bool)
+        else option
+        if isinstance(option, str)
+        else to_json(option)
+    )
+
+
+def _labels(options: Sequence[Any]) -> list[str]:
+    """As plain as they can be while they differ, and none is the beginning of another's line."""
+    for spell in (lambda own: _label(own).replace("_", " "), _label):
+        labels = list(map(spell, options))
+        if len(set(labels)) == len(labels) and all(label and label == " ".join(label.split()) for label in labels):
+            return labels
+    return [_NOT_STATED if option is ABSENT else to_json(option) for option in options]

@@ -1,0 +1,55 @@
+"""The scorer that adds, to another's readings, the passages that support each answer."""
+
+from collections.abc import Callable, Sequence
+from heapq import nlargest
+
+from fieldwise.core.runtime import Embedder
+from fieldwise.schema.fields import ABSENT, ChoiceField, Field, ObjectField, OpenField
+from fieldwise.scoring.passages import Place, Queries, passages, query_for
+from fieldwise.scoring.reading import Reading
+from fieldwise.scoring.scorer import Readings, Request, Scorer
+
+_MOST = 3
+_MARGIN = 0.12  # behind the nearest passage
+_DENIAL = 0.55  # a text mostly says "no" by silence, so a passage must be this near to count for one
+
+
+class EvidenceScorer:
+    def __init__(self, inner: Scorer, open_embedder: Callable[[], Embedder | None]) -> None:
+        self._inner, self._embedder = inner, open_embedder()
+
+    def score(self, requests: Sequence[Request]) -> Readings:
+        for request, reading in zip(requests, self._inner.score(requests), strict=True):
+            if isinstance(reading, Reading):
+                reading.evidence = self._find(request.text, reading)
+            yield reading
+
+    def _find(self, text: str, reading: Reading) -> dict[Field, list[Place]]:
+        """A value that was copied has the passages where it stands. Any other has those nearest to it in meaning."""
+        values = {f: reading.value_of(f) for f in reading.plan.fields if f.applies(reading.picks)}
+        found: dict[Field, list[Place]] = {field: [] for field in values}
+        spans = {f: own for f, written in reading.written.items() if (own := written.spans())}
+        for start, end in passages(text) if spans else ():
+            for field in (f for f, own in spans.items() if any(a < end and start < b for a, b in own)):
+                found[field] = [*found[field], (start, end)][:_MOST]
+        sought = [
+            field
+            for field, value in values.items()
+            if not (field in spans or isinstance(field, ObjectField) or value is ABSENT or value in (None, []))
+        ]
+        queries = Queries([_query(field, values[field]) for field in sought], self._embedder)
+        nearest: list[list[tuple[float, Place]]] = [[] for _ in sought]
+        for place, scores in queries.nearness(text, passages(text)) if sought else ():
+            nearest = [nlargest(_MOST, [*own, (score, place)]) for own, score in zip(nearest, scores, strict=True)]
+        for field, best in zip(sought, nearest, strict=True):
+            least = max(best[0][0] - _MARGIN, _DENIAL if values[field] is False else 0.0)
+            found[field] = [place for score, place in best if score > least]
+        return found
+
+
+def _query(field: Field, value: object) -> str:
+    if isinstance(value, bool):
+        return query_for(field)
+    if isinstance(field, ChoiceField):
+        return query_for(field, value, field.option_descriptions[field.options.index(value)])
+    return query_for(field, *(value if isinstance(value, list) and not isinstance(field, OpenField) else [value]))

@@ -1,0 +1,31 @@
+"""An open field's value, with what is known about it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+Path = tuple[str | int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Written:
+    """`probability` is that of the value, given that the field is stated."""
+
+    value: Any
+    probability: float
+    cut_short: bool = False
+    span: tuple[int, int] | None = None
+    shows_span: bool = True  # false for a plain string, whose place serves only as evidence
+    cells: Mapping[Path, Written] = field(default_factory=dict)  # the scalars inside an array or object
+    unstated: float = 0.0  # for a required field, the chance that the text gives no value
+    review: str | None = None  # a review code
+
+    def spans(self) -> list[tuple[int, int]]:
+        return [own.span for own in (self, *self.cells.values()) if own.span]
+
+    def moved(self, offset: int) -> Written:
+        """For a text that begins `offset` characters into another."""
+        span = self.span and (self.span[0] + offset, self.span[1] + offset)
+        return replace(self, span=span, cells={path: cell.moved(offset) for path, cell in self.cells.items()})
