@@ -5,13 +5,22 @@ from support import SMALL_MODEL
 from support.tiny import write_checkpoint
 
 from fieldwise import Model
+from fieldwise.prompts.profiles import PROFILES
+from fieldwise.scoring.spec import TaskSpec
 
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """Conversions go to a folder of the run's own. Subprocesses inherit it."""
     os.environ["FIELDWISE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
-    os.environ.pop("FIELDWISE_MODEL", None)
+    for name in ("FIELDWISE_MODEL", "FIELDWISE_BASE_URL", "FIELDWISE_MODEL_API_KEY"):
+        os.environ.pop(name, None)
+
+
+@pytest.fixture
+def profile_1(monkeypatch):
+    """For tests of the prompt and corrections that format 1 tasks are still read with."""
+    monkeypatch.setitem(TaskSpec.__init__.__kwdefaults__, "profile", PROFILES[1])
 
 
 @pytest.fixture(scope="session")

@@ -27,10 +27,7 @@ def ask(
 ) -> Asked:
     """`shown` are the options to choose among. `seen` holds the answers that the field depends on."""
     field = question.field
-    lines = [
-        *worked_lines(field, examples),
-        *(f"{_name(f)}: {to_json(None if v is ABSENT else v)}" for f, v in seen.items()),
-    ]
+    lines = [*worked_lines(field, examples), *_known(seen)]
     options = [question.options[index] for index in shown]
     if isinstance(field, SetField) and question.member is not None:
         member, meaning = field.members[question.member], field.member_descriptions[question.member]
@@ -52,6 +49,19 @@ def ask(
         lines.append(f"{_subject(field).rstrip('.?')}? Answer with one of:{listed}")
         return Asked("\n\n" + "\n".join(lines), tuple(f"Answer: {label}\n" for label in labels))
     return Asked("\n\n" + "\n".join(lines), _YES_NO)
+
+
+def propose(field: ChoiceField, index: int, seen: Mapping[Field, Any]) -> Asked:
+    """One option of a long list, by itself: among many that are alike, a model's choice follows their order."""
+    option, meaning = field.options[index], field.option_descriptions[index]
+    label = f'"{plain_words(_label(option))}"' + f" ({meaning})" * bool(meaning)
+    return Asked(
+        "\n\n" + "\n".join([*_known(seen), f"{_subject(field).rstrip('.')}: is {label} the best answer?"]), _YES_NO
+    )
+
+
+def _known(seen: Mapping[Field, Any]) -> list[str]:
+    return [f"{_name(field)}: {to_json(None if value is ABSENT else value)}" for field, value in seen.items()]
 
 
 def confirm(field: Field, value: str) -> Asked:

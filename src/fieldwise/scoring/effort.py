@@ -1,18 +1,21 @@
 """Decides which questions to ask in full, and weighs those answers against the cheap reading. No tokens here."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fieldwise.engine.trie import Scores, normalised
+from fieldwise.prompts.questions import Asked, ask, propose
 from fieldwise.prompts.wording import empty_answers, stated_count
-from fieldwise.schema.fields import STATED, ChoiceField, OpenField, Question
+from fieldwise.schema.fields import STATED, ChoiceField, Field, OpenField, Question
+from fieldwise.scoring.script import Seen
 from fieldwise.scoring.spec import TaskSpec
 
 Floats = NDArray[np.float64]
+Key = tuple[Question, int | None]  # with the option that is proposed, for a long list
 
 
 def is_boolean(question: Question) -> bool:
@@ -34,17 +37,43 @@ class Effort:
     def __init__(self, spec: TaskSpec) -> None:
         assert spec.profile.asking is not None
         self._effort, self._profile, self._asking = spec.effort, spec.profile, spec.profile.asking
+        self._examples = spec.examples
         booleans = 1 if spec.independent else empty_answers(spec.plan.fields).count(False)
         self._crowding = math.log(min(max(booleans, 1), self._asking.most_booleans))
 
-    def alone(self, question: Question, cheap: Scores, *, retrieved: bool = False) -> Scores:
+    def plan(
+        self, cheap: Mapping[Question, Scores | None], seen: Mapping[Field, Seen], retrieved: Collection[Question]
+    ) -> tuple[dict[Key, Asked], Callable[[Mapping[Key, Scores]], dict[Question, Scores]]]:
+        """What to ask, and the function from its answers to every question's final scores."""
+        shown = {q: self._to_ask(q, own, retrieved=q in retrieved) for q, own in cheap.items()}
+        questions: dict[Key, Asked] = {}
+        for q, options in shown.items():
+            if q in retrieved and isinstance(q.field, ChoiceField):
+                questions |= {(q, option): propose(q.field, option, seen[q.field]) for option in options}
+            elif options:
+                questions[q, None] = ask(q, options, seen[q.field], self._examples)
+
+        def conclude(answers: Mapping[Key, Scores]) -> dict[Question, Scores]:
+            final = {}
+            for q, own in cheap.items():
+                if own and not shown[q]:
+                    final[q] = self._alone(q, own, retrieved=q in retrieved)
+                elif own and q in retrieved:
+                    final[q] = self._reranked(q, own, {option: answers[q, option] for option in shown[q]})
+                else:
+                    final[q] = self._combined(q, own, shown[q], answers[q, None])
+            return final
+
+        return questions, conclude
+
+    def _alone(self, question: Question, cheap: Scores, *, retrieved: bool = False) -> Scores:
         """The answer of a question that is not asked in full."""
         if is_boolean(question):
             return self._boolean(self._asking.cheap_boolean, cheap, log_odds(cheap), 0.0)
         weight = self._asking.retrieval_weights[0] if retrieved else self._asking.cheap_weight
         return self._hedged(replace(cheap, logprobs=normalised(weight * self._leaning(question, cheap))))
 
-    def to_ask(self, question: Question, cheap: Scores | None, *, retrieved: bool = False) -> list[int]:
+    def _to_ask(self, question: Question, cheap: Scores | None, *, retrieved: bool = False) -> list[int]:
         """The options to show in a full question, in canonical order; none where it is not to be asked."""
         count, stated = len(question.options), stated_count(question.options)
         if isinstance(question.field, OpenField):
@@ -54,41 +83,40 @@ class Effort:
         ranked = np.argsort(-cheap.logprobs[:stated], kind="stable")
         if retrieved:  # only the model can say that none of the options is stated
             lead = cheap.logprobs[ranked[0]] - cheap.logprobs[ranked[: self._profile.most_shown]]
-            shown = [
-                *sorted(ranked[: int((lead < self._profile.shortlist_margin).sum())].tolist()),
-                *range(stated, count),
-            ]
-            is_wanted = self._effort != "fast" or stated < count or lead[1] < 1
-            return shown if is_wanted and len(shown) > 1 else []
-        second, first = np.sort(self.alone(question, cheap).logprobs)[-2:]
+            shown = sorted(ranked[: int((lead < self._profile.shortlist_margin).sum())].tolist())
+            return shown if stated < count or (self._effort != "fast" and len(shown) > 1) else []
+        second, first = np.sort(self._alone(question, cheap).logprobs)[-2:]
         is_sure = first - second >= self._asking.sure
         if self._effort == "fast" or (self._effort == "auto" and is_sure) or question.options[0] is STATED:
             return []
         is_scale = isinstance(question.field, ChoiceField) and question.field.ordered
         return [*sorted(ranked[: None if is_scale else self._asking.most_shown].tolist()), *range(stated, count)]
 
-    def combined(
-        self, question: Question, cheap: Scores | None, shown: Sequence[int], asked: Scores, *, retrieved: bool = False
-    ) -> Scores:
+    def _combined(self, question: Question, cheap: Scores | None, shown: Sequence[int], asked: Scores) -> Scores:
         """`asked` scores the `shown` options. The others keep the share that they had."""
         asking = self._asking
         if is_boolean(question):
             weights = asking.careful_boolean if cheap else asking.lone_boolean
             return self._boolean(weights, cheap or asked, log_odds(cheap) if cheap else 0.0, log_odds(asked))
-        is_scale = isinstance(question.field, ChoiceField) and question.field.ordered and not retrieved
+        is_scale = isinstance(question.field, ChoiceField) and question.field.ordered
         votes = asked.logprobs + (asking.toward_ends * _ends(question) if is_scale else 0.0)
         if cheap is None:
             return replace(asked, logprobs=normalised(asking.cheap_weight * votes))
-        own, vote = (
-            asking.retrieval_weights if retrieved else asking.scale_weights if is_scale else asking.choice_weights
-        )
-        first = self._leaning(question, cheap)
-        logprobs, exact = normalised((own if retrieved else asking.cheap_weight) * first), cheap.exact.copy()
-        if retrieved and (stated := stated_count(question.options)) < len(first):
-            first[stated] = first[:stated].max()
+        (own, vote), first = asking.scale_weights if is_scale else asking.choice_weights, self._leaning(question, cheap)
+        logprobs, exact = normalised(asking.cheap_weight * first), cheap.exact.copy()
         logprobs[shown] = np.logaddexp.reduce(logprobs[shown]) + normalised(own * first[shown] + vote * votes)
         exact[shown] = True
         return self._hedged(replace(cheap, logprobs=logprobs, exact=exact))
+
+    def _reranked(self, question: Question, retrieval: Scores, proposed: Mapping[int, Scores]) -> Scores:
+        """For a long list: `proposed` holds a yes or no for each shown option. Null wins where all are a clear no."""
+        (own, vote), stated = self._asking.retrieval_weights, stated_count(question.options)
+        shown, odds = list(proposed), np.array([log_odds(answer) for answer in proposed.values()])
+        logprobs = normalised(own * retrieval.logprobs)
+        logprobs[shown] = np.logaddexp.reduce(logprobs[shown]) + normalised(logprobs[shown] + vote * odds)
+        if stated < len(logprobs):
+            logprobs[stated] = -np.dot(self._asking.lone_boolean, [0.0, odds.max(), 0.0, 1.0])
+        return replace(retrieval, logprobs=normalised(logprobs))
 
     def confirms(self, odds: float) -> bool:
         """Whether a nullable string that is stated at these odds is worth a question of its own."""

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from fieldwise.core.arguments import Text, as_text
-from fieldwise.core.document import Document
+from fieldwise.core.document import MOST_CHARACTERS, Document
 from fieldwise.core.errors import ROW_ERRORS, InputError, RowError
 from fieldwise.core.results import Result
 from fieldwise.scoring.decide import decide
@@ -21,7 +21,7 @@ def predict(
 ) -> Iterator[Result[Any] | RowError]:
     """Lazy and in order. A bad text yields its error."""
     texts = iter(texts)
-    while batch := [_prepared(text, cancelled) for text in islice(texts, BATCH_TEXTS)]:
+    while batch := [_prepared(text, spec, cancelled) for text in islice(texts, BATCH_TEXTS)]:
         with closing(scorer.score([request for _, request in batch if isinstance(request, Request)])) as readings:
             for document, request in batch:
                 found = next(readings) if isinstance(request, Request) else request
@@ -47,11 +47,15 @@ def opened(text: Text) -> Text:
     return read_document(text)
 
 
-def _prepared(text: Text, cancelled: Callable[[], bool] | None) -> tuple[Document | None, Request | InputError]:
+def _prepared(
+    text: Text, spec: TaskSpec, cancelled: Callable[[], bool] | None
+) -> tuple[Document | None, Request | InputError]:
     """A dict or list has no document, since offsets into its JSON would mean nothing to the caller."""
     try:
         text = opened(text)
         document = Document(text) if isinstance(text, str) else text if isinstance(text, Document) else None
+        if document and spec.truncate:  # still far more than any context holds, so it is cut again and flagged
+            text = document.text[:MOST_CHARACTERS]
         return document, Request(as_text(text), cancelled)
     except InputError as error:
         return None, error

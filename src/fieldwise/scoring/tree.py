@@ -13,7 +13,6 @@ from fieldwise.engine.loaded import Engine
 from fieldwise.engine.rounds import PromptLookup, Routine, score_options, together
 from fieldwise.engine.scheduler import Job, Steps
 from fieldwise.engine.trie import Scores
-from fieldwise.prompts.questions import ask
 from fieldwise.prompts.wording import Wording
 from fieldwise.schema.fields import ChoiceField, Field, OpenField, Question
 from fieldwise.scoring.careful import Interview, Questioner
@@ -149,17 +148,11 @@ class TreeScorer:
         self, text: _Text, cheap: Mapping[Question, Scores | None], seen: Mapping[Field, Seen]
     ) -> Steps[dict[Question, Scores]]:
         """The final scores. A question with no cheap reading is always asked."""
-        effort, long = self._effort, text.shortlists
-        if effort is None or text.interview is None:
+        if self._effort is None or text.interview is None:
             return {question: scores for question, scores in cheap.items() if scores}
-        shown = {q: options for q, own in cheap.items() if (options := effort.to_ask(q, own, retrieved=q in long))}
-        answers = yield from text.interview.ask(
-            {q: ask(q, own, seen[q.field], self.spec.examples) for q, own in shown.items()}
-        )
-        text.reading.careful.update(question.field for question in shown)
-        return {q: effort.alone(q, own, retrieved=q in long) for q, own in cheap.items() if own and q not in shown} | {
-            q: effort.combined(q, cheap[q], own, answers[q], retrieved=q in long) for q, own in shown.items()
-        }
+        questions, conclude = self._effort.plan(cheap, seen, retrieved=text.shortlists)
+        text.reading.careful.update(question.field for question, _ in questions)
+        return conclude((yield from text.interview.ask(questions)))
 
     def _shortlists(self, questions: list[Question], text: str) -> dict[Question, Shortlist]:
         embedding = self._embedder.embed([text])[0] if self._embedder and questions else None
