@@ -1,7 +1,9 @@
 """`fieldwise predict`."""
 
 import json
+import os
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -15,21 +17,37 @@ def predict(
     flags: Flags,
     schema: common.SchemaArgument,
     text: Annotated[str | None, typer.Argument(help="The text; standard input if left out.")] = None,
+    file: Annotated[
+        Path | None, typer.Option("--file", help="Read a document: PDF, Word, email, HTML, text, or a scan.")
+    ] = None,
+    encoding: common.EncodingOption = None,
     as_json: common.JsonOption = False,
     explain: Annotated[bool, typer.Option("--explain", help="Show the prompt and how each field is read.")] = False,
 ) -> None:
-    """Fill a schema from one text."""
+    """Fill a schema from one text or document."""
     from fieldwise.cli.tables import print_result
-    from fieldwise.scoring.explain import explanation
+    from fieldwise.core.document import Document
+    from fieldwise.documents.read import read_document
 
-    text = common.text_for(schema, text)
+    if file is not None and text is not None:
+        raise typer.BadParameter("give a TEXT or a --file, not both")
+    if text and os.path.isfile(text):
+        print(f"warning: {text} names a file, but is read as the text itself; use --file to read it", file=sys.stderr)
+    document = read_document(file, encoding=encoding) if file else Document(common.text_for(schema, text, encoding))
     pipeline = flags.open_pipeline(schema)
     if pipeline.task.fitted is None or pipeline.task.fitted.needs_prompt(pipeline.spec.plan):
         pipeline.engine().keep_schemas_on_disk()
     if explain:
-        print(explanation(pipeline.tree(), text), file=sys.stderr)
-    result = pipeline.predict(text)
+        from fieldwise.scoring import predict as loop
+        from fieldwise.scoring.explain import Watched, explanation
+
+        watched = Watched(pipeline.scorer())
+        (outcome,) = loop.predict(pipeline.spec, watched, [document])
+        print(explanation(pipeline.tree(), document.text, watched.careful), file=sys.stderr)
+        result = loop.unwrapped(outcome)
+    else:
+        result = pipeline.predict(document)
     if as_json or not sys.stdout.isatty():
         print(json.dumps(result.to_dict(), ensure_ascii=False))
     else:
-        print_result(result, [field.pointer for field in pipeline.spec.gate])
+        print_result(result, [field.pointer for field in pipeline.spec.gate], document.text)

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import textwrap
 from collections.abc import Collection
 from typing import Any
 
@@ -15,6 +16,7 @@ from fieldwise.core.values import to_json
 from fieldwise.pages.sections import sections
 
 _BAR_WIDTH = 10
+_PASSAGE_WIDTH = 160
 _RUNNER_UP_FLOOR = 0.05
 
 
@@ -28,11 +30,18 @@ def plain_table(*titles: str, **style: Any) -> Table:
     return Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, **style)
 
 
-def print_result(result: Result[Any], gated: Collection[str]) -> None:
-    table = plain_table("field", "value", "probability", "runner-up")
+def print_result(result: Result[Any], gated: Collection[str], text: str) -> None:
+    has_evidence = any(answer.evidence is not None for answer in result.fields.values())
+    table = plain_table("field", "value", "probability", "runner-up", *["evidence"] * has_evidence)
     for pointer, answer in result.fields.items():
         value = printable(to_json(answer.value)) if answer.present else Text("(left out)", style="dim")
-        table.add_row(printable(pointer[1:] or "(root)"), value, _bar(answer.probability), _runner_up(answer))
+        table.add_row(
+            printable(pointer[1:] or "(root)"),
+            value,
+            _bar(answer.probability),
+            _runner_up(answer),
+            *[_evidence(answer, text)] * has_evidence,
+        )
     console, usage = Console(highlight=False), result.usage
     console.print(table)
     calibrated = all(answer.calibrated for answer in result.fields.values())
@@ -45,6 +54,14 @@ def print_result(result: Result[Any], gated: Collection[str]) -> None:
     if result.needs_review:
         reasons = ", ".join(f"{reason.code} {reason.field or ''}".strip() for reason in result.review_reasons)
         console.print(printable(f"needs review: {reasons}"), style="yellow")
+
+
+def _evidence(answer: FieldResult, text: str) -> Text:
+    """The best passage; the JSON has them all."""
+    passage = (
+        textwrap.shorten(text[slice(*answer.evidence[0])], _PASSAGE_WIDTH, placeholder="…") if answer.evidence else ""
+    )
+    return Text.assemble((f"p. {answer.page} " if answer.page else "", "dim"), printable(passage))
 
 
 def _bar(probability: float) -> Text:

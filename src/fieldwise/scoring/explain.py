@@ -1,24 +1,50 @@
 """Says in words what the model is shown, and how each field is read."""
 
+import textwrap
+from collections.abc import Collection, Sequence
+
 from fieldwise.engine.trie import WHOLE_TRIE_TOKENS
 from fieldwise.prompts import wording as prompt
 from fieldwise.schema.fields import ChoiceField, Field, ObjectField, OpenField, SetField
 from fieldwise.scoring.open_fields import token_budget
+from fieldwise.scoring.reading import Reading
+from fieldwise.scoring.remote import ModelScorer
+from fieldwise.scoring.scorer import Readings, Request, Scorer
 from fieldwise.scoring.tree import TreeScorer
 
+_SHOWN = 4000  # characters of the text
 
-def explanation(scorer: TreeScorer, text: str) -> str:
-    frame, chat = scorer.script.frame, scorer.engine.chat
-    length = len(frame.text_tokens(text.strip()))
+
+class Watched:
+    """A scorer that notes which fields another asked in full."""
+
+    def __init__(self, inner: Scorer) -> None:
+        self._inner, self.careful = inner, set[Field]()
+
+    def score(self, requests: Sequence[Request]) -> Readings:
+        for reading in self._inner.score(requests):
+            self.careful |= reading.careful if isinstance(reading, Reading) else set()
+            yield reading
+
+
+def explanation(scorer: ModelScorer, text: str, careful: Collection[Field]) -> str:
+    """`careful` are the fields that were asked in full for this text."""
+    if not isinstance(scorer, TreeScorer):
+        return scorer.explanation(text)
+    spec, frame, chat = scorer.spec, scorer.script.frame, scorer.engine.chat
+    length, shown = len(frame.text_tokens(text.strip())), textwrap.shorten(text, _SHOWN) if len(text) > _SHOWN else text
     lines = [
         f"Prompt ({len(frame.prefix):,} tokens, computed once), then the text ({length:,}):",
-        chat.show([*frame.before, text.strip(), *frame.after]),
+        chat.show([*frame.before, shown.strip(), *frame.after]),
         "Fields, each on a branch after that:",
     ]
-    for field in scorer.spec.plan.fields:
+    for field in spec.plan.fields:
         if how := _method(scorer, field):
             level = f", on dependency level {field.level + 1}" if field.level else ""
-            lines.append(f"  {field.pointer or '(root)'}  {prompt.opening(field, {})}  {how}{level}")
+            effort = f"; {'asked in full' if field in careful else 'read cheaply'}" * bool(scorer.questioner)
+            lines.append(f"  {field.pointer or '(root)'}  {prompt.opening(field, {})}  {how}{level}{effort}")
+    if scorer.questioner and careful:
+        lines += ["A field is asked in full after this prompt and the text:", chat.show(scorer.questioner.frame.before)]
     return "\n".join(lines)
 
 
@@ -29,7 +55,7 @@ def _method(scorer: TreeScorer, field: Field) -> str | None:
         question = next((q for q in scorer.spec.plan.questions if q.field is field), None)
         if question is None:
             return "a constant"
-        whole = scorer.script.trie(question, {}).cost <= WHOLE_TRIE_TOKENS
+        whole = scorer.script.only_asks or scorer.script.trie(question, {}).cost <= WHOLE_TRIE_TOKENS
         return f"{len(field.options):,} options, scored {'exactly' if whole else 'likeliest first'}"
     presence = "scored as stated or not" if len(field.options) > 1 else None
     if isinstance(field, ObjectField):
