@@ -19,7 +19,7 @@ class LlamaServer(Server):
         found = connection.json(f"/props?{urlencode({'model': card['id']})}")
         meta, context = card.get("meta") or {}, found["default_generation_settings"]["n_ctx"]
         identity = os.path.basename(found["model_path"]), meta.get("n_params"), meta.get("size")
-        super().__init__(connection, card["id"], identity, context, found["total_slots"])
+        super().__init__(connection, card["id"], identity, context)
         self._template = Template(self._render)
         self._tokens = lru_cache(16_384)(self._tokenise)
 
@@ -42,6 +42,7 @@ class LlamaServer(Server):
             "seed": -1 if ask.seed is None else ask.seed,
             "stop": ask.stop,
             "cache_prompt": True,
+            "id_slot": ask.slot,  # slots share no cache, so each other one would compute the text again
             "stream": stream,
         }
         if ask.schema is not None:
@@ -59,7 +60,7 @@ class LlamaServer(Server):
             return Reply(body["content"], steps, None)
         finish = "length" if body["stop_type"] == "limit" else "stop"
         counts = body["tokens_evaluated"], body["timings"].get("cache_n", 0), body["tokens_predicted"]
-        return Reply(body["content"], steps, finish, *counts)
+        return Reply(body["content"], steps, finish, *counts, body["id_slot"])
 
     def _render(self, messages: Messages) -> str:
         body = {"model": self.name, "messages": messages, "chat_template_kwargs": {"enable_thinking": False}}

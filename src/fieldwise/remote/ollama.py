@@ -19,7 +19,7 @@ class Ollama(Server):
         """`tag` is the model's entry in /api/tags."""
         if tag.get("remote_host"):
             raise ModelError(f"{tag['name']} runs in Ollama's cloud, so texts would go there; name a local model")
-        super().__init__(connection, tag["name"], tag["digest"], 4096, slots=4)
+        super().__init__(connection, tag["name"], tag["digest"], 4096)
         self._template = Template(self._render)
         self._render([{"role": "user", "content": "a"}])  # loads the model, which settles its context
         loaded = (own for own in connection.find("/api/ps").get("models", ()) if own["digest"] == tag["digest"])

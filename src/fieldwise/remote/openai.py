@@ -13,12 +13,13 @@ class OpenAiServer(Server):
     kind = "openai"
     continues = False
     texts_at_once = 4
+    requests_at_once = 8
 
-    def __init__(self, connection: Connection, card: dict[str, Any], api: str = "/v1", slots: int = 8) -> None:
+    def __init__(self, connection: Connection, card: dict[str, Any], api: str = "/v1") -> None:
         """`card` is the model's entry in the server's list, and `api` the path before its routes."""
         stated = (card.get(key) for key in ("max_model_len", "context_length", "context_window"))
         context = next((length for length in stated if isinstance(length, int)), _ASSUMED_CONTEXT)
-        super().__init__(connection, card["id"], card.get("root") or card["id"], context, slots)
+        super().__init__(connection, card["id"], card.get("root") or card["id"], context)
         self._api = api
 
     def request(self, ask: Ask, *, stream: bool) -> tuple[str, dict[str, Any]]:

@@ -56,6 +56,7 @@ class Ask:
     top_p: float = 1.0
     seed: int | None = None
     stop: Sequence[str] = ()
+    slot: int = -1  # from an earlier reply about the same text
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +69,7 @@ class Reply:
     input_tokens: int = 0
     cached_tokens: int = 0
     output_tokens: int = 0
+    slot: int = -1  # where the server keeps the prompt, if it has several caches
 
 
 class Server(ABC):
@@ -75,14 +77,16 @@ class Server(ABC):
 
     kind: str
     continues = True  # whether it can go on from the beginning of an answer
-    texts_at_once = 1  # more only where a cached text serves any request, and none pushes another out
+    texts_at_once = 1  # more only where one text does not push another out of the cache
+    requests_at_once = 4
     context_remedy = "raise the server's context length"
 
-    def __init__(self, connection: Connection, name: str, identity: object, context_length: int, slots: int) -> None:
-        """`identity` is whatever the server tells of the weights. `slots` requests are under way at most."""
-        self.connection, self.name, self.context_length, self.slots = connection, name, context_length, slots
+    def __init__(self, connection: Connection, name: str, identity: object, context_length: int) -> None:
+        """`identity` is whatever the server tells of the weights."""
+        self.connection, self.name, self.context_length = connection, name, context_length
         self.revision = hashlib.sha256(repr(identity).encode()).hexdigest()[:40]
-        self._slots = threading.Semaphore(slots)
+        self.turn = threading.Semaphore(self.texts_at_once)  # held for all the requests about one text
+        self._sending = threading.Semaphore(self.requests_at_once)
 
     @abstractmethod
     def request(self, ask: Ask, *, stream: bool) -> tuple[str, dict[str, Any]]:
@@ -96,7 +100,7 @@ class Server(ABC):
         return None
 
     def complete(self, ask: Ask, cancelled: Callable[[], bool] | None = None) -> Reply:
-        with self._slots, self._understood(ask):
+        with self._sending, self._understood(ask):
             reply = self.reply(ask, self.connection.json(*self.request(_as_text(ask), stream=False), cancelled))
         if ask.top and not any(step.top for step in reply.steps):
             raise NoLogprobsError(

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from fieldwise.remote.connection import Connection
 from fieldwise.remote.openai import OpenAiServer
 from fieldwise.remote.server import Ask, Reply
 
@@ -13,10 +12,8 @@ class Vllm(OpenAiServer):
     kind = "vllm"
     continues = True
     texts_at_once = 16
+    requests_at_once = 64
     context_remedy = "raise vLLM's --max-model-len"
-
-    def __init__(self, connection: Connection, card: dict[str, Any]) -> None:
-        super().__init__(connection, card, slots=64)
 
     def request(self, ask: Ask, *, stream: bool) -> tuple[str, dict[str, Any]]:
         path, body = super().request(ask, stream=stream)

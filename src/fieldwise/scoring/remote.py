@@ -43,10 +43,12 @@ class _Call:
 
     def __init__(self, text: str, usage: Usage, cancelled: Callable[[], bool]) -> None:
         self.text, self.cancelled, self._usage, self._lock = text, cancelled, usage, threading.Lock()
+        self._slot = -1
 
     def send(self, method: Callable[..., Reply], ask: Ask) -> Reply:
-        reply = method(ask, self.cancelled)
+        reply = method(replace(ask, slot=self._slot), self.cancelled)
         with self._lock:
+            self._slot = reply.slot
             self._usage.input_tokens += reply.input_tokens
             self._usage.cached_tokens += reply.cached_tokens
             self._usage.output_tokens += reply.output_tokens
@@ -144,7 +146,8 @@ class RemoteScorer:
         try:
             while True:
                 try:
-                    return self._read(request, _Call(text, request.usage, cancelled))
+                    with self.engine.server.turn:
+                        return self._read(request, _Call(text, request.usage, cancelled))
                 except TextTooLongError as error:
                     if not self.spec.truncate or len(text) < 32:
                         raise
@@ -185,7 +188,10 @@ class RemoteScorer:
     def _together(self, call: _Call, work: Mapping[K, Callable[[], T]]) -> dict[K, T]:
         """The first goes alone, so that the others find the text in the server's cache."""
         first, rest = [*work.values()][:1], [*work.values()][1:]
-        found = [*in_threads(first, 1, call.cancelled), *in_threads(rest, self.engine.server.slots, call.cancelled)]
+        found = [
+            *in_threads(first, 1, call.cancelled),
+            *in_threads(rest, self.engine.server.requests_at_once, call.cancelled),
+        ]
         return dict(zip(work, found, strict=True))
 
     def _score(self, call: _Call, question: Question, seen: Seen) -> Scores:
