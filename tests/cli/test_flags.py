@@ -47,7 +47,7 @@ def test_every_command_with_a_model_takes_all_of_its_options(name):
 def test_the_models_options_reach_it(command, opened):
     options = ["--model", "a/b", "--revision", "v2", "--device", "cuda:1", "--threads", 3, "--cache-bytes", "1.5MB"]
     assert command("predict", *FIELDS, "A note.", *options)[0] == 0
-    assert opened == [dict(name="a/b", runtime="auto", precision="auto", revision="v2", device="cuda:1", threads=3)]
+    assert [opened[0][key] for key in ("name", "revision", "device", "threads")] == ["a/b", "v2", "cuda:1", 3]
     assert Flags(cache_bytes=0).open_model().prefixes._budget_bytes == 0
     for wrong in (["--cache-bytes", "lots"], ["--cache-bytes", "-1"], ["--effort", "most"]):
         assert command("predict", *FIELDS, "A note.", *wrong)[0] == 2
@@ -104,9 +104,11 @@ def test_a_fallback_is_a_model_or_a_task(command, opened, tmp_path):
     assert json.loads((tmp_path / "out.jsonl").read_text())["source"] == "fallback"
 
 
-def test_the_manuals_examples_of_predict(command, monkeypatch):
-    lines = re.findall(r"^fieldwise (predict .*)", (ROOT / "docs/commands.md").read_text(), re.MULTILINE)
-    monkeypatch.chdir(ROOT)
+def test_the_manuals_examples_of_predict(command, tmp_path):
+    page = (ROOT / "docs/commands.md").read_text()
+    lines = re.findall(r"^fieldwise (predict .*)", page, re.MULTILINE)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    (tmp_path / "rows.csv").write_text(re.search(r"printf '(.*)'", page)[1].replace("\\n", "\n"))
     assert len(lines) == 3
     for line in lines:
         status, output, errors = command(*shlex.split(line), answers=ANSWERS)

@@ -4,7 +4,7 @@ import hashlib
 import json
 import shutil
 
-import huggingface_hub
+import huggingface_hub.constants
 import pytest
 
 from fieldwise import Extractor, Model, ModelError
