@@ -80,6 +80,21 @@ def test_what_lasts_is_an_error_of_the_model_and_not_of_the_row(serve, pauses, m
     assert sum(pauses) <= connection.PATIENCE
 
 
+def test_a_server_that_wants_the_request_otherwise_says_so(serve):
+    server = serve(YES, "openai")
+    refusals = ["top_logprobs must be between 0 and 5", "'max_tokens' is not supported; use 'max_completion_tokens'"]
+    server.faults += [(400, {}, {"message": message}) for message in refusals]
+    assert remote(server).predict("Now!").value == {"urgent": True}
+    assert (server.bodies[-1]["top_logprobs"], "max_tokens" in server.bodies[-1]) == (5, False)
+
+
+def test_a_text_that_the_server_filters_costs_only_its_row(serve):
+    server = serve(YES, "openai")
+    server.faults.append((400, {}, {"message": "filtered", "code": "content_filter"}))
+    outcomes = list(remote(server).predict_many(["One.", "Two."], errors="return"))
+    assert sorted(type(outcome).__name__ for outcome in outcomes) == ["GenerationError", "Result"]
+
+
 def test_a_request_that_hangs_can_be_cancelled(serve):
     server = serve(YES)
     server.faults.append("hang")

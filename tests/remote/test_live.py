@@ -107,10 +107,11 @@ def test_options_agree_with_the_same_file_in_this_process(server, expected):
     assert found.value == expected.value
     for pointer, field in found.fields.items():
         known = {option.value: option.probability for option in expected.fields[pointer].options}
-        hidden = field.other_probability or 0.0
+        # Ollama tells no tokens, so there a comma ends the option 1 as well as the brace that a local model reads.
+        gap = 0.05 + (field.other_probability or 0.0) if "ollama" in repr(model) else 0.02
         assert "ollama" in repr(model) or len(field.options) == len(known)
         for option in field.options:
-            assert option.probability == pytest.approx(known[option.value], abs=0.02 + hidden)
+            assert option.probability == pytest.approx(known[option.value], abs=gap)
 
 
 @pytest.mark.parametrize("route", ["its own", "chat completions"])

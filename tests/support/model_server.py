@@ -10,13 +10,24 @@ from openai.types.chat import ChatCompletion
 from fieldwise.engine.grammar import Constraint, from_schema
 from support.stub import stub_model
 
-OPENAI_KEYS = {"model", "messages", "max_tokens", "temperature", "top_p", "seed", "stop", "logprobs", "top_logprobs"}
+OPENAI_KEYS = {
+    "model",
+    "messages",
+    "max_tokens",
+    "max_completion_tokens",
+    "temperature",
+    "top_p",
+    "seed",
+    "stop",
+    "logprobs",
+    "top_logprobs",
+}
 OPENAI_KEYS |= {"response_format", "stream", "stream_options"}
 VLLM_KEYS = {"continue_final_message", "add_generation_prompt", "chat_template_kwargs", "repetition_penalty"}
 
 
 class ModelServer:
-    """`faults` holds what the next completions get instead of an answer: (status, headers), "drop", "hang" or None.
+    """`faults` are for the next completions: (status, headers[, error]), "drop", "hang", or None for no fault.
 
     `local` is a `Model` with the same preferences. The other attributes make the server misbehave.
     """
@@ -71,7 +82,7 @@ class ModelServer:
             text = engine.runtime.pieces[token].decode(errors="replace")
             return {"token": text, "bytes": list(text.encode()), "logprob": float(logprobs[token])}
 
-        while len(steps) < body["max_tokens"]:
+        while len(steps) < body.get("max_tokens", body.get("max_completion_tokens")):
             logits = np.asarray(self._logits(engine.runtime, prompt + written), np.float64)
             logprobs = logits - np.logaddexp.reduce(logits)
             token = int(np.where(constraint.allowed() if constraint else True, logprobs, -np.inf).argmax())
@@ -105,7 +116,7 @@ class _Handler(BaseHTTPRequestHandler):
         if fault == "hang":
             owner._stopped.wait(60)
         elif isinstance(fault, tuple):
-            self._send(fault[0], {"error": {"message": "not now"}}, fault[1])
+            self._send(fault[0], {"error": fault[2] if fault[2:] else {"message": "not now"}}, fault[1])
         elif fault is None:
             status, answer = owner.complete(body)
             self._send(status, self._events(answer) if body.get("stream") and status == 200 else answer)

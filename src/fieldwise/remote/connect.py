@@ -21,7 +21,7 @@ def connect(name: str | None, base_url: str, api_key: str | None) -> Server:
 
 
 def _recognised(connection: Connection, name: str | None) -> Server:
-    listings = ((api, connection.find(f"{api}/models").get("data")) for api in ("/v1", ""))
+    listings = ((api, connection.find(f"{api}/models").get("data")) for api in ("/v1", "", "/api"))
     api, listed = next(((api, listed) for api, listed in listings if listed), ("/v1", []))
     cards = {card["id"]: card for card in listed}
     owner = listed[0].get("owned_by") if listed else None
@@ -29,7 +29,7 @@ def _recognised(connection: Connection, name: str | None) -> Server:
         return LlamaServer(connection, _chosen(connection, name if len(cards) > 1 else None, cards))
     if owner == "vllm":
         return Vllm(connection, _chosen(connection, name, cards))
-    if "version" in connection.find("/api/version") and "models" in (found := connection.find("/api/tags")):
+    if "version" in connection.probe("/api/version") and "models" in (found := connection.probe("/api/tags")):
         tags = {tag["name"].lower(): tag for tag in found["models"]}
         return Ollama(connection, _chosen(connection, name and f"{name}{':latest' * (':' not in name)}".lower(), tags))
     if name is None:

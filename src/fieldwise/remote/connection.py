@@ -3,6 +3,7 @@
 import json
 import re
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from email.utils import parsedate_to_datetime
@@ -42,11 +43,18 @@ class Connection:
             auth=(url.username, url.password) if url.userinfo and not key else None,
             trust_env=url.host not in ("localhost", "127.0.0.1", "::1"),  # a proxy is on another machine
         )
+        weakref.finalize(self, self._client.close)
 
     def find(self, path: str) -> dict[str, Any]:
         """A GET that may well be refused, which gives an empty dict."""
         with suppress(RefusedError):
             return self.json(path)
+        return {}
+
+    def probe(self, path: str) -> dict[str, Any]:
+        """One GET of a route that only some kinds of server have. Whatever else comes back is an empty dict."""
+        with suppress(httpx2.RequestError, RefusedError):
+            return self._parsed(self._client.get(self.root + path, timeout=10.0).content)
         return {}
 
     def json(self, path: str, body: Any = None, cancelled: Callable[[], bool] | None = None) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from fieldwise.core.errors import ModelError, TextTooLongError
+from fieldwise.core.errors import GenerationError, ModelError, TextTooLongError
 from fieldwise.remote.connection import Connection, RefusedError
 
 Messages = Sequence[Mapping[str, str]]
@@ -20,7 +20,9 @@ _CONTROL = re.compile(
     r"<(?=[|｜]|\w+\|>|/?(?:s|bos|eos|pad|think|tool_\w+|(?:start|end)_of_\w+)>)"
     r"|\[(?=/?(?:INST|SYSTEM_PROMPT|THINK|TOOL_\w+|AVAILABLE_TOOLS)\])"
 )
-_TOO_LONG = re.compile(r"context.(length|size|window)|maximum model length|prompt is too long", re.IGNORECASE)
+_TOO_LONG = re.compile(
+    r"context.(length|size|window)|maximum model length|prompt is too long|answered 413", re.IGNORECASE
+)
 
 
 class NoLogprobsError(ModelError):
@@ -140,6 +142,8 @@ class Server(ABC):
         except RefusedError as error:
             if _TOO_LONG.search(f"{error} {error.details.get('code')}"):
                 raise self.too_long(ask, error.details.get("n_prompt_tokens"), error.details.get("n_ctx")) from None
+            if error.details.get("code") == "content_filter":  # this text's alone, and would stop every resumed run
+                raise GenerationError(str(error)) from None
             if "logprob" in str(error).lower():
                 raise ModelError(f"{error}; options are scored from log-probabilities, so use another model") from None
             raise

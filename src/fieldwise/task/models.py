@@ -29,7 +29,7 @@ class ModelOptions:
     revision: str | None = None
     device: str | None = None
     cache_bytes: int = 2 << 30
-    base_url: str | None = None  # only ever the caller's own: a task file names no server
+    base_url: str | None = field(default=None, repr=False)  # only ever the caller's own: a task file names no server
     api_key: str | None = field(default=None, repr=False)
 
 
