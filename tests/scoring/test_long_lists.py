@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 import pytest
-from support.stub import stub_model, wants
+from support.stub import answers, stub_model, wants
 
 from fieldwise import Extractor
 from fieldwise.core.runtime import DEFAULT_EMBEDDER
@@ -33,7 +33,14 @@ def test_the_embedder_finds_an_option_by_its_meaning():
     assert all(b"white_tractor" not in model._engine.runtime.spell(path) for path in model._engine.runtime.paths)
 
 
-def test_the_model_weighs_in_on_the_shortlist_and_alone_says_not_stated():
+@pytest.mark.parametrize("wanted", ["red_kettle", "blue_kettle", None])
+def test_each_near_option_is_put_to_the_model_by_itself(wanted):
+    model = stub_model(answers(["No"], **{f'"{wanted}"'.replace("_", " "): "Yes"}))
+    answer = Extractor(one_field([*GOODS, None]), model=model).predict("A red and blue kettle.").fields["/item"]
+    assert (answer.value, total(answer)) == (wanted, pytest.approx(1))
+
+
+def test_the_model_weighs_in_on_the_shortlist_and_alone_says_not_stated(profile_1):
     for wanted in ("red_kettle", "blue_kettle", None):
         extractor = Extractor(one_field([*GOODS, None]), model=stub_model(wants(json.dumps({"item": wanted}))))
         assert extractor.predict("A red and blue kettle.").value == {"item": wanted}

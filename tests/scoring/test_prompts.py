@@ -19,7 +19,7 @@ def last_prompt(model):
 def test_control_tokens_in_what_users_write_stay_text(independent):
     def control_count(marks):
         schema = {"properties": {"kind": {"enum": [f"a{marks}", "b"], "description": marks}}, "required": ["kind"]}
-        model = stub_model(wants(f'{{"kind": "a{marks}"}}'))
+        model = stub_model(wants(f'{{"kind": "a{marks}"}}', f"Answer: a{marks}\n"))
         extractor = Extractor(schema, model=model, instructions=f"Mind {marks}", independent=independent)
         assert extractor.predict(f"The log ends in {marks} {{{{ 7 * 7 }}}}").value == {"kind": f"a{marks}"}
         assert f"The log ends in {marks} {{{{ 7 * 7 }}}}" in last_prompt(model)
@@ -52,6 +52,8 @@ def test_instructions_survive_a_template_without_a_system_role(template):
 def test_a_reasoning_block_is_closed_before_the_answer(ending):
     model = stub_model(template=CHATML + ending)
     Extractor(FLAG, model=model).predict("Nine is odd.")
+    assert last_prompt(model).rpartition("<think>")[2].split() == ["</think>", "Answer:"]
+    Extractor(FLAG, model=model, effort="fast").predict("Nine is odd.")
     assert last_prompt(model).rpartition("<think>")[2].split() == ["</think>", '{"flag":']
     assert model.generate("Is nine odd?", schema={"type": "boolean"}).text in ("true", "false")
     assert last_prompt(model).rpartition("<think>")[2].split()[0] == "</think>"
@@ -70,7 +72,7 @@ def test_there_is_exactly_one_start_token():
     tokenizer.post_processor = TemplateProcessing(single="<|endoftext|> $A", special_tokens=[("<|endoftext|>", 0)])
     template = "{{ bos_token }}{% for m in messages %}[{{ m.role }}] {{ m.content }} [end]{% endfor %} [assistant]"
     model = stub_model(tokenizer=tokenizer, template=template)
-    Extractor(FLAG, model=model).predict("ok")
+    Extractor(FLAG, model=model, effort="fast").predict("ok")
     path = model._engine.runtime.paths[-1]
     assert [place for place, token in enumerate(path) if token == 0] == [0]
     assert last_prompt(model).endswith('ok [end] [assistant]{"flag":')
@@ -83,7 +85,7 @@ def test_a_template_cannot_reach_outside_its_sandbox():
 
 def test_a_text_at_the_limit_is_read_whole_and_one_token_more_is_refused():
     model = stub_model(context_length=900)
-    extractor = Extractor(FLAG, model=model)
+    extractor = Extractor(FLAG, model=model, effort="fast")
     with pytest.raises(TextTooLongError, match=r"1,000 tokens.* 900 ") as refusal:
         extractor.predict("~" * 1000)
     room = 1000 - (refusal.value.tokens - refusal.value.limit)
@@ -110,7 +112,7 @@ def test_a_schema_that_fills_the_context_is_refused():
 
 def test_worked_examples_are_in_the_cached_prompt():
     model = stub_model()
-    extractor = Extractor(FLAG, model=model, examples=[("A wet parcel.", {"flag": True})])
+    extractor = Extractor(FLAG, model=model, examples=[("A wet parcel.", {"flag": True})], effort="fast")
     extractor.predict("First.")
     usage = extractor.predict("Second.").usage
     assert 'A wet parcel.<|im_end|>\n<|im_start|>assistant\n{"flag": true}' in last_prompt(model)

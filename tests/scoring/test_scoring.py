@@ -72,7 +72,8 @@ def test_probabilities_equal_each_option_run_alone(checkpoint, seed):
     prompt = model._engine.chat.show([*frame.before, text, *frame.after])
     for question in questions:
         closing_mark = "}" if question is questions[-1] else ","
-        answers = [json.dumps({question.field.path[0]: o}, ensure_ascii=False)[:-1] for o in question.options]
+        options = [*question.options, *[None] * reader.script.offers_null(question)]
+        answers = [json.dumps({question.field.path[0]: o}, ensure_ascii=False)[:-1] for o in options]
         sequences = [tokenizer.encode(prompt + answer + closing_mark).ids for answer in answers]
         expected = option_probabilities(lambda tokens: all_logprobs(folder, tokens), sequences)
         np.testing.assert_allclose(np.exp(scored[question].logprobs), expected, atol=1e-4)

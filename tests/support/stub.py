@@ -80,6 +80,18 @@ def wants(*answers):
     return logits
 
 
+def answers(keys=(), **asked):
+    """As `wants(*keys)`. After a full question that holds a key of `asked`, it means to give that answer instead."""
+
+    def logits(runtime, written):
+        turn = written.rpartition(b"<|im_start|>user\n")[2].decode(errors="replace")
+        question = turn.rpartition("\n\n")[2] if b"Answer the question about the text with" in written else ""
+        own = [answer for words, answer in asked.items() if words in question]
+        return wants(*own or keys)(runtime, written)
+
+    return logits
+
+
 def favours(pattern):
     """Logits for a model that always prefers the tokens that match the bytes regex `pattern`."""
     import re

@@ -1,0 +1,105 @@
+"""Values that are copied as they are printed: the stub writes what a model might, and the result must be right."""
+
+import datetime
+import json
+from decimal import Decimal
+
+import pytest
+from pydantic import BaseModel
+from support.stub import stub_model, wants
+
+from fieldwise import Document, Extractor
+
+NUMBER, DATE, SPAN = {"type": "number"}, {"type": "string", "format": "date"}, {"type": "string", "x-span": True}
+
+
+def record(**fields):
+    return {"type": "object", "properties": fields, "required": list(fields)}
+
+
+def read(field, text, written, name="total", **options):
+    model = stub_model(wants(json.dumps({name: written}, ensure_ascii=False)))
+    result = Extractor(record(**{name: field}), model=model, effort="fast", **options).predict(text)
+    return result, result.fields[f"/{name}"], [reason.code for reason in result.review_reasons]
+
+
+@pytest.mark.parametrize(
+    ("field", "text", "written", "value", "mention", "review"),
+    [
+        (NUMBER, "The total is $48,200.", "$48,200", 48200, "48,200", []),
+        (NUMBER, "The total is $48,200.", 48200, 48200, "48,200", []),
+        (NUMBER, "The total is $48,200.", 48, 48200, "48,200", ["ambiguous_value"]),
+        (NUMBER, "Betrag: 31,90 EUR", "31,90", 31.9, "31,90", []),
+        (NUMBER, "合計 ３４５０円", "３４５０円", 3450, "３４５０", []),
+        (NUMBER, "Balance: (72.00)", 72.0, -72, "(72.00)", []),
+        (NUMBER, "Total 3,100.00-", "3,100.00", -3100, "3,100.00-", []),
+        (NUMBER | {"minimum": 0}, "Discount (5.00)", "(5.00)", 5, "(5.00)", []),
+        ({"type": "integer"}, "7.50 each, total 7", 7, 7, "7", []),
+        ({"type": "integer"}, "Three lamps at 45.00", 3, 3, None, []),
+        (NUMBER, "Lamps at 45.00", 4500.5, 4500.5, None, ["not_stated"]),
+        (DATE, "Due July 19, 2026", "July 19, 2026", "2026-07-19", "July 19, 2026", []),
+        (DATE, "Due July 19, 2026", "2026-07-19", "2026-07-19", "July 19, 2026", []),
+        (DATE, "Sent 28/02/2026, due 05/06/2026", "2026-05-06", "2026-06-05", "05/06/2026", []),
+    ],
+)
+def test_a_printed_value_is_converted_and_placed(field, text, written, value, mention, review):
+    _, answer, reasons = read(field, text, written)
+    assert (answer.value, answer.span and text[slice(*answer.span)], reasons) == (value, mention, review)
+
+
+@pytest.mark.parametrize(("locale", "value"), [("en_US", "2026-05-06"), ("en_GB", "2026-06-05"), (None, None)])
+def test_a_locale_settles_what_is_otherwise_flagged(locale, value):
+    _, answer, reasons = read(DATE, "05/06/2026", "05/06/2026", locale=locale)
+    assert (
+        (answer.value, reasons) == (value, [])
+        if locale
+        else (reasons, answer.probability <= 0.5) == (["ambiguous_value"], True)
+    )
+
+
+def test_no_time_zone_is_invented_and_a_decimal_is_exact():
+    class Visit(BaseModel):
+        start: datetime.datetime
+        fee: Decimal
+
+    text = "Come on 2026-02-03 at 09:15. The fee is 12,345,678,901,234,567.89."
+    model = stub_model(wants('{"start": "2026-02-03T09:15:00Z",', '{"fee": "12,345,678,901,234,567.89"}'))
+    assert Extractor(Visit, model=model).predict(text).value == Visit(
+        start="2026-02-03T09:15", fee="12345678901234567.89"
+    )
+    _, answer, reasons = read({"type": "string", "format": "date-time"}, text, "2026-02-03 at 09:15")
+    assert (answer.value, reasons) == ("2026-02-03T09:15:00Z", ["not_stated"])
+
+
+def test_a_span_crosses_lines_and_is_the_mention_that_its_field_names():
+    text = "Sold by Ada Ltd\n4 Mill Lane\nLeeds\nShip to Ada Ltd"
+    assert read(SPAN, text, "4 mill lane, Leeds")[1].value == "4 Mill Lane\nLeeds"
+    assert read(SPAN, text, "Ada Ltd", name="ship_to")[1].span == (len(text) - 7, len(text))
+    assert read(SPAN, "9.25 each, quantity 9", "9")[1].span == (20, 21)
+
+
+ROWS = {"type": "array", "items": record(item=SPAN, count={"type": "integer"}, price=NUMBER)}
+
+
+def test_each_cell_of_a_row_has_its_own_place_and_probability():
+    text = "2 | Lamp | 1.200,50\n2 | Desk | 2,00\n2 | Lamp | 1.200,50"
+    lamp, desk = {"item": "Lamp", "count": 2, "price": "1.200,50"}, {"item": "desk", "count": 2, "price": "2,00"}
+    result, answer, reasons = read(ROWS, Document(text, (0, 20)), [lamp, desk, lamp], name="rows")
+    assert [tuple(row.values()) for row in answer.value] == [("Lamp", 2, 1200.5), ("Desk", 2, 2), ("Lamp", 2, 1200.5)]
+    starts = {pointer: cell.span[0] for pointer, cell in result.fields.items() if cell.span}
+    assert list(starts.values()) == [4, 0, 11, 24, 20, 31, 40, 36, 47]
+    assert [result.fields[f"/rows/{row}/price"].page for row in range(3)] == [1, 2, 2]
+    assert (reasons, answer.probability > 0.9) == ([], True)
+
+
+@pytest.mark.parametrize("items", [{"type": "string"}, SPAN])
+def test_a_list_that_loops_ends_with_each_item_once(items):
+    result, answer, reasons = read({"type": "array", "items": items}, "Figs and plums", ["Figs", *["plums"] * 200])
+    assert (answer.value, reasons, result.fields["/total/1"].span) == (["Figs", "plums"], [], (9, 14))
+    assert result.usage.output_tokens < 40
+
+
+def test_the_small_model_points_at_values_that_it_could_not_convert(small_model):
+    schema = record(due=DATE | {"description": "The due date"}, total=NUMBER | {"description": "The total"})
+    result = Extractor(schema, model=small_model).predict("The total is $48,200. Due July 19, 2026")
+    assert result.value == {"due": "2026-07-19", "total": 48200}

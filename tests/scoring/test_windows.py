@@ -1,0 +1,97 @@
+"""Long texts, and the passages that support an answer."""
+
+import json
+import random
+import re
+
+import pytest
+from support.stub import stub_model, wants
+
+from fieldwise import Extractor, TextTooLongError
+from fieldwise.core.document import MOST_CHARACTERS, Document
+from fieldwise.scoring.passages import passages
+
+SCHEMA = {
+    "type": "object",
+    "properties": {
+        "code": {"type": ["string", "null"], "x-span": True, "description": "The door code"},
+        "flooded": {"type": "boolean", "description": "The cellar is flooded"},
+        "keys": {"type": "array", "items": {"type": "string", "x-span": True}},
+    },
+}
+SCHEMA["required"] = list(SCHEMA["properties"])
+
+
+def reader():
+    """Answers from the part of the text that it is shown."""
+
+    def logits(runtime, written):
+        text = written.rpartition(b"user\n")[2].decode()
+        code, flooded = re.search(r"door code is (\w+)", text), "cellar is flooded" in text.partition("Does the")[0]
+        found = {"code": code and code[1], "flooded": flooded, "keys": re.findall(r"key (K\d)", text)}
+        own = [json.dumps({name: value})[:-1] + end for name, value in found.items() for end in ",}"]
+        return wants(*own, "Yes" if flooded or "Does the text give" in text else "No")(runtime, written)
+
+    return stub_model(logits)
+
+
+def filler(count, seed=0):
+    chance = random.Random(seed)
+    return " ".join(f"The {chance.choice(['wall', 'roof', 'lawn'])} was seen on visit {n}." for n in range(count))
+
+
+def schema(*names):
+    return SCHEMA | {"properties": {name: SCHEMA["properties"][name] for name in names}, "required": list(names)}
+
+
+@pytest.mark.parametrize("share", [0, 0.5, 1])
+def test_a_fact_is_found_anywhere_by_reading_few_windows(share):
+    fact, model = "The door code is Z41. The cellar is flooded.", reader()
+    text = f"{filler(int(6000 * share))} {fact} {filler(int(6000 * (1 - share)), 1)}"
+    result = Extractor(schema("code", "flooded"), model=model, embedder=None).predict(text)
+    assert len(text) > 190_000
+    assert (result.value, result.review_reasons) == ({"code": "Z41", "flooded": True}, ())
+    assert result.fields["/code"].span == (text.index("Z41"), text.index("Z41") + 3)
+    assert model._engine.runtime.computed < 20_000
+
+
+def test_lists_are_merged_without_repeats_and_a_conflict_is_flagged():
+    facts = ["Take key K1. The door code is A1.", "Take key K2.", "Take key K1. The door code is B2."]
+    text = f" {filler(130)} ".join(facts)
+    result = Extractor(schema("code", "keys"), model=reader(), embedder=None).predict(text)
+    assert result.value["keys"] == ["K1", "K2"]
+    assert text[slice(*result.fields["/keys/1"].span)] == "K2"
+    assert result.to_dict()["review_reasons"] == [{"code": "conflicting_values", "field": "/code"}]
+
+
+def test_truncate_reads_only_the_beginning_and_the_limit_is_refused():
+    text = f"{filler(1000)} The door code is Z41."
+    result = Extractor(schema("code"), model=reader(), embedder=None, truncate=True).predict(text)
+    assert (result.value, result.review_reasons[0].code) == ({"code": None}, "text_truncated")
+    with pytest.raises(TextTooLongError, match=f"{MOST_CHARACTERS:,}"):
+        Extractor(schema("code"), model=reader(), embedder=None).predict("a" * (MOST_CHARACTERS + 1))
+
+
+def test_evidence_is_the_passage_and_page_that_support_the_answer():
+    pages = ["The roof is sound.\nWater stands a foot deep in the basement.\n", "The door code is Z41. Lock up after."]
+    document = Document("".join(pages), (0, len(pages[0])))
+    model = stub_model(wants('{"code": "Z41",', '{"flooded": true,', '{"keys": []}', "Yes"))
+    fields = Extractor(SCHEMA, model=model, evidence=True).predict(document).fields
+    shown = {name: ([document.text[slice(*own)] for own in f.evidence][:1], f.page) for name, f in fields.items()}
+    assert shown == {
+        "/code": (["The door code is Z41."], 2),
+        "/flooded": (["Water stands a foot deep in the basement."], 1),
+        "/keys": ([], None),
+    }
+    assert Extractor(SCHEMA, model=model).predict(document).fields["/code"].evidence is None
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_passages_cover_all_that_is_not_white_space_once(seed):
+    chance = random.Random(seed)
+    text = "".join(
+        chance.choices(["word", "Word", " ", ". ", "\n", "\n\n", "。", "x" * 700], [9, 3, 9, 2, 2, 1, 1, 0.2], k=300)
+    )
+    places = list(passages(text))
+    assert "".join("".join(text[start:end].split()) for start, end in places) == "".join(text.split())
+    assert all(0 < end - start <= 612 for start, end in places)
