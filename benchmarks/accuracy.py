@@ -4,7 +4,7 @@
 
 A task is a folder with schema.json, train.jsonl and dev.jsonl, whose rows are {"text": ..., "labels": {...}}.
 Each stage keeps its answers for every row under RESULTS and is not run again; delete its file to repeat it.
-The tables are made from whatever is there, so `--stages none` only prints them.
+The tables are made from whatever is there, so `--stages none` only prints them. contracts.py scores contractnli.
 """
 
 import argparse
@@ -13,25 +13,35 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 from accuracy_tables import print_tables
+from raw_scores import remembering
 
 from fieldwise import Extractor, GenerationError, InputError, Model, Result
 from fieldwise.core.runtime import DEFAULT_EMBEDDER, DEFAULT_MODEL
-from fieldwise.engine.trie import Scores
 from fieldwise.runtimes.loading import open_embedder
-from fieldwise.schema.fields import ChoiceField, OpenField
+from fieldwise.schema.fields import ChoiceField
 from fieldwise.schema.plan import compile_plan
-from fieldwise.scoring.reading import Reading
 from fieldwise.scoring.shortlist import option_texts
 
-STAGES = ("majority", "tfidf", "embedder", "fitted", "unfitted", "bounded", "json")
+STAGES = (
+    "majority",
+    "tfidf",
+    "embedder",
+    "unfitted",
+    "fast",
+    "careful",
+    "timed",
+    "fitted",
+    "bounded",
+    "json",
+    "zero_shot",
+)
 BOUNDED_TASKS = ("snips_intent", "banking77")
-SPAN_TASKS = ("snips_restaurant",)  # their strings are marked x-span
+ZERO_SHOT_MODEL = "facebook/bart-large-mnli"
 MAX_ERROR = 0.05
 _TIMED_ROWS = 64
 
@@ -40,21 +50,15 @@ class Task:
     def __init__(self, folder, arguments, open_model):
         self.name, self.arguments, self.open_model = folder.name, arguments, open_model
         self.schema = json.loads((folder / "schema.json").read_text("utf-8"))
-        for field in self.schema["properties"].values():
-            if self.name in SPAN_TASKS and "string" in field["type"] and "enum" not in field:
-                field["x-span"] = True
         self.plan = compile_plan(self.schema)
         self.train = read_lines(folder / "train.jsonl")[: arguments.train_rows]
         self.dev = read_lines(folder / "dev.jsonl")[: arguments.dev_rows]
+        self.first = self.dev[: arguments.first_rows]
         self.out = arguments.out / self.name
         self.out.mkdir(parents=True, exist_ok=True)
 
-    @cached_property
-    def memory(self):
-        return BranchMemory(self.out / "branches.jsonl")
-
-    def extractor(self):
-        return Extractor(self.schema, model=self.open_model())
+    def extractor(self, effort="auto"):
+        return Extractor(self.schema, model=self.open_model(), effort=effort)
 
 
 def read_lines(path):
@@ -65,52 +69,24 @@ def texts_of(rows):
     return [row["text"] for row in rows]
 
 
-class BranchMemory:
-    """The unfitted scores of the dev rows. A branch's scores do not depend on what is fitted, so they serve again.
-
-    Open fields are read anew, since a second look at one depends on the other answers.
-    """
-
-    def __init__(self, path):
-        self._path = path
-        self.rows = {row["text"]: row["scores"] for row in read_lines(path)} if path.exists() else {}
-
-    def attach(self, extractor):
-        tree = extractor._pipeline.tree()
-        score, plan = tree.score, tree.spec.plan
-        closed = [question for question in plan.questions if not isinstance(question.field, OpenField)]
-
-        def recalled(request):
-            if request.revise is None or request.text not in self.rows or len(plan.levels) > 1:
-                return request
-            given = dict(request.given)
-            for question in (q for q in closed if q.key not in given):
-                logprobs, exact, mass = self.rows[request.text][question.key]
-                given[question.key] = request.revise(question, Scores(np.array(logprobs), np.array(exact), mass))
-            return replace(request, given=given)
-
-        def remembering(requests):
-            for request, reading in zip(requests, score(list(map(recalled, requests))), strict=True):
-                if request.revise is None and isinstance(reading, Reading):
-                    self._keep(request.text, {question.key: reading.scores[question.key] for question in closed})
-                yield reading
-
-        tree.score = remembering
-        return extractor
-
-    def _keep(self, text, scores):
-        self.rows[text] = {key: [s.logprobs.tolist(), s.exact.tolist(), s.allowed_mass] for key, s in scores.items()}
-        with self._path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps({"text": text, "scores": self.rows[text]}) + "\n")
-
-
 def answers(extractor, rows):
-    return [
-        {"value": outcome.value, "confidence": outcome.confidence, "accepted": not outcome.needs_review}
-        if isinstance(outcome, Result)
-        else {"value": None, "confidence": 0.0, "accepted": False, "error": str(outcome)}
-        for outcome in extractor.predict_many(texts_of(rows), errors="return")
-    ]
+    for outcome in extractor.predict_many(texts_of(rows), errors="return"):
+        if isinstance(outcome, Result):
+            probabilities = {pointer[1:]: field.probability for pointer, field in outcome.fields.items()}
+            reasons = [[reason.code, reason.field] for reason in outcome.review_reasons]
+            found = {"value": outcome.value, "confidence": outcome.confidence, "accepted": not reasons}
+            yield found | {"probabilities": probabilities, "reasons": reasons}
+        else:
+            yield {"value": None, "confidence": 0.0, "accepted": False, "error": str(outcome)}
+
+
+def resumed(path, rows, answer):
+    """`answer(rows)` for those that `path` lacks, each kept as it finishes."""
+    with path.open("a", encoding="utf-8") as file:
+        if missing := rows[len(read_lines(path)) :]:
+            for row in answer(missing):
+                print(json.dumps(row), file=file, flush=True)
+    return {"rows": read_lines(path)}
 
 
 def majority(task):
@@ -155,12 +131,46 @@ def embedder(task):
     return {"rows": [{"value": value} for value in values]}
 
 
-def unfitted(task):
-    extractor, was_fresh = task.extractor(), not task.memory.rows
-    extractor.predict("ok")
-    started = time.perf_counter()
-    rows = answers(task.memory.attach(extractor), task.dev)
-    return {"rows": rows, "seconds_a_row": (time.perf_counter() - started) / len(rows) if was_fresh else None}
+def unfitted(task, effort="auto"):
+    def answer(rows):
+        with remembering(task.out / "scores.jsonl"):
+            yield from answers(task.extractor(effort), rows)
+
+    return resumed(task.out / f"{effort}.jsonl", task.dev if effort == "auto" else task.first, answer)
+
+
+def timed(task):
+    """Seconds a row for each effort, warm and with nothing remembered."""
+    found, rows = {}, task.dev[: task.arguments.timed_rows]
+    for effort in ("fast", "auto", "careful"):
+        extractor = task.extractor(effort)
+        extractor.predict(task.train[0]["text"])
+        started = time.perf_counter()
+        list(answers(extractor, rows))
+        found[effort] = (time.perf_counter() - started) / len(rows)
+    return {"rows": [], "seconds_a_row": found}
+
+
+def zero_shot(task):
+    """An entailment model, as transformers' pipeline uses it. It has no way to give a string or a null."""
+    fields = task.plan.fields[1:]
+    choices = [f for f in fields if isinstance(f, ChoiceField) and f.options[-1] is not None]
+
+    def answer(rows):
+        from transformers import pipeline
+
+        classify = pipeline("zero-shot-classification", model=ZERO_SHOT_MODEL, batch_size=16)
+        for text in texts_of(rows):
+            value = dict.fromkeys(task.schema["properties"])
+            if booleans := {f.description: f.path[0] for f in choices if isinstance(f.options[0], bool)}:
+                found = classify(text, list(booleans), hypothesis_template="{}", multi_label=True)
+                value |= {booleans[own]: p > 0.5 for own, p in zip(found["labels"], found["scores"], strict=True)}
+            for field in (f for f in choices if not isinstance(f.options[0], bool)):
+                names = option_texts(field)
+                value[field.path[0]] = field.options[names.index(classify(text, names)["labels"][0])]
+            yield {"value": value}
+
+    return resumed(task.out / "zero_shot.jsonl", task.first, answer) if choices else None
 
 
 def fit(task, max_error=None):
@@ -177,16 +187,13 @@ def fit(task, max_error=None):
 
 def fitted(task, max_error=None):
     extractor, found = fit(task, max_error)
-    needs_prompt = extractor._pipeline.task.fitted.needs_prompt(extractor._pipeline.spec.plan)
-    if max_error is None and (not needs_prompt or task.name == "nlupp_banking"):
+    if max_error is None and not extractor._pipeline.task.fitted.needs_prompt(task.plan):
         extractor.predict("ok")
         started = time.perf_counter()
-        timed = answers(extractor, task.dev[:_TIMED_ROWS])
-        found["seconds_a_row"] = (time.perf_counter() - started) / len(timed)
-    if needs_prompt:
-        run_stage(task, "unfitted")
-        task.memory.attach(extractor)
-    return found | {"rows": answers(extractor, task.dev)}
+        count = len(list(answers(extractor, task.dev[:_TIMED_ROWS])))
+        found["seconds_a_row"] = (time.perf_counter() - started) / count
+    with remembering(task.out / "scores.jsonl"):
+        return found | {"rows": list(answers(extractor, task.dev))}
 
 
 def bounded(task):
@@ -196,7 +203,7 @@ def bounded(task):
 def token_by_token(task):
     """The same model, shown the schema, writes the object under its grammar. Rows are kept as they finish."""
     model, path = task.open_model(), task.out / "json.jsonl"
-    schema = json.loads(json.dumps(task.schema).replace(', "x-span": true', ""))
+    schema = task.schema
     system = "Extract the fields from the user's text and reply with one JSON object that follows this JSON Schema:\n"
     shown = json.dumps(schema, ensure_ascii=False)
     if len(model._engine.runtime.tokenizer.encode([shown])) > model._engine.info.context_length - 1024:
@@ -210,11 +217,8 @@ def token_by_token(task):
         except (GenerationError, InputError) as error:
             return {"value": None, "error": str(error)}
 
-    done = len(read_lines(path)) if path.exists() else 0
-    with ThreadPoolExecutor(32) as pool, path.open("a", encoding="utf-8") as file:
-        for row in pool.map(write, texts_of(task.dev[done : task.arguments.json_rows])):
-            print(json.dumps(row), file=file, flush=True)
-    return {"rows": read_lines(path)}
+    with ThreadPoolExecutor(32) as pool:
+        return resumed(path, task.first, lambda rows: pool.map(write, texts_of(rows)))
 
 
 def write_json(path, content):
@@ -226,7 +230,8 @@ def run_stage(task, stage):
     if (path := task.out / f"{stage}.json").exists():
         return
     started = time.perf_counter()
-    run = {f.__name__: f for f in (majority, tfidf, embedder, fitted, unfitted, bounded)} | {"json": token_by_token}
+    run = {f.__name__: f for f in (majority, tfidf, embedder, fitted, unfitted, timed, bounded, zero_shot)}
+    run |= {"json": token_by_token} | {effort: partial(unfitted, effort=effort) for effort in ("fast", "careful")}
     if found := run[stage](task):
         write_json(path, found)
         print(f"{task.name} {stage}: {time.perf_counter() - started:.0f} s", file=sys.stderr, flush=True)
@@ -242,10 +247,12 @@ def main():
     parser.add_argument("--runtime", default="auto")
     parser.add_argument("--train-rows", type=int)
     parser.add_argument("--dev-rows", type=int)
-    parser.add_argument("--json-rows", type=int, default=100, help="rows for the token-by-token baseline")
+    parser.add_argument("--first-rows", type=int, default=100, help="rows for the other efforts and the peers")
+    parser.add_argument("--timed-rows", type=int, default=8)
+    parser.add_argument("--threads", type=int)
     arguments = parser.parse_args()
     folders = {path.parent.name: path.parent for path in sorted(arguments.data.glob("*/schema.json"))}
-    names = arguments.tasks.split(",") if arguments.tasks else list(folders)
+    names = arguments.tasks.split(",") if arguments.tasks else [name for name in folders if name != "contractnli"]
     stages = [] if arguments.stages == "none" else arguments.stages.split(",")
     if not folders or not set(names) <= folders.keys() or not set(stages) <= set(STAGES):
         parser.error(f"the tasks there are {list(folders)}, and the stages are {list(STAGES)}")
@@ -255,7 +262,7 @@ def main():
         parser.error(f"{arguments.out} holds results for {kept.read_text('utf-8')}; choose another folder")
     write_json(kept, settings)
 
-    open_model = cache(lambda: Model(arguments.model, runtime=arguments.runtime))
+    open_model = cache(lambda: Model(arguments.model, runtime=arguments.runtime, threads=arguments.threads))
     for name in names:
         task = Task(folders[name], arguments, open_model)
         for stage in stages:

@@ -7,12 +7,14 @@ import numpy as np
 COLUMNS = {
     "majority": "Majority",
     "embedder": "Embedder alone",
+    "zero_shot": "Zero-shot entailment",
     "json": "JSON, token by token",
+    "fast": "`fast`",
     "unfitted": "**No labels**",
+    "careful": "`careful`",
     "tfidf": "TF-IDF, fitted",
     "fitted": "**Fitted**",
 }
-F1_TASKS = ("nlupp_banking", "snips_restaurant")
 _MISSING = object()
 
 
@@ -25,30 +27,49 @@ def pairs(task, rows, names=None):
     ]
 
 
-def counts(task, rows):
-    """[rows, 2], where the score is the first column's sum over the second's."""
-    if task.name not in F1_TASKS:
-        return np.array([[sum(a == b for a, b in row), len(row)] for row in pairs(task, rows)])
+def accuracy(row):
+    return [sum(a == b for a, b in row), len(row)]
 
+
+def f1(row):
     def claims(value):
         return value is not None and value is not False and value is not _MISSING
 
-    return np.array(
-        [
-            [2 * sum(a == b and claims(a) for a, b in row), sum(claims(a) + claims(b) for a, b in row)]
-            for row in pairs(task, rows)
-        ]
+    return [2 * sum(a == b and claims(a) for a, b in row), sum(claims(a) + claims(b) for a, b in row)]
+
+
+def measures(task):
+    """By title: the fields, and a function from a row's pairs to two numbers whose sums' quotient is the score."""
+    names = list(task.schema["properties"])
+    if task.name == "clothing_reviews":
+        levels = task.schema["properties"]["rating"]["enum"]
+
+        def error(row):
+            return [sum(abs(levels.index(a) - levels.index(b)) if b in levels else len(levels) for a, b in row), 1]
+
+        return {"rating": (names[:1], accuracy), "mean error": (names[:1], error), "recommends": (names[1:], accuracy)}
+    if task.name == "xsid_de":
+        return {"intent": (names[:1], accuracy), "F1 of strings": (names[1:], f1)}
+    return (
+        {"F1": (names, f1)}
+        if task.name in ("nlupp_banking", "snips_restaurant", "goemotions")
+        else {"": (names, accuracy)}
     )
+
+
+def counts(task, rows, measure):
+    names, count = measure
+    return np.array([count(row) for row in pairs(task, rows, names)])
 
 
 def score(own):
     return own[..., 0].sum(axis=-1) / np.maximum(own[..., 1].sum(axis=-1), 1)
 
 
-def lead(task, ours, theirs):
+def lead(task, ours, theirs, measure):
     """The difference on the rows that both answered, and its standard error by a paired bootstrap."""
     size = min(len(ours), len(theirs))
-    ours, theirs = counts(task, ours[:size]), counts(task, theirs[:size])
+    ours, theirs = counts(task, ours[:size], measure), counts(task, theirs[:size], measure)
     draws = np.random.default_rng(0).integers(size, size=(2000, size))
     return f"{score(ours) - score(theirs):+.3f} ± {np.std(score(ours[draws]) - score(theirs[draws])):.3f}"
 
@@ -58,41 +79,55 @@ def gated_right(task, found):
     return np.array([all(a == b for a, b in row) for row in pairs(task, found["rows"], names)])
 
 
-def calibration_error(task, found):
-    right, confidence = gated_right(task, found), np.array([row["confidence"] for row in found["rows"]])
-    bins = [part for part in np.array_split(np.argsort(confidence, kind="stable"), 5) if len(part)]
-    return sum(abs(right[part].sum() - confidence[part].sum()) for part in bins) / len(right)
+def calibration_error(probabilities, right):
+    probabilities, right = np.asarray(probabilities), np.asarray(right)
+    bins = [part for part in np.array_split(np.argsort(probabilities, kind="stable"), 5) if len(part)]
+    return sum(abs(right[part].sum() - probabilities[part].sum()) for part in bins) / len(right)
+
+
+def by_field_type(task, rows):
+    """(type, probability, right) for each answer."""
+    for field in task.plan.fields[1:]:
+        name, kind = field.path[0], "string" if hasattr(field, "is_span") else "scale" if field.ordered else "enum"
+        kind = "boolean" if isinstance(field.options[0], bool) else kind
+        for truth, row in zip(task.dev, rows, strict=False):
+            if "probabilities" in row:
+                yield kind, row["probabilities"][name], row["value"][name] == truth["labels"][name]
 
 
 def details(task, stages):
     """(figure, value) pairs beyond the main table."""
     unfitted, fitted, bounded = (stages.get(name) for name in ("unfitted", "fitted", "bounded"))
     both = {title: found for title, found in (("no labels", unfitted), ("fitted", fitted)) if found}
-    for name in ("majority", "embedder", "json"):
-        if unfitted and name in stages:
-            yield f"no labels, lead over {COLUMNS[name]}", lead(task, unfitted["rows"], stages[name]["rows"])
-    if unfitted and fitted:
-        yield "fitted, lead over no labels", lead(task, fitted["rows"], unfitted["rows"])
+    for name in ("majority", "embedder", "zero_shot", "json", "fast", "careful", "fitted"):
+        for title, measure in measures(task).items() if unfitted and name in stages else ():
+            yield (
+                f"{title} no labels, lead over {COLUMNS[name]}",
+                lead(task, unfitted["rows"], stages[name]["rows"], measure),
+            )
+    if unfitted:
+        flagged = [any(code == "not_stated" for code, _ in row.get("reasons", ())) for row in unfitted["rows"]]
+        yield "no labels, rows with `not_stated`", f"{np.mean(flagged):.1%}"
+    seconds = stages.get("timed", {}).get("seconds_a_row", {})
+    if fitted and fitted.get("seconds_a_row"):
+        seconds = seconds | {"fitted": fitted["seconds_a_row"]}
+    if seconds:
+        yield "seconds a row", ", ".join(f"{name} {own:.3g}" for name, own in seconds.items())
     if fitted:
         methods = sorted({"+".join(field["method"]) for field in fitted["report"]["fields"].values()})
         yield "fitted, methods", ", ".join(methods)
-        yield "fitted, calibration error of `confidence`", f"{calibration_error(task, fitted):.3f}"
+        error = calibration_error([row["confidence"] for row in fitted["rows"]], gated_right(task, fitted))
+        yield "fitted, calibration error of `confidence`", f"{error:.3f}"
         yield "seconds to fit", f"{fitted['fit_seconds']:.0f}"
-    if fitted and unfitted and unfitted["seconds_a_row"]:
-        ratio = fitted["fit_seconds"] / (unfitted["seconds_a_row"] * len(task.train))
-        yield "time to fit, over predicting its rows unfitted (from the dev rows' rate)", f"{ratio:.3f}"
-        if quick := fitted.get("seconds_a_row"):
-            slow = unfitted["seconds_a_row"]
-            yield "seconds a row, unfitted and fitted", f"{slow:.3f}, {quick:.4f} ({slow / quick:.0f}x)"
     if bounded:
         accepted = np.array([row["accepted"] for row in bounded["rows"]])
         wrong = (~gated_right(task, bounded))[accepted].sum()
         yield "`max_error=0.05`: accepted, and wrong among them", f"{accepted.mean():.0%}, {wrong} of {accepted.sum()}"
     fields = task.schema["properties"]
-    strings = [name for name, field in fields.items() if "string" in field["type"] and "enum" not in field]
+    strings = [name for name, field in fields.items() if "string" in field.get("type", ()) and "enum" not in field]
     seen = {name: [row["labels"][name] for row in task.train] for name, field in fields.items() if "enum" in field}
     for title, found in both.items():
-        if strings and task.name not in F1_TASKS:
+        if strings and task.name == "e2e":
             matches = [a == b for row in pairs(task, found["rows"], strings) for a, b in row]
             yield f"{title}, exact match over the strings", f"{np.mean(matches):.3f}"
         rows = pairs(task, found["rows"], list(seen)) if seen else []
@@ -105,16 +140,28 @@ def details(task, stages):
 
 
 def print_tables(tasks):
-    main, more = [], []
+    main, more, pooled = [], [], {}
     for task in tasks:
-        paths = {name: task.out / f"{name}.json" for name in [*COLUMNS, "bounded"]}
+        paths = {name: task.out / f"{name}.json" for name in [*COLUMNS, "bounded", "timed"]}
         stages = {name: json.loads(path.read_text("utf-8")) for name, path in paths.items() if path.exists()}
-        cells = [f"{score(counts(task, stages[name]['rows'])):.3f}" if name in stages else "-" for name in COLUMNS]
-        if "json" in stages:
-            cells[list(COLUMNS).index("json")] += f" ({len(stages['json']['rows'])} rows)"
-        main.append([task.name + " (micro-F1)" * (task.name in F1_TASKS), *cells])
+        for title, measure in measures(task).items():
+            cells = dict.fromkeys(COLUMNS, "-")
+            for name, rows in ((name, stages[name]["rows"]) for name in COLUMNS if name in stages):
+                cells[name] = f"{score(counts(task, rows, measure)):.3f}" + f" ({len(rows)})" * (
+                    len(rows) < len(task.dev)
+                )
+            main.append([f"{task.name} {title}".strip(), *cells.values()])
         more += [[task.name, *detail] for detail in details(task, stages)]
-    for header, rows in ((["Task", *COLUMNS.values()], main), (["Task", "Figure", "Value"], more)):
+        for kind, *answer in by_field_type(task, stages.get("unfitted", {}).get("rows", ())):
+            pooled.setdefault(kind, []).append(answer)
+    errors = [
+        [kind, str(len(own)), f"{calibration_error(*zip(*own, strict=True)):.3f}"] for kind, own in pooled.items()
+    ]
+    for header, rows in (
+        (["Task", *COLUMNS.values()], main),
+        (["Field type", "Answers with no labels", "Calibration error"], errors),
+        (["Task", "Figure", "Value"], more),
+    ):
         for row in (header, ["---"] * len(header), *rows):
             print(f"| {' | '.join(row)} |")
         print()

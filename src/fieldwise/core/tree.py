@@ -35,7 +35,7 @@ class Segment:
         self.serial = next(_serials)  # parents sort before their children
         self.read = read  # the next tokens whose log-probabilities are wanted
         # Lets a runtime exit early for the tokens that are not read: above some layer they only offer keys and
-        # values, made from the state that they had there. All of a group's segments agree on it.
+        # values, made from the state that they had there.
         self.shallow = False
         self.logprobs: NDArray[np.float32] | None = None  # log_softmax(next-token logits)[read]
         self.state: Any = None  # the runtime's own

@@ -58,6 +58,10 @@ class Vocabulary:
         return np.array([bool(text) for text in self.token_bytes])
 
     @cached_property
+    def opens_bracket(self) -> NDArray[np.bool_]:
+        return np.array([b"[" in text or b"{" in text for text in self.token_bytes])
+
+    @cached_property
     def starts_with_digit(self) -> NDArray[np.bool_]:
         return np.array([text[:1].isdigit() for text in self.token_bytes])
 

@@ -22,13 +22,22 @@ _CLOSED_STRINGS = re.compile(rb'"(?:[^"\\]|\\.)*"', re.DOTALL)
 _SCALARS = re.compile(rb'"(?:[^"\\]|\\.)*":?|[-+.\w]+', re.DOTALL)  # and keys, which end in their colon
 _QUOTED_SPAN = re.compile(rb' "(.+)"' + DELIMITER.encode(), re.DOTALL)
 _CLOSERS = (b'"', b"]", b"}", b",")
-_CLOSING_BYTES = 4_000
+_CLOSING_BYTES = 12_000  # minLength may be 10,000
+_WANDERING_BYTES = 500
+_DEEPEST = 48  # brackets; parsers and validators recurse
 _CLOSING_TRIES = 8
 _RIVALS = 6  # how many of the likeliest tokens are checked for ending the value in the same way
 
 
 def _is_in_string(text: bytes) -> bool:
     return b'"' in _CLOSED_STRINGS.sub(b"", text)
+
+
+def _is_too_deep(text: bytes) -> bool:
+    if text.count(b"[") + text.count(b"{") < _DEEPEST:
+        return False
+    bare = _CLOSED_STRINGS.sub(b"", text)
+    return b'"' not in bare and sum(map(bare.count, b"[{")) - sum(map(bare.count, b"]}")) >= _DEEPEST
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,7 +151,7 @@ class JsonWriter(Writer):
         # Plain characters and small digits first; brackets last, since they open more to close.
         others = sorted(single, key=lambda byte: (byte in b"[{\\", not byte.isalnum(), byte >= b"\x7f", byte))
         while not constraint.may_end:
-            if len(text) - start > _CLOSING_BYTES // (_CLOSING_TRIES if wander else 1):
+            if len(text) - start > (_WANDERING_BYTES if wander else _CLOSING_BYTES):
                 return None
             allowed = constraint.allowed()
             closers = [byte for byte in _CLOSERS if byte in single and allowed[single[byte]]]
@@ -166,11 +175,18 @@ class JsonWriter(Writer):
     def _masked(self, logprobs: NDArray[np.float32]) -> NDArray[np.float32]:
         masked = super()._masked(logprobs)
         if _ENOUGH_DIGITS.search(self.text[-41:]) and not _is_in_string(self.text):
-            no_digits = np.where(self._vocabulary.starts_with_digit, np.float32(-np.inf), masked)
-            if no_digits.max() > -np.inf:
-                self.cut_short = self.cut_short or bool(no_digits.max() < masked.max())
-                return no_digits
+            masked = self._without(masked, self._vocabulary.starts_with_digit)
+        if _is_too_deep(self.text):
+            masked = self._without(masked, self._vocabulary.opens_bracket)
         return masked
+
+    def _without(self, masked: NDArray[np.float32], unwanted: NDArray[np.bool_]) -> NDArray[np.float32]:
+        """Unless the grammar allows nothing else."""
+        rest = np.where(unwanted, np.float32(-np.inf), masked)
+        if rest.max() == -np.inf:
+            return masked
+        self.cut_short = self.cut_short or bool(rest.max() < masked.max())
+        return rest
 
 
 class FieldWriter(JsonWriter):

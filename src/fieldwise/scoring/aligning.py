@@ -90,10 +90,7 @@ class Aligner:
         def walk(item: Any, schemas: list[Any], was: Path, path: Path) -> Any:
             cases = [case for schema in schemas for case in _cases(schema)]
             if isinstance(item, dict):
-                # Words place a row better than numbers do, so they go first.
-                order = sorted(
-                    item, key=lambda name: -sum(map(str.isalpha, item[name])) if isinstance(item[name], str) else 0
-                )
+                order = sorted(item, key=lambda name: _distinctness(item[name]), reverse=True)
                 inner = {
                     n: walk(item[n], [c.get("properties", {}).get(n) for c in cases], (*was, n), (*path, n))
                     for n in order
@@ -179,6 +176,13 @@ class Aligner:
             self._taken.add(best.span)
             self._row = self._row or best.span
         return best
+
+
+def _distinctness(value: Any) -> tuple[int, int]:
+    """Words place a row better than numbers do, and long numbers better than short ones."""
+    return (sum(map(str.isalpha, value)) if isinstance(value, str) else 0), len(str(value)) * (
+        not isinstance(value, dict | list)
+    )
 
 
 def _cases(schema: Any) -> list[Schema]:

@@ -77,10 +77,11 @@ class Script:
     @contextmanager
     def tree(self, text: Sequence[int], usage: Usage) -> Iterator[RequestTree]:
         engine, spec = self._engine, self._spec
+        shallow = spec.profile.early_exit and not self._openings  # copying from a text needs all its layers
         with (
             engine.prefixes.use(self.frame.prefix, usage, engine.arrays.disk) as prefix,
             closing(
-                RequestTree(engine.runtime, prefix, text, text_apart=spec.independent, shallow=spec.profile.early_exit)
+                RequestTree(engine.runtime, prefix, text, text_apart=spec.independent, shallow=shallow)
             ) as tree,
         ):
             yield tree
