@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 from fieldwise import Extractor, InputError
 from fieldwise.cli import tables
 from fieldwise.cli.main import app
+from fieldwise.pages.sections import sections
 
 HOSTILE = "<script>alert(1)</script>"
 
@@ -59,6 +60,50 @@ def test_fit_then_predict_and_eval(files, tiny_folder, capsys, monkeypatch):
     shown = capsys.readouterr().out
     assert f"{wrong} fixed, 0 broken" in shown
     assert f"{baseline['report']['record']['accuracy']:.3f}" in shown.partition("The baseline")[2]
+
+
+def test_the_page_and_a_baseline_across_a_change_of_schema(files, monkeypatch):
+    """The stub answers "calm" throughout, under both schemas."""
+    monkeypatch.setattr("fieldwise.task.models.open_engine", lambda *_: tickets.model()._engine)
+    (files / "old.json").write_text(json.dumps(tickets.schema("tone", "code")))
+    (files / "new.json").write_text(json.dumps(tickets.schema("odd", "tone")))
+    texts, labels = tickets.rows(20, "odd", "tone")
+    lines = (json.dumps({"text": text, "labels": label}) for text, label in zip(texts, labels, strict=True))
+    (files / "dev.jsonl").write_text("\n".join(lines))
+    report = run(
+        "eval", files / "new.json", files / "dev.jsonl", "--baseline", files / "old.json", "--html", files / "r.html"
+    )[1]
+    wrong, html = (
+        [text for text, own in zip(texts, labels, strict=True) if own["tone"] == "cross"],
+        (files / "r.html").read_text(),
+    )
+    assert [(own["text"], own["change"]) for own in report["baseline"]["changes"]] == [
+        (t, "still wrong") for t in wrong
+    ]
+    assert (list(report["baseline"]["report"]["fields"]), f"{len(wrong)} still wrong" in html) == (["/tone"], True)
+    assert html.index("<td>tone") < html.index("<td>odd")
+    assert [text for text in texts if f"<td>{text}</td>" in html.partition("wrong answers")[2]] == wrong
+
+
+def test_fit_takes_several_files_and_a_teacher_and_drift_compares(files, monkeypatch):
+    engines = {"big": tickets.model(knows=["queue"], model="big")._engine, "small": tickets.model(knows=[])._engine}
+    monkeypatch.setattr("fieldwise.task.models.open_engine", lambda options, *_: engines[options.name or "small"])
+    (schema := files / "q.json").write_text(json.dumps(tickets.schema("queue")))
+    (files / "a.csv").write_bytes("text,queue\nfaktura refund už,billing\nTotal,\n".encode("cp1250"))
+    (files / "b.csv").write_text("text\n" + "\n".join(tickets.rows(100)[0]))
+    task = files / "keep.xlsx"
+    arguments = ["fit", schema, files / "a.csv", files / "b.csv", "-o", task, "--teacher", "big", "--embedder", "none"]
+    task.write_text("mine")
+    with pytest.raises(InputError, match="--overwrite"):
+        run(*arguments)
+    for more in (["--overwrite"], []):
+        status, report = run(*arguments, "--encoding", "cp1250", *more)
+    assert (status, report["fields"]["/queue"]["agreement"], "looks like a total" in report["notes"][1]) == (0, 1, True)
+    assert run("predict", task, "parcel soon 4")[1]["value"] == {"queue": "shipping"}
+    (files / "c.csv").write_text("".join(f"Wo bleibt {thing}?\n" for thing in ("mein Geld", "der Hund", "das Sofa")))
+    status, report = run("drift", task, files / "c.csv", "--no-header")
+    assert (status, report["drifted"], report["rows"], run("drift", task, files / "b.csv")[0]) == (3, True, 3, 0)
+    assert "Wo bleibt" in str(sections(report))
 
 
 def test_fit_refuses_before_any_work(files):

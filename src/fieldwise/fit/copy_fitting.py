@@ -58,7 +58,7 @@ def _is_copied(plan: Plan, field: OpenField, examples: Examples, labelled: list[
     """The model keeps a field that others depend on, and a required one for which no piece of a text need be valid."""
     is_needed = any(field in needed.walk() for other in plan.fields for needed in other.needs)
     is_coupled = any(field in coupling.fields for coupling in plan.couplings)
-    takes_any = field.schema in ({"type": "string"}, {"type": "string", "minLength": 1})
+    takes_any = field.schema in ({"type": ["string"]}, {"type": ["string"], "minLength": 1})
     if is_needed or is_coupled or (len(field.options) == 1 and not takes_any):
         return False
     known = [row for row in labelled if examples.truths[row].covers(frozenset([field]))]

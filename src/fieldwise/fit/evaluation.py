@@ -57,8 +57,8 @@ def judge(
     verdicts = {}
     for target in filter(is_answer, truth.values):
         expected, answer = comparable(target, truth.values[target]), answers.get(target.pointer)
-        left_out = [own for outer in target.line() if outer in truth.defaults and (own := answers.get(outer.pointer))]
-        if left_out := [own for own in left_out if not own.present]:
+        defaulted = (answers.get(outer.pointer) for outer in target.line() if outer in truth.defaults)
+        if truth.defaults and (left_out := [own for own in defaulted if own and not own.present]):
             verdicts[target] = Verdict(expected, expected, left_out[0].probability, True)
         elif answer is None or (isinstance(target, SetField) and not isinstance(answer.value, list | None)):
             verdicts[target] = Verdict(expected, None, None, False)

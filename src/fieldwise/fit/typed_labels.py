@@ -34,7 +34,9 @@ def plain_label(value: Any, defaults: set[Path], path: Path = ()) -> Any:
     if type(value).__name__ == "Series" and hasattr(value, "iloc"):  # a row of a pandas frame
         value = value.to_dict()
     if isinstance(value, Mapping):
-        kept = {str(as_json(key)): item for key, item in value.items() if not is_missing(item)}
+        kept = {
+            key if type(key) is str else str(as_json(key)): item for key, item in value.items() if not is_missing(item)
+        }
         return {key: plain_label(item, defaults, (*path, key)) for key, item in kept.items()}
     if type(value).__module__ == "numpy":
         value = value.tolist()

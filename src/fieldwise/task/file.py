@@ -11,6 +11,7 @@ from pathlib import Path
 import safetensors.numpy
 
 from fieldwise.core.errors import InputError
+from fieldwise.task.checks import check_task
 from fieldwise.task.format import FORMAT, Arrays, from_document, to_document
 from fieldwise.task.task import Task
 
@@ -66,7 +67,10 @@ def read_task(path: str | os.PathLike[str]) -> Task:
         raise InputError(f"cannot read {name} ({error.strerror}); check the path") from error
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            if sum(member.file_size for member in archive.infolist()) > _MOST_BYTES:
+            if (
+                sum(member.file_size for member in archive.infolist()) > _MOST_BYTES
+                or archive.getinfo(_DOCUMENT).file_size > _MOST_BYTES // 16
+            ):
                 raise ValueError("it is too large")
             document = json.loads(archive.read(_DOCUMENT))
             if document["format"] > FORMAT:
@@ -74,7 +78,8 @@ def read_task(path: str | os.PathLike[str]) -> Task:
                     f"{name} has task format {document['format']} and this fieldwise reads up to {FORMAT}; "
                     "upgrade fieldwise"
                 )
-            return from_document(document, safetensors.numpy.load(archive.read(_ARRAYS)))
+            check_task(task := from_document(document, safetensors.numpy.load(archive.read(_ARRAYS))))
+            return task
     except _DAMAGE as error:
         raise InputError(
             f"{name} is damaged or is not a task file; copy it again, or make it again with fit"
