@@ -14,8 +14,8 @@ from fieldwise.files.columns import added_arrays
 from fieldwise.files.table import Row, listed
 from fieldwise.files.texts import text_of
 from fieldwise.fit.evaluation import predict_all
-from fieldwise.fit.labelled import read_if_path
 from fieldwise.fit.typed_labels import is_missing
+from fieldwise.scoring.predict import opened
 from fieldwise.task.pipeline import Pipeline
 
 
@@ -54,7 +54,7 @@ def _text(place: str, cells: dict[str, Any]) -> Any:
     """As `run` reads a row, but a cell may hold a path or a document."""
     try:
         if len(cells) == 1 and isinstance(only := next(iter(cells.values())), os.PathLike | Document):
-            return read_if_path(only)
+            return opened(only)
         return text_of(Row(place, {name: None if is_missing(own) else own for name, own in cells.items()}), list(cells))
     except InputError as error:
         return error

@@ -25,8 +25,8 @@ from fieldwise.schema.fields import STATED, Field, OpenField, Question
 from fieldwise.scoring.copying import Copier, Copy
 from fieldwise.scoring.decide import field_results, gated_probability
 from fieldwise.scoring.fitted import Fitted, as_scores, corrected_scores
-from fieldwise.scoring.open_fields import Written
 from fieldwise.scoring.reading import Reading
+from fieldwise.scoring.written import Written
 
 _PROBE_ROWS = 40  # enough to see that a branch adds nothing to a fair head
 _BRANCH_ROWS = 160  # enough for a bias and a temperature

@@ -11,6 +11,7 @@ from fieldwise.fit.truth import LabelChecker, Truth, empty_answer, is_answer
 from fieldwise.fit.typed_labels import Path, is_missing, plain_label
 from fieldwise.schema.fields import Field
 from fieldwise.schema.plan import Plan
+from fieldwise.scoring.predict import opened
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,17 +96,9 @@ def _cells(values: Iterable[Any]) -> Iterable[Any]:
     return (own.as_py() if type(own).__module__.startswith("pyarrow") else own for own in values)
 
 
-def read_if_path(text: Any) -> Any:
-    if not isinstance(text, os.PathLike):
-        return text
-    from fieldwise.documents.read import read_document
-
-    return read_document(text)
-
-
 def checked_text(text: Any, place: str) -> str:
     try:
-        return str(as_text(read_if_path(text)))
+        return str(as_text(opened(text)))
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
 
@@ -114,7 +107,7 @@ def readable(rows: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, str | Input
     """Places and their texts, with its error in the place of a bad text."""
     for place, text in rows:
         try:
-            yield place, text if isinstance(text, InputError) else as_text(read_if_path(text))
+            yield place, text if isinstance(text, InputError) else as_text(opened(text))
         except InputError as error:
             yield place, error
 

@@ -12,9 +12,9 @@ from fieldwise.fit.truth import Truth
 from fieldwise.learn.softmax import FLOOR, Floats, Indexes
 from fieldwise.schema.fields import STATED, ChoiceField, Field, Question
 from fieldwise.schema.plan import Plan
-from fieldwise.scoring.open_fields import Written
 from fieldwise.scoring.reading import Reading
 from fieldwise.scoring.scorer import Request, Scorer
+from fieldwise.scoring.written import Written
 
 Flags = NDArray[np.bool_]
 

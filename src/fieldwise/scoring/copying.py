@@ -11,7 +11,7 @@ from fieldwise.learn.tagging import Tagger
 from fieldwise.schema.fields import OpenField
 from fieldwise.schema.plan import Plan
 from fieldwise.schema.validation import validator_for
-from fieldwise.scoring.open_fields import Written
+from fieldwise.scoring.written import Written
 
 
 class Copy(NamedTuple):
@@ -44,7 +44,7 @@ class CopyReader:
         copies = {}
         for field, validator, (stated, ranked) in zip(self.fields, self._validators, tagger.read(text), strict=True):
             values = (
-                Written(text[slice(*span)], chance, span=span if field.is_span else None) for span, chance in ranked
+                Written(text[slice(*span)], chance, span=span, shows_span=field.is_span) for span, chance in ranked
             )
             copies[field] = Copy(stated, next((own for own in values if validator.is_valid(own.value)), None))
         return copies

@@ -83,19 +83,19 @@ class Fitted:
         return [source for source in (WORDS, EMBEDDING, HIDDEN) if source in used] + ["branch"] * has_branch
 
 
-def as_scores(logprobs: Floats, allowed_mass: float = 1.0) -> Scores:
+def as_scores(logprobs: Floats) -> Scores:
     if len(logprobs) <= _MOST_LISTED:
-        return Scores(logprobs, np.ones(len(logprobs), np.bool_), allowed_mass)
+        return Scores(logprobs, np.ones(len(logprobs), np.bool_))
     listed = np.zeros(len(logprobs), np.bool_)
     listed[np.argsort(-logprobs, kind="stable")[:_MOST_LISTED]] = True
-    return Scores(logprobs, listed, allowed_mass)
+    return Scores(logprobs, listed)
 
 
 def corrected_scores(model: Scores, logprobs: Floats, margins: Floats | None, *, uses_head: bool) -> Scores:
     """`logprobs` are the model's after their stacking."""
     if is_overruled(model.logprobs, margins):
         return model
-    return as_scores(logprobs, model.allowed_mass) if uses_head else replace(model, logprobs=logprobs)
+    return replace(model, logprobs=logprobs, exact=as_scores(logprobs).exact if uses_head else model.exact)
 
 
 class FittedScorer:
@@ -201,7 +201,7 @@ class FittedScorer:
                 return scores
             own = fitted[question.key]
             mean = np.logaddexp(scores.logprobs, own.logprobs) - np.log(2)
-            return Scores(mean, scores.exact | own.exact, scores.allowed_mass)
+            return replace(scores, logprobs=mean, exact=scores.exact | own.exact)
 
         again = {
             row: replace(requests[row], revise=partial(hedge, reading.scores))

@@ -10,10 +10,10 @@ from fieldwise.core.runtime import Embedder
 from fieldwise.engine.trie import Scores
 from fieldwise.learn.heads import Singles
 from fieldwise.schema.fields import Field, OpenField, Question
-from fieldwise.scoring.open_fields import Written
+from fieldwise.schema.plan import Plan
 from fieldwise.scoring.reading import Reading
 from fieldwise.scoring.scorer import Readings, Request, Scorer
-from fieldwise.scoring.spec import TaskSpec
+from fieldwise.scoring.written import Written
 
 
 @dataclass(slots=True)
@@ -40,20 +40,22 @@ class RememberingEmbedder:
 class RememberingScorer:
     """A field that sees other answers keeps the reading that it had beside the first ones."""
 
-    def __init__(self, spec: TaskSpec, inner: Scorer, memories: dict[str, Memory]) -> None:
-        self._plan, self._inner, self._memories = spec.plan, inner, memories
-        self._recalls = not spec.evidence  # which is not kept
+    def __init__(self, plan: Plan, inner: Scorer, memories: dict[str, Memory]) -> None:
+        self._plan, self._inner, self._memories = plan, inner, memories
 
     def score(self, requests: Sequence[Request]) -> Readings:
         recalled = list(map(self._recall, requests))
         unread = [request for request, reading in zip(requests, recalled, strict=True) if reading is None]
-        readings = self._inner.score([replace(own, revise=partial(self._keep, own)) for own in unread])
+        readings = self._inner.score([replace(own, revise=own.revise and partial(self._keep, own)) for own in unread])
         for request, reading in zip(requests, recalled, strict=True):
             if reading is not None:
                 yield reading
                 continue
             if isinstance(found := next(readings), Reading):
-                self._memories.setdefault(request.text, Memory()).written.update(found.written)
+                memory = self._memories.setdefault(request.text, Memory())
+                memory.written.update(found.written)
+                if request.revise is None:
+                    memory.scores.update({key: own for key, own in found.scores.items() if key not in request.given})
             yield found
 
     def _keep(self, request: Request, question: Question, scores: Scores) -> Scores:
@@ -62,7 +64,7 @@ class RememberingScorer:
 
     def _recall(self, request: Request) -> Reading | None:
         memory, only = self._memories.get(request.text), self._plan.fields if request.only is None else request.only
-        if memory is None or not self._recalls:
+        if memory is None:
             return None
         asked = [q for q in self._plan.questions if q.field in only and q.key not in request.given]
         if any(question.key not in memory.scores for question in asked):

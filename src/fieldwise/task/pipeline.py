@@ -14,25 +14,28 @@ from fieldwise.core.errors import InputError, RowError, SchemaError
 from fieldwise.core.results import Report, Result
 from fieldwise.core.runtime import Embedder
 from fieldwise.engine.loaded import Engine
-from fieldwise.fit import assessing, drifting, learning, suggesting
-from fieldwise.fit.labelled import Labelled, read_if_path
-from fieldwise.fit.reader import Reader
-from fieldwise.fit.teaching import Lesson, Teacher, kept_lessons
 from fieldwise.prompts.profiles import LATEST
 from fieldwise.prompts.wording import Wording
 from fieldwise.schema.fields import Field
 from fieldwise.scoring.calibrated import CalibratedScorer
+from fieldwise.scoring.evidence import EvidenceScorer
 from fieldwise.scoring.fallback import Outcome, cascade
 from fieldwise.scoring.fitted import FittedScorer
-from fieldwise.scoring.predict import predict, unwrapped
+from fieldwise.scoring.predict import opened, predict, unwrapped
 from fieldwise.scoring.remembering import Memory, RememberingEmbedder, RememberingScorer
-from fieldwise.scoring.remote import ModelScorer, model_scorer
 from fieldwise.scoring.scorer import Scorer
 from fieldwise.scoring.script import write_wording
+from fieldwise.scoring.windows import WindowScorer
 from fieldwise.task import models
 from fieldwise.task.format import digest, outline, prompt_settings
 from fieldwise.task.models import ModelOptions
 from fieldwise.task.task import EmbedderStamp, Task
+
+if TYPE_CHECKING:
+    from fieldwise.fit.assessing import Assessment
+    from fieldwise.fit.labelled import Labelled
+    from fieldwise.fit.teaching import Lesson, Teacher
+    from fieldwise.scoring.remote import ModelScorer
 
 UNCOVERED = "The error bound covers the records that the task accepts by itself, not those that the fallback accepts."
 
@@ -50,7 +53,9 @@ class Pipeline:
         self._scorer: Scorer | None = None
 
     def predict(self, text: Text, cancelled: Callable[[], bool] | None = None) -> Result[Any]:
-        as_text(text := read_if_path(text))  # a bad text should not have to wait for a model to load
+        text = opened(text)
+        if not self.spec.truncate:  # a bad text should not have to wait for a model to load
+            as_text(text)
         return unwrapped(*self.predict_many([text], cancelled))
 
     def predict_many(
@@ -70,15 +75,19 @@ class Pipeline:
 
     def scorer(self) -> Scorer:
         with self._lock:
-            self._scorer = self._scorer or (self._fitted_scorer() if self.task.fitted else self.unfitted())
+            if self._scorer is None:
+                scorer = self._fitted_scorer() if self.task.fitted else self.unfitted()
+                self._scorer = EvidenceScorer(scorer, self.embedder) if self.spec.evidence else scorer
             return self._scorer
 
     def unfitted(self) -> Scorer:
         """Reads with the model, whatever has been fitted."""
-        scorer = self.tree()
-        return scorer if self._memories is None else RememberingScorer(self.spec, scorer, self._memories)
+        scorer = WindowScorer(self.spec, self.tree(), self.embedder)
+        return scorer if self._memories is None else RememberingScorer(self.spec.plan, scorer, self._memories)
 
     def tree(self) -> ModelScorer:
+        from fieldwise.scoring.remote import model_scorer
+
         with self._lock:
             if self._tree is None:
                 wording = self._wording()
@@ -127,6 +136,7 @@ class Pipeline:
         bound = self.task.report and self.spec.certified_threshold is not None and self.task.report.bound
         threshold = 1 - bound["max_error"] if bound else self.spec.threshold
         spec = replace(self.spec, profile=LATEST, effort="careful", threshold=threshold, certified_threshold=None)
+        spec = replace(spec, evidence=spec.evidence and role == "fallback")
         return Pipeline(Task(spec, self.task.embedder), other)
 
     def with_fallback(self, other: Pipeline | Engine | ModelOptions) -> Pipeline:
@@ -141,12 +151,17 @@ class Pipeline:
 
     def teach(self, texts: Sequence[str]) -> list[Lesson | RowError]:
         """This pipeline as a `Teacher`."""
+        from fieldwise.fit.teaching import kept_lessons
+
         return kept_lessons(self.spec.plan, self.scorer(), digest(self._own_identity() | {"threshold": None}), texts)
 
     def fit(
         self, rows: Labelled, gate: frozenset[Field], max_error: float | None, teacher: Teacher | None = None
     ) -> Pipeline:
         """With no `teacher`, the task's own model reads the rows that have no label."""
+        from fieldwise.fit import learning
+        from fieldwise.fit.reader import Reader
+
         learning.check_labelled(rows, max_error)  # before a model is loaded
         engine, wording = self.engine(), self.tree().script.wording
         for_states = engine if self._memories is None else None
@@ -160,7 +175,9 @@ class Pipeline:
         refitted.fallback = self.fallback
         return refitted
 
-    def evaluate(self, rows: Labelled) -> assessing.Assessment:
+    def evaluate(self, rows: Labelled) -> Assessment:
+        from fieldwise.fit import assessing
+
         report, judged = assessing.evaluate(self.spec, self.predict_many, rows)
         return assessing.Assessment(self.with_caveats(report), judged)
 
@@ -168,10 +185,14 @@ class Pipeline:
         return replace(report, notes=[*report.notes, *self.caveats()])
 
     def suggest(self, texts: Sequence[str], count: int) -> list[int]:
-        return suggesting.suggest(self.spec, self.task.fitted, self.embedder(), texts, count)
+        from fieldwise.fit.suggesting import suggest
+
+        return suggest(self.spec, self.task.fitted, self.embedder(), texts, count)
 
     def drift(self, rows: Iterable[tuple[str, str | InputError]]) -> Report:
-        return drifting.drift(drifting.familiar_of(self.task.fitted), self.embedder(), rows)
+        from fieldwise.fit.drifting import drift, familiar_of
+
+        return drift(familiar_of(self.task.fitted), self.embedder(), rows)
 
     def pinned(self) -> Task:
         """The task, tied to its model, its wording and its embedder's revision."""
