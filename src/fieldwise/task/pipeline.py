@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fieldwise.core.arguments import Text, as_text
 from fieldwise.core.errors import InputError, RowError, SchemaError
