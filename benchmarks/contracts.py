@@ -56,9 +56,8 @@ def score_contracts(model, arguments):
         if places
     ]
     seconds = [own["seconds"] for _, own in pairs]
-    print(
-        f"{len(pairs)} contracts: accuracy {np.mean(labels == found):.3f}, macro-F1 {f1_score(labels, found, average='macro'):.3f}"
-    )
+    macro = f1_score(labels, found, average="macro")
+    print(f"{len(pairs)} contracts: accuracy {np.mean(labels == found):.3f}, macro-F1 {macro:.3f}")
     print(f"the best passage overlaps the evidence in {np.mean(overlaps):.1%} of {len(overlaps)} stated fields")
     print(f"seconds for each: median {np.median(seconds):.0f}, from {min(seconds):.0f} to {max(seconds):.0f}")
 

@@ -97,7 +97,12 @@ class Effort:
         asking = self._asking
         if is_boolean(question):
             weights = asking.careful_boolean if cheap else asking.lone_boolean
-            return self._boolean(weights, cheap or asked, log_odds(cheap) if cheap else 0.0, log_odds(asked))
+            return self._boolean(
+                weights,
+                replace(cheap, exact=cheap.exact | asked.exact) if cheap else asked,
+                log_odds(cheap) if cheap else 0.0,
+                log_odds(asked),
+            )
         is_scale = isinstance(question.field, ChoiceField) and question.field.ordered
         votes = asked.logprobs + (asking.toward_ends * _ends(question) if is_scale else 0.0)
         if cheap is None:
@@ -105,7 +110,7 @@ class Effort:
         (own, vote), first = asking.scale_weights if is_scale else asking.choice_weights, self._leaning(question, cheap)
         logprobs, exact = normalised(asking.cheap_weight * first), cheap.exact.copy()
         logprobs[shown] = np.logaddexp.reduce(logprobs[shown]) + normalised(own * first[shown] + vote * votes)
-        exact[shown] = True
+        exact[shown] |= asked.exact
         return self._hedged(replace(cheap, logprobs=logprobs, exact=exact))
 
     def _reranked(self, question: Question, retrieval: Scores, proposed: Mapping[int, Scores]) -> Scores:
