@@ -28,11 +28,14 @@ class RequestTree:
     def __init__(
         self, runtime: Runtime, prefix: Segment, text: Sequence[int], *, text_apart: bool = False, shallow: bool = False
     ) -> None:
-        """`text_apart` gives the text groups of its own, so that it is computed alike whatever is read."""
+        """`text_apart` gives the text groups of its own, so that it is computed alike whatever is read.
+
+        `shallow` is that of the text, and of the branches until it is set otherwise.
+        """
         self._runtime = runtime
         self._group_tokens = runtime.info.pass_tokens
         self._segments: list[Segment] = []
-        self._text_apart, self._shallow = text_apart, shallow
+        self._text_apart, self.shallow = text_apart, shallow
         self._unsent = self._chain(prefix, text)
         self._text_segments = len(self._unsent)
         self._base = self._unsent[-1] if self._unsent else prefix
@@ -131,7 +134,7 @@ class RequestTree:
         chain = []
         for start in range(0, len(tokens), self._group_tokens):
             chain.append(parent := Segment(parent, tuple(tokens[start : start + self._group_tokens])))
-            parent.shallow = self._shallow
+            parent.shallow = self.shallow
         self._segments += chain
         return chain
 

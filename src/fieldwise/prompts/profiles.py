@@ -25,7 +25,8 @@ class Asking:
     retrieval_weights: tuple[float, float] = (0.5, 0.8)  # the retrieval score and the careful reading of a long list
     toward_ends: float = 3.0  # models shun the ends of a scale: always when asked, and also on a long one when not
     long_scale: int = 5
-    toward_unstated: float = -1.0  # for null, where a required field is read as if it could be null
+    against_not_stated: float = 3.0  # as an option of a full question, which only an independent field has
+    toward_unstated: float = -2.5  # for null, where a required field is read as if it could be null
 
     # A nullable string is weighed again once it is written.
     least_written: float = -1.0  # one that starts below this is not written at all
@@ -107,7 +108,7 @@ class Windows:
     size: int = 3000
     overlap: int = 400
     read: int = 2  # how many of its nearest windows a field is read in, beside the first
-    sharpness: float = 12.0  # log-odds of a window's say, for a difference of 1 in nearness
+    sharpness: float = 6.0  # log-odds of a window's say, for a difference of 1 in nearness
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -199,6 +200,7 @@ The desk lamp came with a cracked shade.""",
 _SECOND = PromptProfile(
     version=2,
     toward_false=0.0,
+    toward_null=0.5,
     unlisted_share=1.0,
     most_shown=6,
     shortlist_margin=5.0,

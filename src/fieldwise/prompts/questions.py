@@ -1,5 +1,6 @@
 """The words of the careful reading: a field as a full question after the text, with no schema around it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,8 +9,11 @@ from fieldwise.prompts.profiles import Asking
 from fieldwise.prompts.wording import ANSWER_KEY, Wording, plain_words, worked_lines
 from fieldwise.schema.fields import ABSENT, STATED, ChoiceField, Field, Question, SetField
 
-_YES_NO = ("Yes", "No")
+YES_NO = ("Yes", "No")
 _NOT_STATED = "not stated"
+_ABOUT_NULL = re.compile(
+    r"(?<=[.!?])\s+[^.!?]*\bnull\b[^.!?]*[.!?]?", re.IGNORECASE
+)  # a later sentence, meant for JSON
 
 
 class Asked(NamedTuple):
@@ -37,7 +41,7 @@ def ask(
         lines.append(f"{_subject(field)}\nDoes the text give this?")
     elif len(options) == 2 and options[0] is True and options[1] is False:
         assert isinstance(field, ChoiceField)
-        sides = (f"{word} means: {own}" for word, own in zip(_YES_NO, field.option_descriptions, strict=True) if own)
+        sides = (f"{word} means: {own}" for word, own in zip(YES_NO, field.option_descriptions, strict=True) if own)
         lines += [_yes_or_no(field), *sides]
     else:
         assert isinstance(field, ChoiceField)
@@ -48,7 +52,7 @@ def ask(
             listed = f" {', '.join(labels)}."
         lines.append(f"{_subject(field).rstrip('.?')}? Answer with one of:{listed}")
         return Asked("\n\n" + "\n".join(lines), tuple(f"Answer: {label}\n" for label in labels))
-    return Asked("\n\n" + "\n".join(lines), _YES_NO)
+    return Asked("\n\n" + "\n".join(lines), YES_NO)
 
 
 def propose(field: ChoiceField, index: int, seen: Mapping[Field, Any]) -> Asked:
@@ -56,7 +60,7 @@ def propose(field: ChoiceField, index: int, seen: Mapping[Field, Any]) -> Asked:
     option, meaning = field.options[index], field.option_descriptions[index]
     label = f'"{plain_words(_label(option))}"' + f" ({meaning})" * bool(meaning)
     return Asked(
-        "\n\n" + "\n".join([*_known(seen), f"{_subject(field).rstrip('.')}: is {label} the best answer?"]), _YES_NO
+        "\n\n" + "\n".join([*_known(seen), f"{_subject(field).rstrip('.')}: is {label} the best answer?"]), YES_NO
     )
 
 
@@ -66,7 +70,7 @@ def _known(seen: Mapping[Field, Any]) -> list[str]:
 
 def confirm(field: Field, value: str) -> Asked:
     return Asked(
-        f"\n\n{_name(field)}: {_subject(field)}\nDoes the text give {to_json(value)} as the {_name(field)}?", _YES_NO
+        f"\n\n{_name(field)}: {_subject(field)}\nDoes the text give {to_json(value)} as the {_name(field)}?", YES_NO
     )
 
 
@@ -76,7 +80,9 @@ def _name(field: Field) -> str:
 
 def _subject(field: Field) -> str:
     around = [outer.description or plain_words(outer.path[-1]) for outer in field.line()[1:-1]]
-    return ": ".join([*(own.rstrip(".") for own in around), field.description or _name(field) or "The answer"])
+    return ": ".join(
+        [*(own.rstrip(".") for own in around), _ABOUT_NULL.sub("", field.description) or _name(field) or "The answer"]
+    )
 
 
 def _yes_or_no(field: Field) -> str:
@@ -92,7 +98,7 @@ def _label(option: Any) -> str:
     if option is None or option is ABSENT:
         return _NOT_STATED
     return (
-        _YES_NO[not option].lower()
+        YES_NO[not option].lower()
         if isinstance(option, bool)
         else option
         if isinstance(option, str)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from functools import lru_cache
-from itertools import islice
 from typing import TypeVar
 
 from fieldwise.core.results import Usage
@@ -13,7 +12,7 @@ from fieldwise.engine.loaded import Engine
 from fieldwise.engine.rounds import score_options, together
 from fieldwise.engine.scheduler import Steps
 from fieldwise.engine.trie import Fork, Scores, build_trie
-from fieldwise.prompts.questions import Asked, careful_wording
+from fieldwise.prompts.questions import YES_NO, Asked, careful_wording
 from fieldwise.scoring.spec import TaskSpec
 
 K = TypeVar("K")
@@ -48,16 +47,17 @@ class Interview:
         self.question_tokens = 0
 
     def ask(self, questions: Mapping[K, Asked]) -> Steps[dict[K, Scores]]:
-        waiting, found = {key: self._questioner.trie(asked) for key, asked in questions.items()}, dict[K, Scores]()
-        self.question_tokens += sum(trie.depth for trie in waiting.values())
-        while waiting:
-            tree = self._tree = self._tree or (yield from self._open())
-            keys, apart = list(islice(waiting, _AT_ONCE)), self._questioner.spec.independent
-            routines = {
-                key: score_options(waiting.pop(key), lane * apart, prune=False) for lane, key in enumerate(keys)
-            }
-            found |= yield from together(tree, routines)
-            tree.drop_branches()
+        tries, found = {key: self._questioner.trie(asked) for key, asked in questions.items()}, dict[K, Scores]()
+        self.question_tokens += sum(trie.depth for trie in tries.values())
+        spec = self._questioner.spec
+        for is_yes_no in (True, False):  # an option is copied from its question, which takes all the layers
+            keys = [key for key, asked in questions.items() if (asked.answers == YES_NO) == is_yes_no]
+            for start in range(0, len(keys), _AT_ONCE):
+                tree = self._tree = self._tree or (yield from self._open())
+                tree.shallow, lanes = is_yes_no and spec.profile.early_exit, enumerate(keys[start : start + _AT_ONCE])
+                routines = {key: score_options(tries[key], lane * spec.independent, prune=False) for lane, key in lanes}
+                found |= yield from together(tree, routines)
+                tree.drop_branches()
         return found
 
     def _open(self) -> Steps[RequestTree]:

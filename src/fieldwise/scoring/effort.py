@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fieldwise.engine.trie import Scores, normalised
 from fieldwise.prompts.questions import Asked, ask, propose
 from fieldwise.prompts.wording import empty_answers, stated_count
-from fieldwise.schema.fields import STATED, ChoiceField, Field, OpenField, Question
+from fieldwise.schema.fields import ChoiceField, Field, OpenField, Question
 from fieldwise.scoring.script import Seen
 from fieldwise.scoring.spec import TaskSpec
 
@@ -85,12 +85,19 @@ class Effort:
             lead = cheap.logprobs[ranked[0]] - cheap.logprobs[ranked[: self._profile.most_shown]]
             shown = sorted(ranked[: int((lead < self._profile.shortlist_margin).sum())].tolist())
             return shown if stated < count or (self._effort != "fast" and len(shown) > 1) else []
-        second, first = np.sort(self._alone(question, cheap).logprobs)[-2:]
-        is_sure = first - second >= self._asking.sure
-        if self._effort == "fast" or (self._effort == "auto" and is_sure) or question.options[0] is STATED:
+        if is_boolean(question):
+            lead = abs(log_odds(self._alone(question, cheap)))
+        elif stated < 2 or cheap.logprobs[stated:].max(initial=-np.inf) > cheap.logprobs[ranked[0]]:
+            return []  # a full question says which option is stated, but hardly whether one is
+        else:
+            second, first = np.sort(self._alone(question, cheap).logprobs[:stated])[-2:]
+            lead = first - second
+        if self._effort == "fast" or (self._effort == "auto" and lead >= self._asking.sure):
             return []
         is_scale = isinstance(question.field, ChoiceField) and question.field.ordered
-        return [*sorted(ranked[: None if is_scale else self._asking.most_shown].tolist()), *range(stated, count)]
+        return (
+            [0, 1] if is_boolean(question) else sorted(ranked[: None if is_scale else self._asking.most_shown].tolist())
+        )
 
     def _combined(self, question: Question, cheap: Scores | None, shown: Sequence[int], asked: Scores) -> Scores:
         """`asked` scores the `shown` options. The others keep the share that they had."""
@@ -104,8 +111,9 @@ class Effort:
                 log_odds(asked),
             )
         is_scale = isinstance(question.field, ChoiceField) and question.field.ordered
-        votes = asked.logprobs + (asking.toward_ends * _ends(question) if is_scale else 0.0)
+        votes = asked.logprobs + (asking.toward_ends * _ends(question)[shown] if is_scale else 0.0)
         if cheap is None:
+            votes[stated_count(question.options) :] -= asking.against_not_stated
             return replace(asked, logprobs=normalised(asking.cheap_weight * votes))
         (own, vote), first = asking.scale_weights if is_scale else asking.choice_weights, self._leaning(question, cheap)
         logprobs, exact = normalised(asking.cheap_weight * first), cheap.exact.copy()
@@ -117,8 +125,9 @@ class Effort:
         """For a long list: `proposed` holds a yes or no for each shown option. Null wins where all are a clear no."""
         (own, vote), stated = self._asking.retrieval_weights, stated_count(question.options)
         shown, odds = list(proposed), np.array([log_odds(answer) for answer in proposed.values()])
-        logprobs = normalised(own * retrieval.logprobs)
-        logprobs[shown] = np.logaddexp.reduce(logprobs[shown]) + normalised(logprobs[shown] + vote * odds)
+        votes = np.full(len(retrieval.logprobs), odds.min())  # the others would do no better than the worst
+        votes[shown] = odds
+        logprobs = normalised(own * retrieval.logprobs + vote * votes)
         if stated < len(logprobs):
             logprobs[stated] = -np.dot(self._asking.lone_boolean, [0.0, odds.max(), 0.0, 1.0])
         return replace(retrieval, logprobs=normalised(logprobs))

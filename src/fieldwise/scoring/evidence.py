@@ -10,8 +10,8 @@ from fieldwise.scoring.reading import Reading
 from fieldwise.scoring.scorer import Readings, Request, Scorer
 
 _MOST = 3
-_MARGIN = 0.12  # behind the nearest passage
-_DENIAL = 0.55  # a text mostly says "no" by silence, so a passage must be this near to count for one
+_MARGIN = 0.2  # behind the nearest passage
+_DENIAL = 0.9  # a text mostly says "no" by silence, so a passage must be this near to count for one
 
 
 class EvidenceScorer:
@@ -39,7 +39,7 @@ class EvidenceScorer:
         ]
         queries = Queries([_query(field, values[field]) for field in sought], self._embedder)
         nearest: list[list[tuple[float, Place]]] = [[] for _ in sought]
-        for place, scores in queries.nearness(text, passages(text)) if sought else ():
+        for place, scores in queries.nearness(text) if sought else ():
             nearest = [nlargest(_MOST, [*own, (score, place)]) for own, score in zip(nearest, scores, strict=True)]
         for field, best in zip(sought, nearest, strict=True):
             least = max(best[0][0] - _MARGIN, _DENIAL if values[field] is False else 0.0)

@@ -1,6 +1,8 @@
 """Cuts a text into passages, and scores how near each is to what a field asks."""
 
+import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
@@ -20,7 +22,7 @@ _BREAK = re.compile(r"(?<=\w\w[.!?;])\s+(?![a-z])|(?<=[。！？])|\n\s*\n\s*|\n
 _WORD = re.compile(r"[^\W_]{3,}")
 _STEM = 5  # letters
 _AT_ONCE = 256
-_WORDS_WEIGHT = 0.3  # of sharing all of a query's words, beside the cosine of the embeddings
+_LENGTH_WEIGHT, _USUAL = 0.04, 60  # headings are near to everything, and say nothing
 
 
 def passages(text: str) -> Iterator[Place]:
@@ -49,7 +51,7 @@ def _trimmed(text: str, start: int, end: int) -> Iterator[Place]:
 
 
 def query_for(field: Field, *answers: object) -> str:
-    words = [field.description or plain_words(field.path[-1] if field.path else "")]
+    words = [*(f"{plain_words(name)}:" for name in field.path[-1:]), field.description]
     return " ".join([*words, *(plain_words(own) if isinstance(own, str) else to_json(own) for own in answers)])
 
 
@@ -62,12 +64,25 @@ class Queries:
         self._embedder, self._stems = embedder, list(map(stems, queries))
         self._vectors = embedder.embed(queries) if embedder and queries else None
 
-    def nearness(self, text: str, places: Iterator[Place]) -> Iterator[tuple[Place, NDArray[np.float32]]]:
-        """Each passage with a score for each query, from 0 to a little over 1. Memory does not grow with the text."""
+    def nearness(self, text: str) -> Iterator[tuple[Place, NDArray[np.float64]]]:
+        """Each passage with a score for each query, from about 0 to 2. Memory does not grow with the text.
+
+        The score is the cosine of their embeddings, plus the share of the query's words that the passage has, where
+        a word counts for more the fewer passages have it.
+        """
+        wanted, holders, count = set().union(*self._stems), Counter[str](), 0
+        for start, end in passages(text):
+            holders.update(stems(text[start:end]) & wanted)
+            count += 1
+        rarity = {stem: math.log((2 + count) / (1 + holders[stem])) for stem in wanted}
+        totals = np.array([math.fsum(map(rarity.__getitem__, query)) or 1.0 for query in self._stems])
+        places = passages(text)
         while batch := list(islice(places, _AT_ONCE)):
             pieces = [text[start:end] for start, end in batch]
-            shared = [[len(own & query) / (len(query) or 1) for query in self._stems] for own in map(stems, pieces)]
-            scores = np.array(shared, np.float32)
+            shared = [
+                [math.fsum(map(rarity.__getitem__, own & query)) for query in self._stems] for own in map(stems, pieces)
+            ]
+            scores = shared / totals + _LENGTH_WEIGHT * np.log([[len(piece) / _USUAL] for piece in pieces])
             if self._embedder and self._vectors is not None:
-                scores = _WORDS_WEIGHT * scores + np.einsum("pw,qw->pq", self._embedder.embed(pieces), self._vectors)
+                scores += np.einsum("pw,qw->pq", self._embedder.embed(pieces), self._vectors)
             yield from zip(batch, scores, strict=True)

@@ -15,7 +15,7 @@ from fieldwise.core.values import identity
 from fieldwise.engine.trie import Scores, normalised
 from fieldwise.prompts.wording import empty_option
 from fieldwise.schema.fields import Field, ObjectField, OpenField, Question, SetField
-from fieldwise.scoring.passages import Place, Queries, passages, query_for
+from fieldwise.scoring.passages import Place, Queries, query_for
 from fieldwise.scoring.reading import Reading
 from fieldwise.scoring.scorer import Readings, Request, Scorer
 from fieldwise.scoring.spec import TaskSpec
@@ -123,7 +123,7 @@ class WindowScorer:
         """Each window, with its nearest passage's score for each field. The next begins with its last passages."""
         assert self._settings is not None
         text, held, size, is_new = request.text, list[tuple[Place, Any, int]](), 0, False
-        for place, nearness in self._queries.nearness(text, passages(text)):
+        for place, nearness in self._queries.nearness(text):
             own = _size(text[slice(*place)]) + 1
             if is_new and size + own > self._settings.size:
                 if request.cancelled and request.cancelled():
