@@ -14,7 +14,7 @@ from fieldwise.engine.remote import RemoteEngine
 from fieldwise.task import models
 
 PAGE = (Path(__file__).parents[2] / "docs/model-servers.md").read_text()
-ANSWERS = wants('{"queue": "billing",', '{"queue": "billing"}', '{"urgent": true}')
+ANSWERS = wants('{"queue": "billing",', '{"queue": "billing"}', '{"urgent": true}', "Answer: billing\n", "Yes")
 
 
 def test_the_manuals_examples(serve, command, capsys):

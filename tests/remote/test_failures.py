@@ -14,7 +14,7 @@ from fieldwise.remote import connection
 from fieldwise.scoring.scorer import Request
 
 SCHEMA, KEY = tickets.schema("urgent"), "sk-made-up-0123456789"
-YES = wants('{"urgent": true}')
+YES = wants("Yes", '{"answer": "Yes"}')
 
 
 def remote(server, **options):

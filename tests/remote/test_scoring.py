@@ -45,25 +45,31 @@ def among(*answers, spread=1.0):
     return logits
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_options_have_the_trees_probabilities(serve, seed):
+@pytest.mark.parametrize("seed", range(12))
+def test_options_have_the_trees_probabilities(serve, seed, request):
     generator = random.Random(seed)
+    options = {"embedder": None, "effort": ["fast", "auto", "careful"][seed % 3], "independent": seed % 4 == 3}
+    if seed >= 9:
+        request.getfixturevalue("profile_1")
     fields = {
         "word": generator.sample(WORDS, generator.randint(2, 6)) + [None] * (seed % 2),
         "flag": [True, False],
         "count": generator.sample([1, 2, 10, 12, 100, -1], 4),
     }
-    answers = [json.dumps({name: own})[:-1] + ",}"[name == "count"] for name in fields for own in fields[name]]
+    closings = {name: ",}"[name == "count" or options["independent"]] for name in fields}
+    answers = [json.dumps({name: own})[:-1] + closings[name] for name in fields for own in [*fields[name], None]]
+    labels = [*WORDS, *map(json.dumps, [*WORDS, None]), "pay day", "not stated", *fields["count"]]
+    answers += ["Yes", "No", *(f"Answer: {label}\n" for label in labels)]
     schema, server = closed(**{name: {"enum": own} for name, own in fields.items()}), serve(among(*answers))
-    expected = Extractor(schema, model=server.local, embedder=None, effort="fast").predict("A note.")
-    found = remote(server, schema).predict("A note.")
+    expected = Extractor(schema, model=server.local, **options).predict("A note.")
+    found = remote(server, schema, **options).predict("A note.")
     assert found.value == expected.value
     for pointer, field in found.fields.items():
         assert shares(field) == pytest.approx(shares(expected.fields[pointer]), abs=0.01)
-    assert found.usage.passes >= 3
+    assert found.review_reasons == expected.review_reasons
 
 
-def test_what_is_not_shown_is_bounded_and_not_listed(serve, kind):
+def test_what_is_not_shown_is_bounded_and_not_listed(serve, kind, profile_1):
     odds = {b"a": 50, b"b": 30, b"z": 8, b"c": 7, b"d": 5}
 
     def logits(runtime, written):
@@ -118,7 +124,7 @@ def test_every_kind_of_field(serve, kind):
         '{"sizes": [3, 3, 4]}',
     ]
     server = serve(wants(*answers, '{"tags": {"late": true,', '{"tags": {"lost": false,'), kind)
-    result = remote(server, schema).predict("Åse's order A-17 is late.")
+    result = remote(server, schema).predict("Åse's order A-17 is late, and cost 12.5.")
     assert result.value == {
         "order": "A-17",
         "total": 12.5,
@@ -129,6 +135,42 @@ def test_every_kind_of_field(serve, kind):
     }
     assert result.fields["/order"].span == (12, 16)
     assert result.fields["/total"].probability > 0.9
+
+
+def test_values_are_copied_as_printed_and_converted_here(serve, kind):
+    row = closed(name={"type": "string"}, price={"type": "number"})
+    schema = closed(
+        total={"type": "number"}, due={"type": "string", "format": "date"}, rows={"type": "array", "items": row}
+    )
+    answers = ['{"total": "1.234,50",', '{"due": "03.04.2025",', '{"rows": [{"name": "Tisch", "price": "99,90"}]}']
+    text, server = "Tisch 99,90. Summe 1.234,50 EUR, fällig am 03.04.2025.", serve(wants(*answers), kind)
+    result = remote(server, schema, locale="de_DE").predict(text)
+    assert result.value == {"total": 1234.5, "due": "2025-04-03", "rows": [{"name": "Tisch", "price": 99.9}]}
+    printed = [text[slice(*result.fields[pointer].span)] for pointer in ("/total", "/due", "/rows/0/price")]
+    assert printed == ["1.234,50", "03.04.2025", "99,90"]
+    assert result.fields["/rows/0/price"].probability > 0.9
+
+
+def test_a_required_value_that_the_text_does_not_give_is_flagged(serve, kind):
+    def logits(runtime, written):
+        meant, forced = wants('{"size": null,', '{"town": null}'), wants('{"size": "small",', '{"town": "Ribe"}')
+        return np.maximum(meant(runtime, written) * 2, forced(runtime, written))
+
+    schema = closed(size={"enum": ["large", "small"]}, town={"type": "string"})
+    result = remote(serve(logits, kind), schema).predict("A note.")
+    assert result.value["town"] == "Ribe"
+    assert {own.field for own in result.review_reasons if own.code == "not_stated"} == {"/size", "/town"}
+
+
+def test_a_question_in_full_can_overrule_the_key(serve, kind):
+    def logits(runtime, written):
+        return np.maximum(
+            wants("No", '{"answer": "No"}')(runtime, written), among('{"a": true,', '{"a": false,')(runtime, written)
+        )
+
+    server, schema = serve(logits, kind), closed(a={"type": "boolean"}, b={"type": "boolean"})
+    assert remote(server, schema, effort="careful").predict("A note.").fields["/a"].options[0].value is False
+    assert any("Does the text show this?" in body["messages"][-1]["content"] for body in server.bodies)
 
 
 def test_a_written_value_has_its_tokens_probability(serve, kind):

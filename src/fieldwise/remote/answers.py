@@ -12,7 +12,8 @@ from pydantic_core import from_json
 from fieldwise.remote.server import Reply, Step, Token
 
 _KEY_END = re.compile(rb'"\s*:')
-_DELIMITERS = (b",", b"}", b"\n", b"\r", b" ")
+_SCALAR = re.compile(rb'"(?:\\.|[^"\\])*"?(?P<colon>\s*:)?|[\w.+-]+', re.DOTALL)  # or, with the colon, a key
+_DELIMITERS = (b",", b"}", b"]", b"\n", b"\r", b" ")
 
 
 class Member:
@@ -66,25 +67,31 @@ class Member:
                 steps.append(Step(Token(step.taken.text[len(lead) :], step.taken.logprob), cut))
         return steps
 
-    def probability(self, reply: Reply) -> float:
-        """The model's own, for the value's tokens. It errs low, since the constraint is not divided out."""
-        steps = self.steps(reply)
+    def logprobs(self, reply: Reply) -> list[float]:
+        """The model's own, for the tokens of each scalar in the value. The constraint is not divided out."""
+        if not (steps := self.steps(reply)):
+            return [-math.inf]
         written = b"".join(step.taken.text for step in steps)
         start, end = len(written) - len(written.lstrip()), len(written)
         with suppress(ValueError):  # one character for each byte, so that the offsets hold
             end = json.JSONDecoder(strict=False).raw_decode(written.decode("latin-1"), start)[1]
-        is_closed = written[start : start + 1] in b'"[{'  # its type forces the opening, and it has a closing
-        probability, at = 1.0, 0
-        for (text, logprob), top in steps:
-            if is_closed and at < end <= at + len(text):
-                alike = [own.logprob for own in top if own.text.startswith(text[: end - at])]
-            elif not is_closed and at == end:
-                alike = [own.logprob for own in top if own.text.startswith(_DELIMITERS)]
-            else:
-                alike = [] if at < end and at + len(text) > start + is_closed else [0.0]
-            probability *= min(max(math.exp(logprob), sum(map(math.exp, alike))), 1.0)
-            at += len(text)
-        return probability if steps else 0.0
+        spans = [found.span() for found in _SCALAR.finditer(written, start, end) if not found["colon"]]
+        return [_logprob(steps, *span, written[span[0] : span[0] + 1] in b'"[{') for span in spans or [(start, end)]]
+
+
+def _logprob(steps: list[Step], start: int, end: int, is_closed: bool) -> float:
+    """Of the bytes from `start` to `end`. `"`, `",` and `"}` are three tokens for one ending; an opening is free."""
+    total, at = 0.0, 0
+    for (text, logprob), top in steps:
+        if is_closed and at < end <= at + len(text):
+            alike = [own.logprob for own in top if own.text.startswith(text[: end - at])]
+        elif not is_closed and at == end:
+            alike = [own.logprob for own in top if own.text.startswith(_DELIMITERS)]
+        else:
+            alike = [] if at < end and at + len(text) > start + is_closed else [0.0]
+        total += min(max(logprob, math.log(sum(map(math.exp, alike)) or 1e-300)), 0.0)
+        at += len(text)
+    return total
 
 
 def closed_object(members: dict[str, Any]) -> dict[str, Any]:

@@ -24,7 +24,7 @@ class LlamaServer(Server):
         self._tokens = lru_cache(16_384)(self._tokenise)
 
     def split(self, before: str, text: str) -> tuple[Piece, ...] | None:
-        pieces = self._tokens(before[-2:] + text)
+        pieces = self._tokens((before[-2:] or "\n") + text)
         ends = (pieces[start:] for start in range(len(pieces)))
         return next((own for own in ends if b"".join(piece.text for piece in own) == text.encode()), None)
 

@@ -25,21 +25,22 @@ _TIGHT = 0.0001  # a bound above this is worth asking again, of a server that sh
 _MORE_TOKENS = (100, 4000)
 _LEAST = 1e-30
 _GARBLED = "\ufffd".encode()
-# Where all tokenizers end a token: after a word, and after the quote before one.
-_BOUNDARY = re.compile(rb'^ "(?=[A-Za-z0-9])|[A-Za-z](?=[ _./:-])')
+# Where all tokenizers end a token: after a word, after the quote before one, and at a colon.
+_BOUNDARY = re.compile(rb'^ "(?=[A-Za-z0-9])|[A-Za-z](?=[ _./:-])|:(?= )')
 
 Members = tuple[int, ...]  # indexes of endings
 Send = Callable[[Callable[..., Reply], Ask], Reply]
 
 
 class Choice(NamedTuple):
-    """What may follow `start`. An ending is a whole answer if it closes with , or }, and else a beginning."""
+    """What may follow `start`. An ending is a whole answer if it closes with , } or a line's end."""
 
     messages: Messages
-    start: str
+    start: str  # JSON up to a colon, or nothing where the answer is in plain words
     endings: Sequence[str]
     owners: Sequence[int]  # the option that each ending stands for
-    schema: Any = None  # of the member; needed only where some ending is a beginning
+    schema: Any = None  # of the member
+    offers_null: bool = False  # the last option is only there to be measured, and cannot be the answer
 
 
 class Shares(NamedTuple):
@@ -58,23 +59,32 @@ def score_choice(server: Server, send: Send, choice: Choice, *, prunes: bool = T
     """`send` calls one of the server's methods."""
     if server.continues and (shares := _Search(choice).ask_at_forks(server, send, prunes=prunes)):
         return shares
-    return _Search(choice).follow_answer(server, send)
+    return _Search(choice if choice.start else _as_member(choice)).follow_answer(server, send)
+
+
+def _as_member(choice: Choice) -> Choice:
+    """A server can be held only to JSON."""
+    words = [ending.partition(": ")[2].removesuffix("\n") or ending for ending in choice.endings]
+    endings = [f" {json.dumps(own, ensure_ascii=False)}}}" for own in words]
+    return choice._replace(start='{"answer":', endings=endings, schema=one_of(words))
 
 
 class _Search:
     def __init__(self, choice: Choice) -> None:
         self._choice, self._owners = choice, np.array(choice.owners)
-        self._is_whole = [ending.endswith((",", "}")) for ending in choice.endings]
+        self._is_whole = [ending.endswith((",", "}", "\n")) for ending in choice.endings]
         self._bodies = [e[: len(e) - whole].encode() for e, whole in zip(choice.endings, self._is_whole, strict=True)]
         self._pieces: list[dict[int, Piece]] = []  # of each ending by offset, where the server tells them
         self._seen, self._unseen = np.zeros(self._owners.max() + 1), np.zeros(self._owners.max() + 1)
+        self._winnable = self._seen[: len(self._seen) - choice.offers_null]  # a view
         self._unresolved: list[_Fork] = []
         self._allowed_mass: float | None = None
 
     def ask_at_forks(self, server: Server, send: Send, *, prunes: bool) -> Shares | None:
         """A request for each fork that matters. None where no option's token was shown."""
         choice = self._choice
-        splits = [server.split(choice.start, ending) for ending in choice.endings] if choice.schema is None else [None]
+        is_exact = not choice.start or all(self._is_whole)
+        splits = [server.split(choice.start, ending) for ending in choice.endings] if is_exact else [None]
         if all(splits):
             offsets = (accumulate((len(piece.text) for piece in own or ()), initial=0) for own in splits)
             self._pieces = [dict(zip(at, own or (), strict=False)) for at, own in zip(offsets, splits, strict=True)]
@@ -82,23 +92,22 @@ class _Search:
         while frontier:
             frontier.sort()
             fork = self._past_forced(frontier.pop())
-            if prunes and self._seen.any() and fork.mass + sum(own.mass for own in frontier) < _NEGLIGIBLE:
+            if prunes and fork.mass + sum(own.mass for own in frontier) < _NEGLIGIBLE * self._winnable.sum():
                 self._unresolved += [fork, *frontier]
                 break
             for count in _MORE_TOKENS if self._pieces else (TOP_TOKENS,):
                 steps = send(server.next_tokens, self._ask(fork, count)).steps
                 groups, bound = self._sorted_out(fork, steps[-1].top if steps else [])
-                if groups and bound * fork.mass < _TIGHT * sum(mass for mass, _ in groups.values()):
+                if groups and bound < _TIGHT * sum(mass for mass, _ in groups.values()):
                     break
             frontier += self._share_out(fork, groups, bound)
-        return self._shares() if self._seen.any() else None
+        return self._shares() if self._winnable.any() else None
 
     def follow_answer(self, server: Server, send: Send) -> Shares:
         """One request, held to the options, which shows the forks on the path that it takes."""
         choice, member = self._choice, Member(self._choice.start)
         self._bodies = [body.lstrip() for body in self._bodies]
-        own = choice.schema or one_of([json.loads(body) for body in self._bodies])
-        schema = member.schema(own, is_last=not any(ending.endswith(",") for ending in choice.endings))
+        schema = member.schema(choice.schema, is_last=not any(ending.endswith(",") for ending in choice.endings))
         budget = len(choice.start.encode()) + max(map(len, self._bodies)) + 24
         reply = send(server.complete, Ask(choice.messages, schema=schema, max_tokens=budget, top=TOP_TOKENS))
         fork: _Fork | None = _Fork(1.0, b"", tuple(range(len(self._bodies))))
@@ -115,15 +124,17 @@ class _Search:
             forks = self._share_out(fork, groups, bound)
             self._unresolved += [other for other in forks if other.members != members]
             fork = next((own._replace(written=written) for own in forks if own.members == members), None)
-        if fork is None:
+        if fork is None and self._winnable.any():
             return self._shares()
         # The tokens were garbled, so the text tells which option it was. It has an even share at least.
-        self._unresolved.append(fork)
+        fork = fork or _Fork(0.0, b"", ())
+        self._unresolved += [fork] * bool(fork.members)
         try:
             value = json.dumps(member.value(reply), ensure_ascii=False).encode() + b","
         except (LookupError, ValueError):
             value = b"\0"
-        if not (found := self._fitting(_Fork(1.0, b"", fork.members), value)):
+        found = self._fitting(_Fork(1.0, b"", fork.members), value)
+        if not found or self._owners[found[0]] >= len(self._winnable):
             raise GenerationError(f"the server ignored the schema, and wrote none of the options: {reply.text[:80]!r}")
         shares = self._shares()
         shares.exact[self._owners[found[0]]] = True
@@ -157,13 +168,17 @@ class _Search:
             return tuple(member for member, piece in ahead if piece and piece.text == token)
         whole = (fork.written + token).lstrip() if strips else fork.written + token
 
+        closers = b",}\r\n " if self._choice.start else b"\r\n.<"  # the last begins the token that ends a turn
+
         def fits(body: bytes, is_whole: bool) -> bool:
             if not whole.startswith(body) or whole == body:
                 return body.startswith(whole)
             after = whole[len(body) : len(body) + 1]
-            return after in b",}\r\n " if is_whole else not (after.isalpha() and body[-1:].isalpha())
+            return after in closers if is_whole else not (after.isalpha() and body[-1:].isalpha())
 
-        return tuple(m for m in fork.members if (token or strips) and fits(self._bodies[m], self._is_whole[m]))
+        if not (token or strips):  # some servers show the end of a turn as nothing
+            return tuple(member for member in fork.members if self._bodies[member] == whole)
+        return tuple(member for member in fork.members if fits(self._bodies[member], self._is_whole[member]))
 
     def _sorted_out(
         self, fork: _Fork, top: list[Token], *, strips: bool = False, ceiling: float = 1.0

@@ -1,4 +1,4 @@
-"""The scorer that reads with a model on a server: the token tree's prompts, and a request for each branch."""
+"""The scorer that reads with a model on a server: the token tree's prompts and steps, with requests for branches."""
 
 import threading
 import time
@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,36 +15,43 @@ from fieldwise.core.results import Usage
 from fieldwise.core.runtime import Embedder
 from fieldwise.engine.loaded import Engine
 from fieldwise.engine.remote import RemoteEngine
+from fieldwise.engine.scheduler import Steps
 from fieldwise.engine.trie import Scores
 from fieldwise.prompts import wording as prompt
+from fieldwise.prompts.questions import Asked
 from fieldwise.prompts.wording import Wording
-from fieldwise.remote.answers import closed_object
 from fieldwise.remote.options import Choice, score_choice
-from fieldwise.remote.schemas import portable
-from fieldwise.remote.server import Ask, Messages, Reply
+from fieldwise.remote.server import Ask, Reply, Server, estimate_tokens
 from fieldwise.remote.threads import in_threads
-from fieldwise.schema.fields import STATED, ChoiceField, Field, OpenField, Question
+from fieldwise.schema.fields import ChoiceField, Field, OpenField, Question
+from fieldwise.scoring.careful import Interview
 from fieldwise.scoring.contests import contested
-from fieldwise.scoring.label_bias import Corrections, Floats, has_label_bias
-from fieldwise.scoring.open_fields import Written
+from fieldwise.scoring.effort import Effort
+from fieldwise.scoring.label_bias import Corrections, Floats, is_measured
 from fieldwise.scoring.reading import Reading
-from fieldwise.scoring.remote_values import RemoteValue, beginnings
+from fieldwise.scoring.remote_script import RemoteScript
+from fieldwise.scoring.remote_values import RemoteValue
 from fieldwise.scoring.scorer import Readings, Request
 from fieldwise.scoring.script import Seen
-from fieldwise.scoring.shortlist import OptionIndex, narrowed_to
+from fieldwise.scoring.shortlist import OptionIndex, Shortlist
 from fieldwise.scoring.spec import TaskSpec
+from fieldwise.scoring.strings import is_nearly_stated, weigh_strings, with_unstated
 from fieldwise.scoring.tree import TreeScorer, needed_by
+from fieldwise.scoring.written import Written
 
 K = TypeVar("K")
 T = TypeVar("T")
 
 
-class _Call:
+class _Call(Interview):
     """One text's requests, counted as they are made."""
 
-    def __init__(self, text: str, usage: Usage, cancelled: Callable[[], bool]) -> None:
-        self.text, self.cancelled, self._usage, self._lock = text, cancelled, usage, threading.Lock()
-        self._slot = -1
+    def __init__(
+        self, server: Server, script: RemoteScript, text: str, usage: Usage, cancelled: Callable[[], bool]
+    ) -> None:
+        self.text, self.cancelled, self.question_tokens = text, cancelled, 0
+        self._server, self._script, self._usage = server, script, usage
+        self._slot, self._lock = -1, threading.Lock()
 
     def send(self, method: Callable[..., Reply], ask: Ask) -> Reply:
         reply = method(replace(ask, slot=self._slot), self.cancelled)
@@ -56,47 +63,27 @@ class _Call:
             self._usage.passes += 1
         return reply
 
+    def together(self, work: Mapping[K, Callable[[], T]]) -> dict[K, T]:
+        """All under one prompt. The first goes alone, to wherever the server has that prompt, and leaves the text."""
+        first, rest, self._slot = [*work.values()][:1], [*work.values()][1:], -1
+        found = [
+            *in_threads(first, 1, self.cancelled),
+            *in_threads(rest, self._server.requests_at_once, self.cancelled),
+        ]
+        return dict(zip(work, found, strict=True))
 
-class RemoteScript:
-    """A schema as a server sees it: the messages, and what each question may be answered with."""
+    def scores(self, choices: Mapping[K, Choice], *, prunes: bool) -> dict[K, Scores]:
+        self.question_tokens += sum(estimate_tokens(choice.start) for choice in choices.values())
+        work = {key: partial(score_choice, self._server, self.send, own, prunes=prunes) for key, own in choices.items()}
+        return {key: Scores(np.log(shares), exact, mass) for key, (shares, exact, mass) in self.together(work).items()}
 
-    def __init__(self, spec: TaskSpec, wording: Wording, *, continues: bool) -> None:
-        self._spec, self.wording, self._continues = spec, wording, continues
+    def ask(self, questions: Mapping[K, Asked]) -> Steps[dict[K, Scores]]:
+        yield from ()  # there are no passes to wait for
+        return self.in_full(questions)
 
-    def is_shortlisted(self, field: Field) -> bool:
-        return field.key in self.wording.shortlisted
-
-    def is_last(self, field: Field) -> bool:
-        return prompt.verbalizers(field, [None], alone=self._spec.independent)[0].endswith("}")
-
-    def note(self, field: Field, *, is_begun: bool) -> str:
-        """A model whose answer is not begun for it has to be told which field is wanted."""
-        if self._spec.independent:
-            return prompt.field_note(field, self._spec.examples)
-        return "" if is_begun else prompt.field_note(field, ())
-
-    def messages(self, text: str, note: str) -> Messages:
-        *earlier, last = self.wording.messages()
-        return [*earlier, {"role": "user", "content": last["content"] + text.strip() + note}]
-
-    def choice(self, question: Question, text: str, seen: Seen, shortlist: Sequence[int] | None = None) -> Choice:
-        field = shown = question.field
-        note, options, schema = "", question.options, None
-        if isinstance(field, ChoiceField) and shortlist:
-            shown = narrowed_to(field, shortlist)
-            note, options = prompt.shortlist_note(shown), shown.options
-        endings, owners = prompt.verbalizers(field, options, alone=self._spec.independent), [*range(len(options))]
-        if options[0] is STATED:
-            stated = beginnings(field) if isinstance(field, OpenField) else [" {"]
-            endings, owners = [*stated, endings[-1]], [0] * len(stated) + [1]
-            own = (
-                dict(portable(field.schema)) if isinstance(field, OpenField) else closed_object({"_": {"type": "null"}})
-            )
-            schema = ({"$defs": own.pop("$defs")} if "$defs" in own else {}) | {"anyOf": [own, {"type": "null"}]}
-        start = prompt.opening(field, seen, question.member)
-        return Choice(
-            self.messages(text, self.note(shown, is_begun=self._continues) or note), start, endings, owners, schema
-        )
+    def in_full(self, questions: Mapping[K, Asked]) -> dict[K, Scores]:
+        self.question_tokens += sum(estimate_tokens(asked.note) for asked in questions.values())
+        return self.scores({key: self._script.in_full(own, self.text) for key, own in questions.items()}, prunes=True)
 
 
 class RemoteScorer:
@@ -104,10 +91,8 @@ class RemoteScorer:
         self, spec: TaskSpec, wording: Wording, engine: RemoteEngine, embedder: Embedder | None, *, prunes: bool = True
     ) -> None:
         self.spec, self.engine, self._embedder, self._prunes = spec, engine, embedder, prunes
-        self.script, self._corrections = (
-            RemoteScript(spec, wording, continues=engine.server.continues),
-            Corrections(spec),
-        )
+        self.script = RemoteScript(spec, wording, continues=engine.server.continues)
+        self._corrections, self._effort = Corrections(spec), Effort(spec) if spec.profile.asking else None
         self._indexes: dict[Field, OptionIndex] = {
             field: OptionIndex(field, spec.profile, embedder, engine.arrays)
             for field in spec.plan.fields
@@ -130,25 +115,25 @@ class RemoteScorer:
             ended.set()
 
     def explanation(self, text: str) -> str:
-        server, script = self.engine.server, self.script
+        server = self.engine.server
         lines = [f"Messages for {server.name} at {server.connection.root} ({server.kind}):"]
-        lines += [f"{message['role']}: {message['content']}" for message in script.messages(text, "")]
+        lines += [f"{message['role']}: {message['content']}" for message in self.script.messages(text)]
         lines.append("Fields, each in requests of its own after that:")
         for field in self.spec.plan.fields:
-            count = sum(question.field is field for question in self.spec.plan.questions)
-            how = ["scored from the tokens that the server shows"] * bool(count)
-            how += ["written under the server's constraint, and checked here"] * isinstance(field, OpenField)
+            is_scored = any(question.field is field for question in self.spec.plan.questions)
+            how = ["scored from the tokens that the server shows"] * is_scored
+            how += ["written by the server, and checked here"] * isinstance(field, OpenField)
             lines += [f"  {field.pointer or '(root)'}  {prompt.opening(field, {})}  {', then '.join(how)}"] * bool(how)
         return "\n".join(lines)
 
     def _outcome(self, request: Request, cancelled: Callable[[], bool]) -> Reading | RowError:
         """Only the server knows how much fits, so a text is truncated by trying."""
-        text, started = request.text, time.perf_counter()
+        server, text, started = self.engine.server, request.text, time.perf_counter()
         try:
             while True:
                 try:
-                    with self.engine.server.turn:
-                        return self._read(request, _Call(text, request.usage, cancelled))
+                    with server.turn:
+                        return self._read(request, _Call(server, self.script, text, request.usage, cancelled))
                 except TextTooLongError as error:
                     if not self.spec.truncate or len(text) < 32:
                         raise
@@ -163,88 +148,103 @@ class RemoteScorer:
         reading = Reading(plan, dict(request.given), usage=request.usage, truncated=call.text != request.text)
         fields = dict.fromkeys(f for f in plan.fields if only is None or f in only or needed_by(only, f))
         asked = [q for q in plan.questions if q.field in fields and q.key not in reading.scores]
-        reading.question_tokens = sum(self.engine.count_tokens(prompt.opening(q.field, {}, q.member)) for q in asked)
         self._measure_biases(asked, call.cancelled)
         for level in plan.levels:
             now = [field for field in fields if field.level == level]
             seen = {f: {n: reading.value_of(n) for n in f.needs if n.applies(reading.picks)} for f in now}
             self._read_fields(request, call, reading, asked, seen)
             losers, settled = contested(reading, [] if self.spec.independent else now)
+            losers = [field for field in losers if len(field.options) == 1 or not self._weighs_strings(request)]
             for field in losers:
                 del reading.picks[field], reading.written[field]
             self._read_fields(request, call, reading, asked, {f: {**seen[f], **settled} for f in losers})
+        reading.question_tokens = call.question_tokens
         return reading
 
     def _read_fields(
         self, request: Request, call: _Call, reading: Reading, asked: list[Question], seen: Mapping[Field, Seen]
     ) -> None:
-        """Picks the fields that are the keys of `seen`, and then writes those that are open and stated."""
-        questions = {q: partial(self._score, call, q, seen[q.field]) for q in asked if q.field in seen}
-        for question, scores in self._together(call, questions).items():
-            reading.scores[question.key] = request.revise(question, scores) if request.revise else scores
+        """Scores and picks the fields that are the keys of `seen`, and then writes those that are open and stated."""
+        questions, opened = [q for q in asked if q.field in seen], [f for f in seen if isinstance(f, OpenField)]
+        cheap = self._read_cheaply(call, questions, [field for field in opened if len(field.options) == 1], seen)
+        scores = {question: cheap[question] for question in questions if question in cheap}
+        if self._effort:
+            retrieved = [question for question in questions if question.field in self._indexes]
+            in_full, conclude = self._effort.plan({q: cheap.get(q) for q in questions}, seen, retrieved)
+            reading.careful.update(question.field for question, _ in in_full)
+            scores = conclude(call.in_full(in_full))
+        reading.scores |= {q.key: request.revise(q, own) if request.revise else own for q, own in scores.items()}
         reading.pick(seen)
-        stated = [field for field in seen if isinstance(field, OpenField) and reading.is_stated(field)]
-        reading.written |= self._together(call, {f: partial(self._write, call, f, seen[f]) for f in stated})
+        is_weighed = self._weighs_strings(request)
+        stated = [f for f in opened if reading.is_stated(f) or (is_weighed and is_nearly_stated(self.spec, reading, f))]
+        for field, written in call.together({f: partial(self._write, call, f, seen[f]) for f in stated}).items():
+            reading.written[field] = with_unstated(self.spec, field, written, cheap.get(field))
+        if is_weighed and self._effort:
+            list(weigh_strings(self.spec, self._effort, call, reading, list(seen)))
 
-    def _together(self, call: _Call, work: Mapping[K, Callable[[], T]]) -> dict[K, T]:
-        """The first goes alone, so that the others find the text in the server's cache."""
-        first, rest = [*work.values()][:1], [*work.values()][1:]
-        found = [
-            *in_threads(first, 1, call.cancelled),
-            *in_threads(rest, self.engine.server.requests_at_once, call.cancelled),
-        ]
-        return dict(zip(work, found, strict=True))
+    def _weighs_strings(self, request: Request) -> bool:
+        return bool(self._effort) and request.revise is None and not request.given
 
-    def _score(self, call: _Call, question: Question, seen: Seen) -> Scores:
-        field, corrected = question.field, self._corrections.corrected
-        if field not in self._indexes:
-            return corrected(self._ask(call, question, seen), question.options, self._biases.get(question))
-        index = self._indexes[field]
-        retrieval = index.retrieval_scores(call.text, self._embedder.embed([call.text])[0] if self._embedder else None)
-        picks, votes = index.shortlist(retrieval), Scores(np.zeros(1), np.ones(1, np.bool_))
-        if len(picks) > 1:
-            votes = corrected(self._ask(call, question, seen, picks), [field.options[pick] for pick in picks])
-        scores = index.combine(retrieval, picks, votes)
-        scores.exact[picks] = votes.exact
-        return scores
+    def _read_cheaply(
+        self, call: _Call, questions: list[Question], required: list[OpenField], seen: Mapping[Field, Seen]
+    ) -> dict[Question | Field, Scores]:
+        """By question, and by field for whether the text gives the `required` ones at all."""
+        script, corrected, lists = self.script, self._corrections.corrected, self._shortlists(questions, call.text)
+        keyed = [question for question in questions if self._is_keyed(question)]
+        choices: dict[Question | Field, Choice] = {q: script.choice(q, call.text, seen[q.field]) for q in keyed}
+        if self._effort:
+            choices |= {field: script.presence(field, call.text, seen[field]) for field in required}
+        else:
+            voted = ((q, own.picks) for q, own in lists.items() if len(own.picks) > 1)
+            choices |= {q: script.choice(q, call.text, seen[q.field], picks) for q, picks in voted}
+        found = call.scores(choices, prunes=self._prunes)
+        found |= {q: corrected(found[q], q.options, self._biases.get(q)) for q in keyed}
+        for q, (retrieval, picks, _) in lists.items():
+            votes = Scores(np.zeros(1), np.ones(1, np.bool_))
+            votes = corrected(found[q], [q.options[pick] for pick in picks]) if q in found else votes
+            found[q] = lists[q].scores() if self._effort else self._indexes[q.field].combine(retrieval, picks, votes)
+            found[q].exact[picks] = votes.exact
+        return found
 
-    def _ask(self, call: _Call, question: Question, seen: Seen, shortlist: list[int] | None = None) -> Scores:
-        choice = self.script.choice(question, call.text, seen, shortlist)
-        shares = score_choice(self.engine.server, call.send, choice, prunes=self._prunes)
-        return Scores(np.log(shares.probabilities), shares.exact, shares.allowed_mass)
+    def _is_keyed(self, question: Question) -> bool:
+        """Whether it is read from its key. Independent choices are only asked in full, where the profile does that."""
+        only_asks = self.spec.independent and self._effort and not isinstance(question.field, OpenField)
+        return not (only_asks or question.field in self._indexes)
+
+    def _shortlists(self, questions: list[Question], text: str) -> dict[Question, Shortlist]:
+        indexes = {question: self._indexes[question.field] for question in questions if question.field in self._indexes}
+        embedding = self._embedder.embed([text])[0] if self._embedder and indexes else None
+        retrieved = {question: index.retrieval_scores(text, embedding) for question, index in indexes.items()}
+        return {q: Shortlist(own, indexes[q].shortlist(own), None) for q, own in retrieved.items()}
 
     def _write(self, call: _Call, field: OpenField, seen: Seen) -> Written:
-        script, value = (
-            self.script,
-            RemoteValue(self.engine.server, call.send, field, call.text, prompt.opening(field, seen)),
-        )
+        script, spec = self.script, self.spec
         begun, told = (script.messages(call.text, script.note(field, is_begun=own)) for own in (True, False))
-        return value.continued(begun) or value.constrained(told, is_last=script.is_last(field))
+        value = RemoteValue(
+            self.engine.server, call.send, begun, told, prompt.opening(field, seen), script.is_last(field)
+        )
+        return value.write(field, call.text, spec.locale, copies=bool(spec.profile.copying))
 
     def _measure_biases(self, asked: list[Question], cancelled: Callable[[], bool]) -> None:
         """Once for each question, from its answers to texts about nothing."""
-        biased = [
-            q for q in asked if has_label_bias(q.options) and not (q.field.read_as_is or q.field in self._indexes)
-        ]
+        script, arrays, texts = self.script, self.engine.arrays, self.spec.profile.neutral_texts
         with self._measuring:
-            keys = {q: self._bias_key(q) for q in biased if q not in self._biases}
-            neutral = {question: self.engine.arrays.load(key) or [] for question, key in keys.items()}
+            biased = (q for q in asked if q not in self._biases and self._is_keyed(q) and is_measured(self.spec, q))
+            keys = {q: ("label bias", texts, self._prunes, script.choice(q, "", {})) for q in biased}
+            neutral = {question: arrays.load(key) or [] for question, key in keys.items()}
             missing = [question for question in keys if not neutral[question]]
-            for text in self.spec.profile.neutral_texts if missing else ():
-                call = _Call(text, Usage(), cancelled)
+            for text in texts:
+                call = _Call(self.engine.server, script, text, Usage(), cancelled)
                 try:
-                    found = self._together(call, {q: partial(self._ask, call, q, {}) for q in missing})
+                    found = call.scores({q: script.choice(q, text, {}) for q in missing}, prunes=self._prunes)
                 except TextTooLongError as error:
                     remedy = f"shorten the descriptions and examples, or {self.engine.server.context_remedy}"
                     raise PromptTooLongError(f"the schema's prompt leaves no room for a text; {remedy}") from error
                 for question in missing:
                     neutral[question].append(found[question].logprobs)
             for question in missing:
-                self.engine.arrays.save(keys[question], neutral[question])
+                arrays.save(keys[question], neutral[question])
             self._biases |= {q: self._corrections.bias(q.options, np.array(own)) for q, own in neutral.items()}
-
-    def _bias_key(self, question: Question) -> Any:
-        return "label bias", self.spec.profile.neutral_texts, self._prunes, self.script.choice(question, "", {})
 
 
 ModelScorer = TreeScorer | RemoteScorer

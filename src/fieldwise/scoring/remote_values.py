@@ -1,9 +1,10 @@
 """Has a server write an open field, and checks what it wrote."""
 
+import math
 from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, NamedTuple
 
 import regex
 from pydantic_core import from_json
@@ -11,15 +12,17 @@ from pydantic_core import from_json
 from fieldwise.core.errors import GenerationError
 from fieldwise.engine.grammar import anchored
 from fieldwise.engine.spans import locate
-from fieldwise.remote.answers import Member, one_of
+from fieldwise.remote.answers import Member
 from fieldwise.remote.options import Send
 from fieldwise.remote.schemas import portable
-from fieldwise.remote.server import Ask, Messages, NoLogprobsError, Reply, Server, Step, Token
+from fieldwise.remote.server import Ask, Messages, NoLogprobsError, Server, Step, Token
 from fieldwise.schema.fields import OpenField
-from fieldwise.schema.keywords import allowed_types
+from fieldwise.schema.keywords import Schema, allowed_types
 from fieldwise.schema.narrowed import without_repeats
 from fieldwise.schema.validation import first_violation, validator_for
-from fieldwise.scoring.open_fields import Written, token_budget
+from fieldwise.scoring.aligning import Aligner, Unreadable, loosened
+from fieldwise.scoring.open_fields import token_budget
+from fieldwise.scoring.written import Written
 
 _NUMBERS = [" -", *(f" {digit}" for digit in range(10))]
 _BEGINNINGS = {"string": [' "'], "array": [" ["], "object": [" {"], "boolean": [" true", " false"]}
@@ -28,68 +31,93 @@ _SHOWN = 5  # enough tokens to see the other ways of ending a value
 _NEAREST = 8  # pieces of the text that are offered for each one that was not in it
 
 
-def beginnings(field: OpenField) -> list[str]:
+def beginnings(schema: Schema) -> list[str]:
     """How a value that is not null may start."""
-    kinds = {kind for case in field.schema.get("anyOf", [field.schema]) for kind in allowed_types(case)} - {"null"}
-    return sorted({beginning for kind in kinds for beginning in _BEGINNINGS.get(kind, _NUMBERS)})
+    if "anyOf" in schema:
+        return sorted({own for case in schema["anyOf"] for own in beginnings(case if isinstance(case, dict) else {})})
+    return sorted({own for kind in allowed_types(schema) - {"null"} for own in _BEGINNINGS.get(kind, _NUMBERS)})
+
+
+class _Draft(NamedTuple):
+    value: Any
+    logprobs: list[float]  # for each scalar in it
+    cut_short: bool = False
 
 
 class RemoteValue:
-    """One field of one text. `start` is the answer up to its colon."""
+    """One member of one answer. `start` is the answer up to its colon, and `told` the messages that ask for it."""
 
-    def __init__(self, server: Server, send: Send, field: OpenField, text: str, start: str) -> None:
-        self._server, self._send, self._field, self._text, self._start = server, send, field, text, start
-        self._member = Member(start)
+    def __init__(self, server: Server, send: Send, begun: Messages, told: Messages, start: str, is_last: bool) -> None:
+        self._server, self._send, self._begun, self._told = server, send, begun, told
+        self._start, self._member, self._is_last = start, Member(start), is_last
 
-    def continued(self, messages: Messages) -> Written | None:
+    def write(self, field: OpenField, text: str, locale: str | None, *, copies: bool) -> Written:
+        """With `copies`, values are first written as the text prints them. Each later try is held more tightly."""
+        budget, validator = token_budget(field), validator_for(field.schema)
+
+        def aligned(draft: _Draft, *, is_final: bool) -> Written | None:
+            with suppress(Unreadable):
+                written = Aligner(field, text, locale).align(draft.value, draft.logprobs, is_final=is_final)
+                return replace(written, cut_short=draft.cut_short) if validator.is_valid(written.value) else None
+            return None
+
+        first = (loosened(field) if copies else None) or field.schema
+        try:
+            draft = self._continued(first, budget) or self._constrained(first, budget)
+            if copies and first is not field.schema and (written := aligned(draft, is_final=False)):
+                return written
+            for schema in (field.schema, None):
+                if _problem(field, text, draft.value):
+                    held = _held_to_text(field, _listed(draft.value), text) if field.is_span else schema
+                    draft = self._constrained(held or anchored(field.schema), budget)
+            if problem := _problem(field, text, draft.value):
+                raise GenerationError(f"the server wrote no valid value ({problem})")
+        except GenerationError as error:
+            raise GenerationError(f"{field.pointer or 'the value'}: {error}") from None
+        if copies and (written := aligned(draft, is_final=True)):
+            return written
+        span = locate(draft.value, text) if field.is_span and isinstance(draft.value, str) else None
+        return Written(draft.value, math.exp(sum(draft.logprobs)), draft.cut_short, span)
+
+    def _continued(self, schema: Schema, budget: int) -> _Draft | None:
         """A string or number as the model goes on from the colon. Where it is valid, no constraint would change it.
 
         A server's constraint must cover the key too, which costs tokens, and spells it as the model never would.
         """
-        is_string = (kinds := beginnings(self._field)) == _BEGINNINGS["string"]
-        if not self._server.continues or not (is_string or kinds == _NUMBERS):
+        kinds = beginnings(schema)
+        if not self._server.continues or not {*kinds} <= {*_NUMBERS, ' "'}:
             return None
-        quote = '"' * is_string
-        begun, stop = self._start + ' "' * is_string, [quote + closing for closing in ",}\n"]
+        opening = ' "' * (kinds == [' "'])
+        stop = ['",', '"}', '"\n', *([] if opening else [', "', "}", "\n"])]
         with suppress(NoLogprobsError, ValueError):  # the first from an empty value
-            ask = Ask(messages, begun, max_tokens=token_budget(self._field), top=_SHOWN, stop=stop)
+            ask = Ask(self._begun, self._start + opening, max_tokens=budget, top=_SHOWN, stop=stop)
             reply = self._send(self._server.complete, ask)
-            value = from_json(quote + reply.text + quote, allow_inf_nan=False)
-            if reply.finish == "stop" and not self._problem(value):
-                steps = [Step(Token(begun.encode(), 0.0), []), *reply.steps]
-                return self._written(value, replace(reply, text=begun, steps=steps))
+            written = (opening + reply.text).lstrip()
+            value = from_json(f'{written}"' if written[:1] == '"' else written.rstrip(","), allow_inf_nan=False)
+            if reply.finish == "stop" and validator_for(schema).is_valid(value):
+                steps = [Step(Token(ask.answer.encode(), 0.0), []), *reply.steps]
+                return _Draft(value, self._member.logprobs(replace(reply, text=ask.answer, steps=steps))[:1])
         return None
 
-    def constrained(self, messages: Messages, *, is_last: bool) -> Written:
-        """A second try is held to the nearest pieces of the text, for a span, or else to its patterns throughout."""
-        field, schema = self._field, portable(self._field.schema)
-        for _ in range(2):
-            whole, budget = self._member.schema(schema, is_last=is_last), len(self._start) + token_budget(field)
-            reply = self._send(self._server.complete, Ask(messages, schema=whole, max_tokens=budget, top=_SHOWN))
-            try:
-                value = without_repeats(self._member.value(reply), field.schema)
-            except (LookupError, ValueError):
-                problem = f"it ignored the schema: {reply.text[:80]!r}"
-                break
-            if not (problem := self._problem(value)):
-                return self._written(value, reply)
-            narrower = (
-                _held_to_text(field, _listed(value), self._text) if field.is_span else portable(anchored(field.schema))
-            )
-            if narrower in (None, schema):
-                break
-            schema = narrower
-        raise GenerationError(f"{field.pointer or 'the value'}: the server wrote no valid value ({problem})")
+    def _constrained(self, schema: Schema, budget: int) -> _Draft:
+        whole = self._member.schema(portable(schema), is_last=self._is_last)
+        ask = Ask(self._told, schema=whole, max_tokens=len(self._start) + budget, top=_SHOWN)
+        reply = self._send(self._server.complete, ask)
+        try:
+            value = without_repeats(self._member.value(reply), schema)
+        except (LookupError, ValueError):
+            raise GenerationError(f"the server ignored the schema, and wrote {reply.text[:80]!r}") from None
+        logprobs = self._member.logprobs(reply)
+        is_whole = value == self._member.value(reply)
+        return _Draft(value, logprobs if is_whole else [sum(logprobs)], reply.finish == "length")
 
-    def _problem(self, value: Any) -> str:
-        pieces = _listed(value) if self._field.is_span else []
-        strays = [piece for piece in pieces if not (isinstance(piece, str) and piece.strip() and piece in self._text)]
-        violation = first_violation(validator_for(self._field.schema), value)
-        return violation or (f"{strays[0]!r} is not in the text" if strays else "")
 
-    def _written(self, value: Any, reply: Reply) -> Written:
-        span = locate(value, self._text) if self._field.is_span and isinstance(value, str) else None
-        return Written(value, self._member.probability(reply), reply.finish == "length", span)
+def _problem(field: OpenField, text: str, value: Any) -> str:
+    pieces = _listed(value) if field.is_span else []
+    strays = [piece for piece in pieces if not (isinstance(piece, str) and piece.strip() and piece in text)]
+    return first_violation(validator_for(field.schema), value) or (
+        f"{strays[0]!r} is not in the text" if strays else ""
+    )
 
 
 def _listed(value: Any) -> list[Any]:
@@ -108,5 +136,5 @@ def _held_to_text(field: OpenField, pieces: list[Any], text: str) -> Any:
         nearest += [spellings[own] for own in get_close_matches(piece.casefold(), spellings, _NEAREST, 0.0)]
     if not nearest:
         return None
-    offered = one_of(list(dict.fromkeys(nearest)))
-    return portable(field.schema) | {"items": offered, "maxItems": len(pieces)} if is_list else offered
+    offered = {"type": ["string"], "enum": list(dict.fromkeys(nearest))}
+    return field.schema | {"items": offered, "maxItems": len(pieces)} if is_list else offered
