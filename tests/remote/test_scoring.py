@@ -30,16 +30,18 @@ def shares(field):
     return {json.dumps(option.value): option.probability for option in field.options}
 
 
-def among(*answers, spread=1.0):
+def among(*answers):
     """Logits for a model that writes one of `answers` in its own tokens, by odds that depend on all it has read."""
 
+    following = {}
+
     def logits(runtime, written):
-        so_far, scores = written.rpartition(b"assistant\n")[2], np.zeros(runtime.size)
-        for answer in answers:
-            tokens = runtime.tokenizer.encode([answer])
+        for tokens in [] if following else [runtime.tokenizer.encode([answer]) for answer in answers]:
             for at, token in enumerate(tokens):
-                if runtime.spell(tokens[:at]) == so_far:
-                    scores[token] = 30 + random.Random(crc32(written) + token).gauss(0, spread)
+                following.setdefault(runtime.spell(tokens[:at]), set()).add(token)
+        scores = np.zeros(runtime.size)
+        for token in following.get(written.rpartition(b"assistant\n")[2], ()):
+            scores[token] = 30 + random.Random(crc32(written) + token).gauss(0, 1)
         return scores
 
     return logits
@@ -58,9 +60,17 @@ def test_options_have_the_trees_probabilities(serve, seed, request):
     }
     closings = {name: ",}"[name == "count" or options["independent"]] for name in fields}
     answers = [json.dumps({name: own})[:-1] + closings[name] for name in fields for own in [*fields[name], None]]
-    labels = [*WORDS, *map(json.dumps, [*WORDS, None]), "pay day", "not stated", *fields["count"]]
-    answers += ["Yes", "No", *(f"Answer: {label}\n" for label in labels)]
-    schema, server = closed(**{name: {"enum": own} for name, own in fields.items()}), serve(among(*answers))
+    keyed = among(*answers)
+
+    def logits(runtime, written):
+        """A full question is answered with one of the options that it lists."""
+        if b"Answer the question about the text with" not in written:
+            return keyed(runtime, written)
+        listed = regex.search(r"one of: (.*)\.<", written.decode())
+        own = [f"Answer: {label}\n" for label in listed[1].split(", ")] if listed else ["Yes", "No"]
+        return among(*own)(runtime, written)
+
+    schema, server = closed(**{name: {"enum": own} for name, own in fields.items()}), serve(logits)
     expected = Extractor(schema, model=server.local, **options).predict("A note.")
     found = remote(server, schema, **options).predict("A note.")
     assert found.value == expected.value

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 from openai.types.chat import ChatCompletion
 
-from fieldwise.engine.grammar import Constraint, from_schema
+from fieldwise.engine.grammar import Constraint, from_regex, from_schema
 from support.stub import stub_model
 
 OPENAI_KEYS = {
@@ -24,6 +24,7 @@ OPENAI_KEYS = {
 }
 OPENAI_KEYS |= {"response_format", "stream", "stream_options"}
 VLLM_KEYS = {"continue_final_message", "add_generation_prompt", "chat_template_kwargs", "repetition_penalty"}
+VLLM_KEYS |= {"structured_outputs"}
 
 
 class ModelServer:
@@ -77,6 +78,8 @@ class ModelServer:
         engine, written, steps = self.local._engine, b"", []
         shape = self.keeps_to_schemas and body.get("response_format")
         constraint = shape and Constraint(engine.vocabulary, from_schema(shape["json_schema"]["schema"]))
+        if "structured_outputs" in body:
+            constraint = Constraint(engine.vocabulary, from_regex(body["structured_outputs"]["regex"]))
 
         def entry(token):  # as in vLLM, part of a character is lost
             text = engine.runtime.pieces[token].decode(errors="replace")

@@ -12,20 +12,13 @@ from typing import Any
 import httpx2
 
 from fieldwise.core.errors import CancelledError, InputError, ModelError
+from fieldwise.remote.server import RefusedError
 
 TIMEOUT = 300.0  # seconds of silence; a server may be loading its model, or reading a long prompt on a CPU
 PATIENCE = 120.0  # seconds that one request may spend waiting to be tried again
 _PASSING = (408, 429, 502, 503, 504)
 _ROUTE = re.compile(r"(/v1)?(/chat/completions|/completions|/models)?/*$|/api(/chat|/generate)?/*$")
 _KEY_REMEDY = "give the server's key as api_key, or on the command line in FIELDWISE_MODEL_API_KEY"
-
-
-class RefusedError(ModelError):
-    """An answer that asking again would not change. `details` is the server's own error object."""
-
-    def __init__(self, message: str, details: dict[str, Any]) -> None:
-        super().__init__(message)
-        self.details = details
 
 
 class Connection:

@@ -7,10 +7,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fieldwise.core.errors import GenerationError, ModelError, TextTooLongError
-from fieldwise.remote.connection import Connection, RefusedError
+
+if TYPE_CHECKING:  # its HTTP library is imported only once a server is opened
+    from fieldwise.remote.connection import Connection
 
 Messages = Sequence[Mapping[str, str]]
 
@@ -23,6 +25,14 @@ _CONTROL = re.compile(
 _TOO_LONG = re.compile(
     r"context.(length|size|window)|maximum model length|prompt is too long|answered 413", re.IGNORECASE
 )
+
+
+class RefusedError(ModelError):
+    """An answer that asking again would not change. `details` is the server's own error object."""
+
+    def __init__(self, message: str, details: dict[str, Any]) -> None:
+        super().__init__(message)
+        self.details = details
 
 
 class NoLogprobsError(ModelError):
@@ -83,7 +93,7 @@ class Server(ABC):
     requests_at_once = 4
     context_remedy = "raise the server's context length"
 
-    def __init__(self, connection: Connection, name: str, identity: object, context_length: int) -> None:
+    def __init__(self, connection: "Connection", name: str, identity: object, context_length: int) -> None:
         """`identity` is whatever the server tells of the weights."""
         self.connection, self.name, self.context_length = connection, name, context_length
         self.revision = hashlib.sha256(repr(identity).encode()).hexdigest()[:40]

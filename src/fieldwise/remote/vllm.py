@@ -18,14 +18,15 @@ class Vllm(OpenAiServer):
     def request(self, ask: Ask, *, stream: bool) -> tuple[str, dict[str, Any]]:
         path, body = super().request(ask, stream=stream)
         body |= {"chat_template_kwargs": {"enable_thinking": False}, "repetition_penalty": 1.0}
+        if ask.answer.endswith(" "):  # before a number. Many templates strip it, so the model is made to write it.
+            body |= {"max_tokens": 2, "structured_outputs": {"regex": " [0-9]"}}
         if ask.answer:
-            body["messages"] = [*ask.messages, {"role": "assistant", "content": ask.answer}]
+            body["messages"] = [*ask.messages, {"role": "assistant", "content": ask.answer.removesuffix(" ")}]
             body |= {"continue_final_message": True, "add_generation_prompt": False}
         return path, body
 
     def next_tokens(self, ask: Ask, cancelled: Callable[[], bool] | None = None) -> Reply:
-        """Many templates strip a message's last space, so the model writes that itself."""
+        reply = self.complete(ask, cancelled)
         if not ask.answer.endswith(" "):
-            return self.complete(ask, cancelled)
-        reply = self.complete(replace(ask, answer=ask.answer[:-1], max_tokens=2), cancelled)
+            return reply
         return replace(reply, steps=reply.steps[1:] if reply.steps[0].taken.text == b" " else [])
