@@ -28,6 +28,12 @@ def labels_of(tmp_path, content, name="labels.csv", plan=PLAN, **options):
     return read_labels(tmp_path / name, plan, **options)
 
 
+@pytest.mark.parametrize("last", ["7,Total,,12.5", "Grand total:,,,12.5", ",SUMME,,"])
+def test_a_line_of_totals_is_passed_over_with_a_note(tmp_path, last):
+    rows = labels_of(tmp_path, f"id,text,queue,amount\n1,pay me,billing,10\n2,total,billing,2.5\n{last}\n")
+    assert (rows.texts, "row 4" in rows.notes[-1]) == (["pay me", "total"], True)
+
+
 @pytest.mark.parametrize(
     ("column", "cell", "label"),
     [

@@ -48,7 +48,7 @@ def blanks(rows, path):
     return write_csv(path, ["id", "text", "queue"], [[n, text, queue or ""] for n, (text, queue, _) in enumerate(rows)])
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def model():
     return tickets.model(knows=["queue"])
 

@@ -31,7 +31,7 @@ def test_fields_that_cheap_features_settle_never_touch_the_model(embedder):
     assert isinstance(extractor.fit_report, Report)
 
 
-def test_each_field_gets_the_source_that_knows_it():
+def test_each_field_gets_the_source_that_knows_it(profile_1):
     names, model = ("queue", "odd", "tone"), tickets.model(hidden=True)
     extractor = fitted(*names, count=400, model=model)
     methods = {pointer: field["method"] for pointer, field in extractor.fit_report.fields.items()}
@@ -56,7 +56,7 @@ def test_texts_share_one_call_for_hidden_states_and_keep_their_own_answers():
     assert model._engine.runtime.computed == 0
 
 
-def test_a_bias_corrects_a_model_that_leans(monkeypatch):
+def test_a_bias_corrects_a_model_that_leans(monkeypatch, profile_1):
     monkeypatch.setattr("fieldwise.scoring.label_bias.has_label_bias", lambda options: False)
     model = tickets.model(lean=4.0)
     assert accuracy(Extractor(tickets.schema("odd"), model=model), "odd") < 0.7

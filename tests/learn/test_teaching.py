@@ -19,7 +19,9 @@ def accuracy(extractor, *names):
 
 def texts_read(model, texts):
     runtime = model._engine.runtime
-    seen = {runtime.spell(path).rpartition(b"<|im_end|>")[0].decode().split("\n")[-1] for path in runtime.paths}
+    seen = {
+        runtime.spell(path).decode().rpartition("Text:\n")[2].split("<|")[0].split("\n")[0] for path in runtime.paths
+    }
     runtime.paths.clear()
     return len(seen & set(texts))
 
