@@ -17,7 +17,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
-from accuracy import SPAN_TASKS, read_lines, texts_of, write_json
+from accuracy import read_lines, texts_of, write_json
 
 from fieldwise import Extractor, Model
 from fieldwise.core.runtime import DEFAULT_MODEL
@@ -34,9 +34,6 @@ class Task:
     def __init__(self, name, arguments, open_model):
         folder, self.name, self.arguments, self.open_model = arguments.data / name, name, arguments, open_model
         self.schema = json.loads((folder / "schema.json").read_text("utf-8"))
-        for field in self.schema["properties"].values():
-            if name in SPAN_TASKS and "enum" not in field:
-                field["x-span"] = True
         self.plan, self.train = compile_plan(self.schema), read_lines(folder / "train.jsonl")
         if arguments.split:
             self.train, self.dev = self.train[:-300] or self.train, self.train[-300:]

@@ -39,7 +39,8 @@ def full_questions(monkeypatch):
             (text, name), so_far = asked.groups(), written.rpartition(b"assistant\n")[2]
             values = tickets.FIELDS.get(name, {}).get("enum", [True, False])
             right, replies = tickets.answer(text)[name] if name in knows else None, {True: "Yes", False: "No"}
-            weights = {replies.get(v, f"Answer: {v}"): 9 + 3 * (v == right) + lean * (v == "even") for v in values}
+            sure = 12 if isinstance(right, bool) else 3  # enough to outweigh the profile's own offsets
+            weights = {replies.get(v, f"Answer: {v}"): 9 + sure * (v == right) + lean * (v == "even") for v in values}
             return np.max([weight * toward(reply, so_far) for reply, weight in weights.items()], axis=0)
 
         runtime._logits = logits
