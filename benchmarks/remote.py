@@ -10,11 +10,12 @@ import argparse
 import json
 import random
 import statistics
-import time
 from pathlib import Path
 
 from fieldwise import Extractor, Model
 from fieldwise.core.examples import load_example
+
+EFFORTS, LEADS = ("fast", "auto"), ("Fw: ", "")
 
 
 def agreement(arguments):
@@ -42,24 +43,25 @@ def agreement(arguments):
 
 
 def speed(arguments):
-    """Both sides have the same prompt, cached. Each reads a text that the server has not just seen."""
+    """The JSON is asked for with the same prompt. Each side starts its text otherwise, so that none finds it cached."""
     example = load_example(arguments.example)
     for url in arguments.urls:
         model = Model(base_url=url)
-        extractor = Extractor(example.schema, model=model, embedder=None)
-        script, seconds, counts = extractor._pipeline.tree().script, {"fields": [], "json": []}, {}
-        extractor.predict(example.text)
+        sides = {effort: Extractor(example.schema, model=model, embedder=None, effort=effort) for effort in EFFORTS}
+        script, ratios = sides["fast"]._pipeline.tree().script, {effort: [] for effort in sides}
+        sides["fast"].predict("Hello.")
         for text in example.texts[: arguments.rounds]:
-            for side, own in (("fields", text), ("json", f"Re: {text}")):
-                started = time.perf_counter()
-                if side == "fields":
-                    counts["requests"] = extractor.predict(own).usage.passes
-                else:
-                    written = model.generate(script.messages(own, ""), schema=example.schema)
-                    counts["tokens of JSON"] = written.usage.output_tokens
-                seconds[side].append(round(time.perf_counter() - started, 1))
-        ratios = [json_side / fields for fields, json_side in zip(*seconds.values(), strict=True)]
-        print(f"{model}: {statistics.median(ratios):.2f} times as fast; seconds {seconds}; last {counts}", flush=True)
+            usages = {"json": model.generate(script.messages(f"Re: {text}"), schema=example.schema).usage}
+            usages |= {
+                effort: own.predict(lead + text).usage for lead, (effort, own) in zip(LEADS, sides.items(), strict=True)
+            }
+            for effort in sides:
+                ratios[effort].append(usages["json"].seconds / usages[effort].seconds)
+            print(model, usages, flush=True)
+        for effort, own in ratios.items():
+            print(
+                f"{model}, effort {effort}: {statistics.median(own):.2f} times as fast ({min(own):.2f} to {max(own):.2f})"
+            )
 
 
 def main():
