@@ -22,7 +22,8 @@ class Asking:
     cheap_weight: float = 0.6  # the reciprocal of a temperature, for a choice that is read only cheaply
     choice_weights: tuple[float, float] = (0.4, 0.4)  # for one that is read both ways
     scale_weights: tuple[float, float] = (0.2, 0.35)  # the same for an ordered one
-    retrieval_weights: tuple[float, float] = (0.5, 0.8)  # the retrieval score and the careful reading of a long list
+    retrieval_weight: float = 0.8  # for a long list that is not asked
+    reranking_weights: tuple[float, float] = (0.45, 0.75)  # its retrieval scores, and the answers about each option
     toward_ends: float = 3.0  # models shun the ends of a scale: always when asked, and also on a long one when not
     long_scale: int = 5
     against_not_stated: float = 3.0  # as an option of a full question, which only an independent field has

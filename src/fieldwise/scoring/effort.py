@@ -70,7 +70,7 @@ class Effort:
         """The answer of a question that is not asked in full."""
         if is_boolean(question):
             return self._boolean(self._asking.cheap_boolean, cheap, log_odds(cheap), 0.0)
-        weight = self._asking.retrieval_weights[0] if retrieved else self._asking.cheap_weight
+        weight = self._asking.retrieval_weight if retrieved else self._asking.cheap_weight
         return self._hedged(replace(cheap, logprobs=normalised(weight * self._leaning(question, cheap))))
 
     def _to_ask(self, question: Question, cheap: Scores | None, *, retrieved: bool = False) -> list[int]:
@@ -123,7 +123,7 @@ class Effort:
 
     def _reranked(self, question: Question, retrieval: Scores, proposed: Mapping[int, Scores]) -> Scores:
         """For a long list: `proposed` holds a yes or no for each shown option. Null wins where all are a clear no."""
-        (own, vote), stated = self._asking.retrieval_weights, stated_count(question.options)
+        (own, vote), stated = self._asking.reranking_weights, stated_count(question.options)
         shown, odds = list(proposed), np.array([log_odds(answer) for answer in proposed.values()])
         votes = np.full(len(retrieval.logprobs), odds.min())  # the others would do no better than the worst
         votes[shown] = odds
