@@ -149,7 +149,8 @@ def _is_prose(columns: list[list[Piece]]) -> bool:
     """Long lines, which the file draws column by column, or which mostly begin in the middle of a sentence."""
     if len(columns) < 2 or any(len(c) < 3 or median(len(cell.text) for cell in c) < _PROSE_CHARACTERS for c in columns):
         return False
-    return _are_drawn_in_turn(columns) or all(2 * sum(cell.text[0].islower() for cell in c) > len(c) for c in columns)
+    long = [[cell for cell in column if len(cell.text) >= _PROSE_CHARACTERS] for column in columns]
+    return _are_drawn_in_turn(long) or all(2 * sum(cell.text[0].islower() for cell in c) > len(c) for c in columns)
 
 
 def _are_blocks(columns: list[list[Piece]]) -> bool:
