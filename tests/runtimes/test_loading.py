@@ -87,6 +87,11 @@ def test_threads_follow_a_containers_quota(own, files, expected, tmp_path, monke
     assert (cores.usable_cores(), sessions._default_threads()) == (expected, min(expected, 16))
 
 
+def test_a_gpu_is_reserved_only_where_it_would_be_used():
+    cases = [("torch",), ("auto", "a/b"), ("onnx", "a/b"), ("auto", "a/b", "int8"), ("auto", "a/b:c.gguf")]
+    assert [loading.reserves_gpu(*case) for case in cases] == [True, True, False, False, False]
+
+
 def test_no_vendor_is_imported_outside_the_runtimes():
     package = Path(fieldwise.__file__).parent
     vendor = re.compile(r"^\s*(from|import) (fieldwise\.runtimes\.)?(onnx|mlx|torch|transformers|llama_?cpp)", re.M)
@@ -98,6 +103,7 @@ def test_no_vendor_is_imported_outside_the_runtimes():
 def test_no_runtime_is_named_outside_the_runtimes():
     package = Path(fieldwise.__file__).parent
     outside = [path for path in package.rglob("*.py") if not path.is_relative_to(package / "runtimes")]
+    outside = [path for path in outside if not path.is_relative_to(package / "remote")]  # a server names itself
     name = re.compile('"(onnx|mlx|torch|llamacpp)"')
     assert [path.name for path in outside if name.search(path.read_text(encoding="utf-8"))] == []
 

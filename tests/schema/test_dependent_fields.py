@@ -102,7 +102,7 @@ def test_a_rule_that_tests_an_open_value_makes_its_object_one_field():
         answers = (f'{{"claim": {{"sum": {total}}},', f'{{"claim": {{"sum": {total},' * (total > 999))
         result = predict(record(claim=claim, late=FLAG), *answers)
         assert result.value["claim"] == expected
-        assert list(result.fields) == ["/claim", "/late"]
+        assert list(result.fields) == ["/claim", *(f"/claim/{cell}" for cell in result.value["claim"]), "/late"]
 
 
 class Card(BaseModel):

@@ -54,7 +54,7 @@ def test_a_decimal_as_pydantic_2_13_describes_it_is_a_number():
 )
 def test_a_zone_is_demanded_only_where_pydantic_demands_it(annotation, wanted, has_zone):
     model = stub_model(wants(json.dumps({"x": wanted})))
-    value = Extractor(record(annotation), model=model).predict("A note.").value.x
+    value = Extractor(record(annotation), model=model).predict(f"Meet at {wanted}.").value.x
     assert (value.hour, value.minute, value.tzinfo is not None) == (9, 15, has_zone)
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fieldwise.core.cache import cache_folder
 from fieldwise.core.errors import ModelError
 from fieldwise.runtimes import hub
 from fieldwise.runtimes.checksums import combined, file_digest
@@ -98,6 +99,11 @@ class GgufFile:
     name: str
     revision: str
     path: Path
+
+
+def conversions_folder() -> Path:
+    """It holds a folder named LABEL--REVISION--RECIPE for each converted checkpoint."""
+    return cache_folder() / "onnx"
 
 
 def names_gguf(name: str) -> bool:

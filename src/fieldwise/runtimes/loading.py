@@ -97,8 +97,10 @@ def revisions_compare(first_runtime: str, second_runtime: str) -> bool:
     return (first_runtime == "llamacpp") == (second_runtime == "llamacpp")
 
 
-def reserves_gpu(runtime: str) -> bool:
-    """Whether a cluster should give each worker on this runtime a GPU."""
+def reserves_gpu(runtime: str, name: str | None = None, precision: str = "auto") -> bool:
+    """Whether a cluster should give each worker a GPU. `auto` takes torch wherever it sees one."""
+    if runtime == "auto":
+        return name is not None and precision != "int8" and not names_gguf(name) and _is_installed("torch")
     return runtime == "torch"
 
 

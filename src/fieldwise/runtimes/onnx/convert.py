@@ -8,10 +8,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from fieldwise.core.cache import cache_folder
 from fieldwise.core.errors import ModelError
 from fieldwise.core.progress import progress
-from fieldwise.runtimes.checkpoint import Checkpoint
+from fieldwise.runtimes.checkpoint import Checkpoint, conversions_folder
 from fieldwise.runtimes.checksums import is_intact, write_checksums
 from fieldwise.runtimes.onnx.architecture import Architecture
 
@@ -43,7 +42,7 @@ def converted_embedder(checkpoint: Checkpoint, precision: str) -> Path:
 
 def _folder(checkpoint: Checkpoint, recipe: str) -> Path:
     label = "local" if checkpoint.is_local else re.sub(r"[^\w.-]+", "--", checkpoint.name)
-    return cache_folder() / "onnx" / f"{label}--{checkpoint.revision}--{recipe}"
+    return conversions_folder() / f"{label}--{checkpoint.revision}--{recipe}"
 
 
 def _converted(folder: Path, write: Callable[[Path], None]) -> Path:
