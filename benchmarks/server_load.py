@@ -76,7 +76,7 @@ def bad_cases() -> list[Case]:
         case(EXTRACT, {"text": "", "schema": SCHEMA}, 422),
         case(EXTRACT, {"text": "\ud800", "schema": SCHEMA}, 422),
         case(EXTRACT, {"text": "Hello", "task": "missing"}, 404),
-        case(EXTRACT, {"text": "9 " * 9_000, "schema": SCHEMA}, 400),
+        packed(case(EXTRACT, {"text": "9 " * 2_000_001, "schema": SCHEMA}, 400)),
         case(SYSTEM_ONE, question | {"state": "word " * 100_000}, 400),
         case(SYSTEM_ONE, question | {"state": [float("nan")]}, 422),
         case(SYSTEM_ONE, question | {"state": "Hello", "questions": {"q": {"type": "box"}}}, 422),

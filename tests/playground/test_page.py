@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
+from reportlab.pdfgen.canvas import Canvas
 from support.browser import open_browser
 from support.stub import stub_model, wants
 from typer.testing import CliRunner
@@ -21,7 +22,7 @@ from fieldwise.core.examples import load_example
 from fieldwise.pages.playground.page import playground
 from fieldwise.pages.playground.views import marked_pieces
 
-pytestmark = pytest.mark.filterwarnings("ignore::Warning:gradio.queueing")
+pytestmark = pytest.mark.filterwarnings("ignore::Warning:gradio.queueing", "ignore:#/requird")
 MARKUP = "<img src=/x onerror=window.ran=1>${window.ran=1}{{value}}"
 ANSWERS = wants(
     '{"weakness": "sql injection", "severity": "high", "language": "python", "user_input": true, "block_merge": false}',
@@ -307,6 +308,40 @@ def test_a_document_is_opened_and_its_copy_deleted(page, uploads):
     assert not [path for path in uploads.rglob("*") if path.is_file() and path.read_bytes()]
     press(page, "Back to your text")
     expect(page.locator("#text textarea")).to_have_value("Typed first.")
+
+
+def test_a_list_of_spans_is_highlighted(page):
+    edit(page, record(names={"type": "array", "items": {"type": "string", "x-span": True}}), "Ask Ada, or else Bo.")
+    extract(page)
+    expect(page.locator("#spans mark")).to_have_text(["Ada", "Bo"])
+    expect(page.locator("#spans mark").last).to_have_attribute("data-fields", "names/1")
+
+
+def test_effort_evidence_and_pages_are_the_librarys(page, model, tmp_path):
+    canvas = Canvas(str(path := tmp_path / "note.pdf"))
+    for line in ("The weather was mild.", "The code is QX7 and the severity is high."):
+        canvas.drawString(50, 700, line)
+        canvas.showPage()
+    canvas.save()
+    schema = record(code={"type": "string", "x-span": True}, severity={"enum": ["high", "low"]})
+    edit(page, schema)
+    upload(page, path.name, path.read_bytes())
+    expect(page.locator("#text textarea")).to_have_value(re.compile("QX7"))
+    page.get_by_label("careful").check()
+    page.get_by_label("Show the evidence").check()
+    expected = Extractor(json.loads(schema), model=model, embedder=None, effort="careful", evidence=True).predict(path)
+    assert extract(page)["fields"] == expected.to_dict()["fields"]
+    expect(page.locator("[data-field='/code'] .fw-page")).to_have_text("page 2")
+    expect(page.locator("#spans mark[data-supports*=severity]").last).to_contain_text("the severity is high")
+    page.get_by_label("auto").check()
+    page.get_by_label("Show the evidence").uncheck()
+
+
+def test_a_misspelt_keyword_is_shown_and_the_schema_still_runs(page):
+    edit(page, '{"type": "object", "properties": {"late": {"type": "boolean"}}, "requird": ["late"]}', "Late.")
+    extract(page)
+    expect(page.locator("#schema-problems")).to_contain_text("did you mean required?")
+    expect(page.locator("#result")).to_be_visible()
 
 
 def test_it_is_private(url):

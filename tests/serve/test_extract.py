@@ -37,22 +37,32 @@ def test_the_answer_is_the_librarys(tiny_server, tiny_model, text):
 
 
 def test_a_bad_text_among_many_has_its_error_in_its_place(tiny_server):
-    texts = ["First.", " ", "9 " * 5_000, "x" * 200_000, "Last."]
+    texts = ["First.", " ", "9 " * MOST_CHARACTERS, "Last."]
     results = post(tiny_server, texts=texts, schema=SCHEMA).json()["results"]
-    kinds = [result["error"]["error_type"] for result in results[1:4]]
-    assert kinds == ["invalid_request", "max_tokens_exceeded", "max_tokens_exceeded"]
-    for index in (0, 4):
+    kinds = [result["error"]["error_type"] for result in results[1:3]]
+    assert kinds == ["invalid_request", "max_tokens_exceeded"]
+    for index in (0, 3):
         assert timeless(results[index]) == timeless(post(tiny_server, text=texts[index], schema=SCHEMA).json())
     assert post(tiny_server, texts=[], schema=SCHEMA).json() == {"results": []}
 
 
-def test_a_long_text_is_refused_unless_it_may_be_cut(stub_server):
-    for text in ("9 " * 9_000, "word " * 100_000):
-        refused = post(stub_server, text=text, schema=SCHEMA)
-        assert (refused.status_code, refused.json()["detail"]["error_type"]) == (400, "max_tokens_exceeded")
-        assert "8,192" in refused.json()["detail"]["message"]
+def test_a_long_text_is_read_in_windows(stub_server):
+    text = "Nothing to see on this line.\n" * 10_000
+    assert len(text) > stub_server.service.longest_text
+    result = post(stub_server, text=text, schema=SCHEMA, effort="fast").raise_for_status().json()
+    assert "text_truncated" not in str(result["review_reasons"])
+
+
+def test_profile_1_refuses_a_long_text_and_any_may_cut_it(serve, stub_server, request):
+    for text in ("9 " * 9_000, "9 " * MOST_CHARACTERS):
         cut = post(stub_server, text=text, schema=SCHEMA, truncate=True).json()
         assert {"code": "text_truncated", "field": None} in cut["review_reasons"]
+    request.getfixturevalue("profile_1")
+    server = serve(stub_model())
+    for text in ("9 " * 9_000, "word " * 100_000):
+        refused = post(server, text=text, schema=SCHEMA)
+        assert (refused.status_code, refused.json()["detail"]["error_type"]) == (400, "max_tokens_exceeded")
+        assert "8,192" in refused.json()["detail"]["message"]
 
 
 def test_tasks_are_warmed_listed_and_counted(serve):

@@ -55,8 +55,13 @@ def test_a_model_server_answers_extraction_and_questions_but_not_chat(serve, els
         assert server.post("/v1/extract", json={"text": "Hi", **asked}).json()["fields"] == expected["fields"]
 
     question = {"model": "jev-latest", "state": "Hi", "questions": {"q": LEAK}}
-    here, there = (own.post("/v1/systemone", json=question).json() for own in (serve(elsewhere.local), server))
-    assert there["answers"]["q"]["noul"] == pytest.approx(here["answers"]["q"]["noul"], abs=0.02)
+    schema = {
+        "properties": {"answer": {"type": "boolean", "description": LEAK["instructions"]}},
+        "required": ["answer"],
+    }
+    result = Extractor(schema, model=Model(base_url=elsewhere.url), independent=True).predict("Hi")
+    (expected,) = (option.probability for option in result.fields["/answer"].options if option.value)
+    assert server.post("/v1/systemone", json=question).json()["answers"]["q"]["noul"] == pytest.approx(expected)
     refused = server.post("/v1/responses", json={"input": "Hi"})
     assert (refused.status_code, refused.json()["error"]["code"]) == (400, "unsupported_route")
 

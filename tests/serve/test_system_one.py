@@ -1,5 +1,4 @@
 import json
-import math
 import random
 import subprocess
 import sys
@@ -119,9 +118,13 @@ def test_questions_do_not_affect_one_another(tiny_server):
         assert found == {name: alone[pick] for name, pick in picks.items()}
 
 
-def test_a_noul_loses_its_lean_to_true_as_an_independent_field_does(serve):
-    found = answers(serve(stub_model()), {"q": FAULTY})["q"]
-    assert found["noul"] == pytest.approx(1 / (1 + math.e))
+@pytest.mark.parametrize("effort", ["fast", "careful"])
+def test_a_noul_is_read_as_an_independent_field_is(serve, tiny_model, effort):
+    schema = released.record(answer={"type": "boolean", "description": FAULTY["instructions"]}) | {"description": ""}
+    result = Extractor(schema, model=tiny_model, independent=True, effort=effort).predict("The oven will not heat.")
+    (expected,) = (option.probability for option in result.fields["/answer"].options if option.value)
+    found = answers(serve(tiny_model, defaults={"effort": effort}), {"q": FAULTY})["q"]
+    assert found["noul"] == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("names", [[f"shelf {number}" for number in range(60)], released.GOODS])

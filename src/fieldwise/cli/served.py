@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import warnings
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -48,6 +49,8 @@ class Served:
         self.tasks = {name: flags.read_task(place) for name, place in named.items()}
         self._flags, self._lock = flags, threading.RLock()
         self._other: Pipeline | Engine | ModelOptions | None = flags.other(flags.fallback) if flags.fallback else None
+        # The tasks' near misses have been shown. Python would keep every one from a client's schema, and log it.
+        warnings.filterwarnings("ignore", module=r"fieldwise\.(schema|scoring)")
         self._engines: list[Engine] = []
         self._pipelines: dict[str, Pipeline] = {}
 

@@ -112,7 +112,7 @@ class Extraction:
         return outcomes
 
     def _within_reach(self, pipeline: Pipeline, text: Any) -> Any:
-        if pipeline.spec.profile.version > 1:  # it reads a long text in windows, up to the library's own limit
+        if pipeline.spec.profile.windows and not pipeline.spec.truncate:  # the library's own limit holds
             return text
         if pipeline.spec.truncate and isinstance(text, str):
             return text[: min(self._service.longest_text, MOST_CHARACTERS)]  # still too long, so cut again and flagged

@@ -149,7 +149,8 @@ def score_questions(service: Service, state: str, fields: list[ChoiceField], cal
     for index, field in enumerate(fields):
         field.path = (str(index),)
         root.adopt(field)
-    spec, engine = TaskSpec(plan=plan_of(root), gate=frozenset(), independent=True), service.engine
+    effort, engine = service.defaults.get("effort", "auto"), service.engine
+    spec = TaskSpec(plan=plan_of(root), gate=frozenset(), independent=True, effort=effort)
     wording = write_wording(spec, engine, has_embedder=bool(service.embedder_name), apart=True)
     try:
         scorer = model_scorer(spec, wording, engine, service.embedder() if wording.shortlisted else None, prunes=False)

@@ -12,7 +12,7 @@ import gradio as gr
 from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
-from fieldwise.core.errors import InputError
+from fieldwise.core.errors import InputError, SchemaError
 from fieldwise.core.examples import EXAMPLES, load_example
 from fieldwise.documents.limits import MOST_BYTES
 from fieldwise.engine.loaded import Engine
@@ -112,7 +112,7 @@ def _lay_out(engine: Engine, worker: Worker, first_effort: str, with_evidence: b
             """A new draft, with nothing left of the last run."""
             worker.forget(request.session_hash)
             draft, buttons = own.current, [gr.update(interactive=False), gr.update(visible=own.can_go_back)]
-            return [draft.example, draft.text, draft.schema_source, views.welcome(), "", "", *buttons]
+            return [draft.example, draft.text, draft.schema_source, views.welcome(), "", gr.skip(), *buttons]
 
         def choose(name: str, own: Drafts, content: str | None, source: str | None, request: gr.Request) -> list[Any]:
             own.edit(content or "", source or "")
@@ -194,6 +194,7 @@ async def _updates(worker: Worker, tab: str, run: Run) -> AsyncIterator[list[Any
         if is_finished or (run.result is not None and not is_answered):
             answer, is_answered = views.answer(run), True
         if is_finished:
-            yield [views.progress(run), answer, views.schema_problems(run.error), gr.update(interactive=False)]
+            problems = views.schema_problems(run.error) if isinstance(run.error, SchemaError) else gr.skip()
+            yield [views.progress(run), answer, problems, gr.update(interactive=False)]
             return
         yield [views.progress(run), answer, gr.skip(), gr.skip()]

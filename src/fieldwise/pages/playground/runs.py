@@ -80,12 +80,12 @@ class Worker:
         self._compiled = lru_cache(_KEPT_SCHEMAS)(self._compile)
         self._latest: dict[str, Run] = {}  # by browser tab
 
-    def check(self, asking: Asking) -> SchemaError | None:
+    def check(self, asking: Asking) -> SchemaError | tuple[str, ...]:
+        """Why the schema cannot be used, or else its warnings."""
         try:
-            self._compiled(asking)
+            return self._compiled(asking).pipeline.spec.plan.schema.warnings
         except SchemaError as error:
             return error
-        return None
 
     def start(self, tab: str, run: Run) -> None:
         self.forget(tab)
@@ -149,7 +149,7 @@ class Worker:
             pipeline.predict(_WARM_UP_TEXT, stopped)
             compiled.is_warm = True
         run.enter("parallel")
-        run.parallel, run.result = race.parallel(text, stopped)
+        run.parallel, run.result = race.parallel(run.text, stopped)
         run.enter("token_by_token")
         lap = race.token_by_token(text, stopped, run.write)
         run.compared, run.token_by_token = race.compare(run.parallel, lap), lap

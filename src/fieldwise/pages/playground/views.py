@@ -43,8 +43,11 @@ def header(engine: Engine) -> str:
     return _render("header", engine.info, place)
 
 
-def schema_problems(error: FieldwiseError | None) -> str:
-    return _render("schema_problems", error.problems) if isinstance(error, SchemaError) else ""
+def schema_problems(found: SchemaError | tuple[str, ...]) -> str:
+    """An error, or warnings."""
+    if isinstance(found, SchemaError):
+        return _render("schema_problems", found.problems)
+    return "".join(_render("notice", warning, "warning") for warning in found)
 
 
 def stale() -> str:
