@@ -23,7 +23,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fieldwise import Extractor, Model
-from fieldwise.batch.run import RunRequest, run_file
+from fieldwise.batch.rows import RunRequest
+from fieldwise.batch.run import run_file
 from fieldwise.batch.worker import Answers, answer_here
 from fieldwise.core.runtime import DEFAULT_MODEL
 
@@ -69,7 +70,7 @@ def packing(folder, options):
     half = len(texts) // 2
     before = timed(lambda: [extractor.predict(text).value for text in texts[:half]])
     request = RunRequest(source=str(source), output=output)
-    _, wall, cpu = timed(lambda: run_file(request, partial(answer_here, lambda: extractor)))
+    _, wall, cpu = timed(lambda: run_file(request, partial(answer_here, lambda resumed: extractor._pipeline)))
     after = timed(lambda: [extractor.predict(text).value for text in texts[half:]])
     values, loop_wall, loop_cpu = (first + second for first, second in zip(before, after, strict=True))
     written = [json.loads(line)["value"] for line in output.read_text().splitlines()]
@@ -79,7 +80,7 @@ def packing(folder, options):
     print(f"run is {loop_wall / wall:.2f} times as fast ({loop_cpu / cpu:.2f} in CPU time)")
 
 
-def answer_at_once(batches):
+def answer_at_once(batches, resumed):
     options = [{"value": queue, "probability": 0.25} for queue in QUEUES]
     fields = {"/queue": {"probability": 0.25, "calibrated": False, "options": options}}
     result = {"value": {"queue": QUEUES[0]}, "fields": fields, "confidence": 0.25, "review_reasons": []}
@@ -92,7 +93,7 @@ def measure_run(source, options):
     if options.model:
         extractor = Extractor(SCHEMA, model=Model(options.model, threads=options.threads))
         extractor.predict("Where is my refund?")
-        answer = partial(answer_here, lambda: extractor)
+        answer = partial(answer_here, lambda resumed: extractor._pipeline)
     request = RunRequest(source=str(source), output=source.with_stem("out"), overwrite=True)
     _, wall, cpu = timed(lambda: run_file(request, answer))
     return wall, cpu, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -59,9 +59,7 @@ def speed(arguments):
                 ratios[effort].append(usages["json"].seconds / usages[effort].seconds)
             print(model, usages, flush=True)
         for effort, own in ratios.items():
-            print(
-                f"{model}, effort {effort}: {statistics.median(own):.2f} times as fast ({min(own):.2f} to {max(own):.2f})"
-            )
+            print(f"{model}, {effort}: {statistics.median(own):.2f} times as fast ({min(own):.2f} to {max(own):.2f})")
 
 
 def main():

@@ -74,12 +74,14 @@ def as_pdf(case, rows):
     if case.country == "JP":
         registerFont(UnicodeCIDFont(font := "HeiseiKakuGo-W5"))
     size, left = (8, 12) if layout == "receipt" else (10, 56)
-    canvas = Canvas(io.BytesIO(), (width, 842), invariant=True, initialFontName=font, initialFontSize=size)
+    canvas = Canvas(io.BytesIO(), (width, 842), invariant=True)
+    canvas.setFont(font, size)
     top, later = 790, []
     for index, row in enumerate(rows):
         top -= 1.5 * size
         if row == NEW_PAGE:
             canvas.showPage()
+            canvas.setFont(font, size)
             top = 790
         elif len(row) == 4:
             starts = (left, left + 45) if layout == "sides" else (left, 300)

@@ -1,6 +1,7 @@
 """Any cell and any file gives a valid value or an `InputError`.
 
 To go on for longer, under a cap on memory and on each case's time: `python tests/files/test_fuzz.py cells 120`.
+A third argument is the first seed.
 """
 
 import datetime
@@ -174,11 +175,12 @@ def test_fuzz(tmp_path, case, count):
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
     signal.signal(signal.SIGVTALRM, lambda *given: sys.exit(f"case {seed} took more than 5 s"))
+    first = int(sys.argv[3]) if sys.argv[3:] else 0
     with tempfile.TemporaryDirectory() as scratch:
-        for seed in itertools.takewhile(lambda _: time.process_time() < float(sys.argv[2]), itertools.count()):
+        for seed in itertools.takewhile(lambda _: time.process_time() < float(sys.argv[2]), itertools.count(first)):
             signal.setitimer(signal.ITIMER_VIRTUAL, 5)
             try:
                 globals()[sys.argv[1]](random.Random(seed), Path(scratch))
             except Exception as error:
                 raise AssertionError(f"case {seed} failed") from error
-    print(f"{seed + 1:,} cases passed")
+    print(f"{seed + 1 - first:,} cases passed")

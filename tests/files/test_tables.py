@@ -307,6 +307,7 @@ def test_several_text_columns_are_one_record(tmp_path):
     ("name", "content", "message"),
     [
         ("empty.csv", "", "is empty"),
+        ("marks.csv", ",\ufeff", "no rows"),
         ("twice.csv", "text,text\na,b\n", "more than one column"),
         ("headless.csv", "1,The lid will not close\n2,It came a week late\n", "no header"),
         ("no-text.csv", "id,created\n1,2024-03-01\n", "cannot tell which column"),

@@ -98,7 +98,7 @@ def id_column_of(table: Table, given: str | None) -> str | None:
     if given:
         return table.require(given)
     ids = [column for column in table.columns if _is_id(column)]
-    return table.find("id") or (ids[0] if len(ids) == 1 or table.columns[0] in ids else None)
+    return table.find("id") or (ids[0] if len(ids) == 1 or (ids and table.columns[0] in ids) else None)
 
 
 def text_of(row: Row, columns: Sequence[str]) -> RowText:
