@@ -1,12 +1,13 @@
 """Small routines that each want some paths read, run side by side so that they share passes."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Mapping
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fieldwise.engine.branches import Read, RequestTree
+from fieldwise.engine.lookup import PromptLookup
 from fieldwise.engine.scheduler import Steps
 from fieldwise.engine.trie import Fork, Scores, Tokens, TrieSearch
 from fieldwise.engine.writer import Writer
@@ -18,7 +19,7 @@ Logprobs = NDArray[np.float32]
 # Yields the reads that it needs next, and is sent their log-probabilities.
 Routine = Generator[list[Read], list[Logprobs], T]
 
-_LOOKUP_TOKENS = 4
+_MOST_GUESSED = 64  # tokens
 
 
 def together(tree: RequestTree, routines: Mapping[K, Routine[T]]) -> Steps[dict[K, T]]:
@@ -49,28 +50,12 @@ def score_options(
     return search.scores()
 
 
-class PromptLookup:
-    """Guesses that a value goes on as the text does. A guess costs a token, and a right one saves a pass."""
-
-    def __init__(self, text: Sequence[int]) -> None:
-        self._text = list(text)
-        self._after: dict[Tokens, int] = {}
-        for end in range(len(text) - 1, 0, -1):
-            for start in range(max(0, end - 2), end):
-                self._after[tuple(text[start:end])] = end
-
-    def guess(self, written: Sequence[int]) -> list[int]:
-        if len(written) > 1 and (end := self._after.get(tuple(written[-2:]))):
-            return self._text[end : end + _LOOKUP_TOKENS]
-        end = self._after.get(tuple(written[-1:]))
-        return self._text[end : end + _LOOKUP_TOKENS // 2] if end else []
-
-
 def write_step(
     writer: Writer, path: Tokens, budget: int, lane: int = 0, lookup: PromptLookup | None = None
 ) -> Routine[None]:
     """One pass's worth of `writer`, which is neither done nor at its budget."""
-    guess = lookup.guess(writer.tokens)[: budget - len(writer.tokens) - 1] if lookup else []
+    guess = writer.tokens_for(lookup.guess(writer.text.decode(errors="replace"))) if lookup else []
+    guess = guess[: min(_MOST_GUESSED, budget - len(writer.tokens) - 1)]
     expected = [*writer.tokens, *guess[: writer.admits(guess)]] if guess else list(writer.tokens)
     first = len(writer.tokens)
     answers = yield [Read((*path, *expected[:end]), None, lane) for end in range(first, len(expected) + 1)]

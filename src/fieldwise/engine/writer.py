@@ -90,6 +90,9 @@ class Writer:
     def may_end(self) -> bool:
         return self._constraint is None or self._constraint.may_end
 
+    def tokens_for(self, text: str) -> list[int]:
+        return self._vocabulary(text) if text else []
+
     def admits(self, tokens: list[int]) -> int:
         return self._constraint.admits(tokens) if self._constraint else len(tokens)
 

@@ -41,7 +41,8 @@ def ask(
         lines.append(f"{_subject(field)}\nDoes the text give this?")
     elif len(options) == 2 and options[0] is True and options[1] is False:
         assert isinstance(field, ChoiceField)
-        sides = (f"{word} means: {own}" for word, own in zip(YES_NO, field.option_descriptions, strict=True) if own)
+        meanings = [field.option_descriptions[index] for index in shown]
+        sides = (f"{word} means: {own}" for word, own in zip(YES_NO, meanings, strict=True) if own)
         lines += [_yes_or_no(field), *sides]
     else:
         assert isinstance(field, ChoiceField)

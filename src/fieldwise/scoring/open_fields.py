@@ -10,7 +10,8 @@ from fieldwise.core.errors import GenerationError, SchemaError
 from fieldwise.engine import grammar
 from fieldwise.engine.branches import Read
 from fieldwise.engine.grammar import Constraint, Vocabulary
-from fieldwise.engine.rounds import Logprobs, PromptLookup, Routine, write_step
+from fieldwise.engine.lookup import PromptLookup
+from fieldwise.engine.rounds import Logprobs, Routine, write_step
 from fieldwise.engine.spans import locate, span_grammars
 from fieldwise.engine.trie import Scores, Tokens, normalised
 from fieldwise.engine.writer import FieldWriter, SpanWriter

@@ -17,13 +17,14 @@ Readings = Generator[Reading | RowError, None, None]
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """One text. The last three are for scorers that read with a model, from the wrappers around them and from `fit`."""
+    """One text. The last four are for scorers that read with a model, from the wrappers around them and from `fit`."""
 
     text: str
     cancelled: Callable[[], bool] | None = None  # asked between passes; true ends the call with `CancelledError`
     usage: Usage = field(default_factory=Usage)
     given: Mapping[str, Scores] = field(default_factory=dict)  # by question key: these are not asked
     revise: Callable[[Question, Scores], Scores] | None = None  # applied to the others, before anything is picked
+    as_unfitted: Collection[Field] = ()  # open fields that neither of those touches
     only: Collection[Field] | None = None  # the rest may be left unread, so the reading serves for no result
 
 

@@ -42,12 +42,17 @@ def _is_weighed(reading: Reading, field: Field) -> bool:
 
 
 def weigh_strings(
-    spec: TaskSpec, effort: Effort, interview: Interview, reading: Reading, fields: Sequence[Field]
+    spec: TaskSpec,
+    effort: Effort,
+    interview: Interview,
+    reading: Reading,
+    opened: Sequence[Field],
+    fields: Sequence[Field],
 ) -> Steps[None]:
     """Fields are read side by side, so one that is not stated tends to copy its neighbour's words."""
     asking = spec.profile.asking
     assert asking is not None
-    weighed = [field for field in fields if field in reading.written and _is_weighed(reading, field)]
+    weighed = [field for field in opened if field in reading.written and _is_weighed(reading, field)]
     reading.picks |= dict.fromkeys(weighed, 0)
     words = phrases(reading, fields if weighed else ())
     odds = {field: log_odds(reading.scores[field.key]) for field in weighed}

@@ -10,7 +10,8 @@ from fieldwise.core.errors import TextTooLongError
 from fieldwise.core.runtime import Embedder
 from fieldwise.engine.branches import RequestTree
 from fieldwise.engine.loaded import Engine
-from fieldwise.engine.rounds import PromptLookup, Routine, score_options, together
+from fieldwise.engine.lookup import PromptLookup
+from fieldwise.engine.rounds import Routine, score_options, together
 from fieldwise.engine.scheduler import Job, Steps
 from fieldwise.engine.trie import Scores
 from fieldwise.prompts.wording import Wording
@@ -104,24 +105,27 @@ class TreeScorer:
         reading.scores |= {q.key: revise(q, own) if revise else own for q, own in scores.items()}
         reading.pick(seen)
         # A string that is nearly stated is written too, since its words may yet tip the balance.
-        is_weighed = self._weighs_strings(text)
-        stated = [f for f in opened if reading.is_stated(f) or (is_weighed and is_nearly_stated(self.spec, reading, f))]
+        weighed = [field for field in opened if self._weighs(text, field)]
+        stated = [
+            f for f in opened if reading.is_stated(f) or (f in weighed and is_nearly_stated(self.spec, reading, f))
+        ]
         if stated:
             assert text.tree is not None
-            lookup, room = PromptLookup(text.tokens), text.tree.room
+            lookup, room = PromptLookup(text.kept), text.tree.room
             written = yield from together(text.tree, {field: opened[field].write(room, lookup) for field in stated})
             reading.written |= {f: with_unstated(self.spec, f, own, cheap.get(f)) for f, own in written.items()}
             reading.usage.output_tokens += sum(opened[field].tokens_written for field in stated)
-        if is_weighed and self._effort and text.interview:
-            yield from weigh_strings(self.spec, self._effort, text.interview, reading, list(seen))
+        if weighed and self._effort and text.interview:
+            yield from weigh_strings(self.spec, self._effort, text.interview, reading, weighed, list(seen))
 
-    def _weighs_strings(self, text: _Text) -> bool:
+    def _weighs(self, text: _Text, field: Field) -> bool:
         """Not where fitted corrections or heads say what is stated."""
-        return bool(self._effort) and text.request.revise is None and not text.request.given
+        request = text.request
+        return bool(self._effort) and (field in request.as_unfitted or (request.revise is None and not request.given))
 
     def _settle_contests(self, text: _Text, seen: Mapping[Field, Seen]) -> Steps[None]:
         losers, settled = contested(text.reading, [] if self.spec.independent else list(seen))
-        losers = [field for field in losers if len(field.options) == 1 or not self._weighs_strings(text)]
+        losers = [field for field in losers if len(field.options) == 1 or not self._weighs(text, field)]
         for field in losers:
             del text.reading.picks[field], text.reading.written[field]
         if losers:
