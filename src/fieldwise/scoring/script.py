@@ -80,9 +80,7 @@ class Script:
         shallow = spec.profile.early_exit and not self._openings  # copying from a text needs all its layers
         with (
             engine.prefixes.use(self.frame.prefix, usage, engine.arrays.disk) as prefix,
-            closing(
-                RequestTree(engine.runtime, prefix, text, text_apart=spec.independent, shallow=shallow)
-            ) as tree,
+            closing(RequestTree(engine.runtime, prefix, text, text_apart=spec.independent, shallow=shallow)) as tree,
         ):
             yield tree
 

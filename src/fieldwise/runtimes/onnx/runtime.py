@@ -1,6 +1,7 @@
 """Takes token trees through the converted stages."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from fieldwise.core.runtime import RuntimeInfo
 from fieldwise.core.tree import Group, Segment, token_count
 from fieldwise.runtimes.checkpoint import Checkpoint
 from fieldwise.runtimes.checks import check_tokens
+from fieldwise.runtimes.cores import usable_cores
 from fieldwise.runtimes.onnx.architecture import read_architecture, unsupported_feature
 from fieldwise.runtimes.onnx.attention import Attention, KeyValueBuffer, Layout, SparseLayout
 from fieldwise.runtimes.onnx.convert import RECIPES, converted_folder
@@ -20,6 +22,7 @@ from fieldwise.runtimes.tokenizer import load_tokenizer
 
 Floats = NDArray[np.float32]
 _PASS_TOKENS = 512
+_MOST_LOADING = 8  # stages at once, each of which is held twice while it is packed
 
 
 class OnnxRuntime:
@@ -62,6 +65,7 @@ class OnnxRuntime:
         if groups[0][0].parent is None:
             list(self.extend_prefix(groups[0][0]))
             return
+        self._load(self._shape.layers)
         layouts, row = [], 0
         for group in groups:
             prefix, count = group[0].prefix, token_count(group)
@@ -104,6 +108,7 @@ class OnnxRuntime:
             layer[:, :, : prefix.end] = snapshot.pop(0)
 
     def features(self, texts: Sequence[Sequence[int]], layer: int) -> Floats:
+        self._load(layer)
         sums = np.zeros((len(texts), self._shape.hidden), np.float32)
         # Short texts take turns in one buffer. A text that is cut between passes is last in one and first in
         # the next, so its rows are still there.
@@ -132,6 +137,7 @@ class OnnxRuntime:
         return unrotated.reshape(means.shape)
 
     def extend_prefix(self, prefix: Segment) -> Iterator[None]:
+        self._load(self._shape.layers)
         prefix.state = KeyValueBuffer(self._shape, self._shape.layers, prefix.end)
         for start in range(0, prefix.end, _PASS_TOKENS):
             if start:
@@ -192,13 +198,24 @@ class OnnxRuntime:
         gain = np.float32(self._shape.rope_gain)
         return {"cos": np.cos(angles) * gain, "sin": np.sin(angles) * gain}
 
+    def _load(self, layers: int) -> None:
+        """Opens the stages that `layers` layers need. Packing their weights is most of a start, so all cores do it."""
+        shape = self._shape
+        names: list[int | str] = list(range(layers + 1))
+        names += ["upper_keys"] * (shape.exit_layer < layers == shape.layers)
+        if missing := [name for name in reversed(names) if name not in self._stages]:  # the largest first
+            with ThreadPoolExecutor(min(self._threads or usable_cores(), _MOST_LOADING)) as pool:
+                self._stages |= zip(missing, pool.map(self._open, missing), strict=True)
+
+    def _open(self, name: int | str) -> Any:
+        try:
+            return open_session(
+                self._folder / f"{name if isinstance(name, str) else f'stage{name}'}.onnx", self._threads
+            )
+        except Exception as error:  # ONNX Runtime's errors share no narrower base
+            raise self._damaged() from error
+
     def _stage(self, index: int | str, inputs: dict[str, Floats]) -> list[Floats]:
-        if index not in self._stages:
-            try:
-                name = index if isinstance(index, str) else f"stage{index}"
-                self._stages[index] = open_session(self._folder / f"{name}.onnx", self._threads)
-            except Exception as error:  # ONNX Runtime's errors share no narrower base
-                raise self._damaged() from error
         outputs: list[Floats] = self._stages[index].run(None, inputs)
         return outputs
 
