@@ -33,11 +33,20 @@ PEERS = {
 }
 LLAMA_PEERS = ("uncached", "cached", "llguidance", "parallel")
 SLOW_PEERS = ("uncached", "original")
-# How many times as fast as each peer fieldwise aims to be; for the products, how many times as slow at most.
+EFFORTS = ("auto", "fast")
+LINEUPS = {
+    "support_triage": ("cached", "llguidance", "parallel", "products"),
+    "tariff_routing": ("cached", "llguidance"),
+    "fraud_routing": ("cached", "llguidance"),
+    "invoice": ("llguidance",),
+}
+# How many times as fast as a peer an effort aims to be; for the products, how many times as slow at most.
 TARGETS = {
-    "support_triage": {"uncached": 8, "cached": 5, "llguidance": 3.3, "parallel": 2, "original": 6, "products": 1.4},
-    "tariff_routing": {"cached": 2, "llguidance": 2},
-    "fraud_routing": {"cached": 2, "llguidance": 2},
+    ("support_triage", "auto", "cached"): 10,
+    ("support_triage", "fast", "cached"): 15,
+    ("support_triage", "fast", "parallel"): 5,
+    ("support_triage", "auto", "products"): 1.3,
+    ("invoice", "auto", "llguidance"): 3,
 }
 SETTLE_SECONDS = 0.2  # for the last contestant's threads to stop spinning
 
@@ -50,12 +59,14 @@ class Fieldwise:
         self.counts: dict[str, int] = {}
 
     def __call__(self, text: str) -> dict[str, Any]:
-        self.counts = counts = {"tokens": 0, "reads": 0, "passes": 0}
+        self.counts = counts = {"tokens": 0, "live": 0, "reads": 0, "passes": 0}
         extend = self._runtime.extend
 
         def counted(groups: Any) -> None:
-            counts["tokens"] += sum(map(token_count, groups))
-            counts["reads"] += sum(segment.read is not None for group in groups for segment in group)
+            segments = [segment for group in groups for segment in group]
+            counts["tokens"] += token_count(segments)
+            counts["live"] += sum(own.read is not None if own.shallow else len(own.tokens) for own in segments)
+            counts["reads"] += sum(own.read is not None for own in segments)
             counts["passes"] += 1
             extend(groups)
 
@@ -70,9 +81,9 @@ class Entry:
     """One example: fieldwise made warm for it, and texts that are handed out once each."""
 
     def __init__(self, model: Model, example: str, needed_texts: int, save: Callable[[], None]) -> None:
-        extractor = Extractor(example_schema(example), model=model)
-        self.case: Case = case_for(extractor)
-        self.ours = Fieldwise(model, extractor)
+        extractors = {effort: Extractor(example_schema(example), model=model, effort=effort) for effort in EFFORTS}
+        self.case: Case = case_for(extractors["auto"])
+        self.ours = {effort: Fieldwise(model, extractor) for effort, extractor in extractors.items()}
         texts = example_texts(example)
         if len(texts) <= needed_texts:
             raise SystemExit(
@@ -83,13 +94,17 @@ class Entry:
         self._example, self._save = example, save
         self.record: dict[str, Any] = {
             "prompt_tokens": {
-                "fieldwise": len(extractor._pipeline.tree().script.frame.prefix),
+                "fieldwise": len(extractors["auto"]._pipeline.tree().script.frame.prefix),
                 "llama.cpp": len(self.case.frame.prefix),
             },
             "settings": {},
             "rounds": [],
         }
-        self.ours(self.texts[0])
+        self.warm_up()
+
+    def warm_up(self) -> None:
+        for ours in self.ours.values():
+            ours(self.texts[0])
 
     def race(self, peers: Mapping[str, Contestant], rounds: Mapping[str, int]) -> None:
         """In a round everyone reads the same new text: fieldwise first, then the peers, in reverse every other time."""
@@ -98,7 +113,7 @@ class Entry:
             calls: dict[str, Any] = {}
             self.record["rounds"].append({"text": text, "text_tokens": self._length(text), "calls": calls})
             order = [(name, peer) for name, peer in peers.items() if number < rounds[name]][:: -1 if number % 2 else 1]
-            for name, contestant in [("fieldwise", self.ours), *order]:
+            for name, contestant in [*self.ours.items(), *order]:
                 time.sleep(SETTLE_SECONDS)
                 started, cpu_started = time.perf_counter(), time.process_time()
                 call = contestant(text)
@@ -119,7 +134,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     model = Model(arguments.model, runtime="onnx", threads=threads)
     results: dict[str, Any] = {"conditions": conditions(model, threads), "examples": {}}
     rounds = {name: arguments.slow_rounds if name in SLOW_PEERS else arguments.rounds for name in PEERS}
-    lineups = {example: arguments.peers or list(TARGETS[example]) for example in arguments.examples}
+    lineups = {example: arguments.peers or list(LINEUPS[example]) for example in arguments.examples}
     entries: dict[str, Entry] = {}
 
     def save() -> None:
@@ -145,7 +160,8 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
                     lineup = llama_peers(llama_model, entry.case, wanted, entry.texts, flash_settings)
                     peers, entry.record["settings"] = contexts.enter_context(lineup)
                 if "products" in names:
-                    peers["products"] = products_peer(checkpoint.read_json("config.json"), model, entry.ours, threads)
+                    config = checkpoint.read_json("config.json")
+                    peers["products"] = products_peer(config, model, entry.ours["auto"], threads)
                 entry.race(peers, rounds)
                 peers.clear()
 
@@ -155,7 +171,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         if "original" in lineups[example]:
             from peers.original import Original
 
-            entry.ours(entry.texts[0])  # in case its prompt has left the cache
+            entry.warm_up()  # in case its prompt has left the cache
             entry.race({"original": Original(checkpoint, entry.case, threads)}, rounds)
     return results
 
@@ -164,7 +180,7 @@ def products_peer(config: dict[str, Any], model: Model, ours: Fieldwise, threads
     from peers.products import BareProducts
 
     products = BareProducts(config, threads, model._engine.info.pass_tokens)
-    return lambda _: products(ours.counts["tokens"], ours.counts["reads"])
+    return lambda _: products(ours.counts["tokens"], ours.counts["live"], ours.counts["reads"])
 
 
 def conditions(model: Model, threads: int) -> dict[str, Any]:
@@ -192,26 +208,31 @@ def spread(values: Sequence[float], unit: str = "") -> str:
     return f"{median(values):.2f}{unit}" + (f" ({min(values):.2f} to {max(values):.2f})" if len(values) > 1 else "")
 
 
-def table_row(example: str, record: Mapping[str, Any], name: str) -> list[str]:
+def comparison(example: str, turns: Sequence[Mapping[str, Any]], effort: str, name: str) -> str:
     """A ratio compares the two calls of one round, so it is always on the same text."""
-    pairs = [(turn["calls"]["fieldwise"], turn["calls"][name]) for turn in record["rounds"] if name in turn["calls"]]
-    calls = [call for _, call in pairs]
-    row = [PEERS.get(name, name), str(len(calls)), spread([call["seconds"] for call in calls])]
+    is_limit, target = name == "products", TARGETS.get((example, effort, name))
+    if is_limit and effort != "auto":
+        return ""
+    ratios = [(turn[name]["seconds"] / turn[effort]["seconds"]) ** (-1 if is_limit else 1) for turn in turns]
+    figure = spread(ratios, "x as slow" if is_limit else "x as fast")
+    if not target:
+        return figure
+    is_met = median(ratios) <= target if is_limit else median(ratios) >= target
+    return f"{figure}; target {target}x {'met' if is_met else 'MISSED'}"
+
+
+def table_row(example: str, record: Mapping[str, Any], name: str) -> list[str]:
+    turns = [turn["calls"] for turn in record["rounds"] if name in turn["calls"]]
+    calls = [turn[name] for turn in turns]
+    row = [PEERS.get(name, f"fieldwise, {name}"), str(len(calls)), spread([call["seconds"] for call in calls])]
     row += [f"{median(call[count] for call in calls):.0f}" for count in ("tokens", "passes")]
-    if name == "fieldwise":
+    if name in EFFORTS:
         return row
-    is_limit, target = name == "products", TARGETS[example].get(name)
-    ratios = [(call["seconds"] / ours["seconds"]) ** (-1 if is_limit else 1) for ours, call in pairs]
-    verdict = ""
-    if target:
-        is_met = median(ratios) <= target if is_limit else median(ratios) >= target
-        verdict = f"{'at most' if is_limit else 'at least'} {target}x: {'met' if is_met else 'MISSED'}"
-    same = [ours["value"][key] == value for ours, call in pairs for key, value in call.get("value", {}).items()]
+    same = [turn["auto"]["value"][key] == own for turn in turns for key, own in turn[name].get("value", {}).items()]
     in_model = [call["model_seconds"] / call["seconds"] for call in calls if "model_seconds" in call]
     return [
         *row,
-        spread(ratios, "x as slow" if is_limit else "x as fast"),
-        verdict,
+        *(comparison(example, turns, effort, name) for effort in EFFORTS),
         f"{mean(same):.0%}" if same else "",
         record["settings"].get(name, {}).get("flash_attention", ""),
         f"{median(in_model):.0%}" if in_model else "",
@@ -219,7 +240,7 @@ def table_row(example: str, record: Mapping[str, Any], name: str) -> list[str]:
 
 
 def report(results: Mapping[str, Any]) -> None:
-    console, about = Console(width=200, highlight=False), results["conditions"]
+    console, about = Console(width=240, highlight=False), results["conditions"]
     console.print(f"\n{about['model']}, {about['threads']} threads of {about['processor']}: medians (least to most)")
     columns = (
         "Engine",
@@ -227,14 +248,13 @@ def report(results: Mapping[str, Any]) -> None:
         "Seconds",
         "Tokens",
         "Passes",
-        "fieldwise is",
-        "Target",
+        *(f"{effort} is" for effort in EFFORTS),
         "Agrees",
         "Flash",
         "In model",
     )
     for example, record in results["examples"].items():
-        names = [name for name in ("fieldwise", *PEERS) if any(name in turn["calls"] for turn in record["rounds"])]
+        names = [name for name in (*EFFORTS, *PEERS) if any(name in turn["calls"] for turn in record["rounds"])]
         if not names:
             continue
         lengths = [turn["text_tokens"] for turn in record["rounds"]]
@@ -254,9 +274,9 @@ def positive(text: str) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default=DEFAULT_MODEL, help="a Llama checkpoint, by name or folder")
-    parser.add_argument("--examples", nargs="+", choices=TARGETS, default=list(TARGETS))
-    parser.add_argument("--peers", nargs="+", choices=PEERS, help="default: those that each example has a target for")
+    parser.add_argument("--model", default=DEFAULT_MODEL, help="a checkpoint, by name or folder")
+    parser.add_argument("--examples", nargs="+", choices=LINEUPS, default=list(LINEUPS))
+    parser.add_argument("--peers", nargs="+", choices=PEERS, help="default: each example's own")
     parser.add_argument("--rounds", type=positive, default=3)
     parser.add_argument("--slow-rounds", type=positive, default=2, help=f"rounds for {' and '.join(SLOW_PEERS)}")
     parser.add_argument("--threads", type=positive, default=default_threads(), help="for every contestant")

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import jsonschema
+
 from fieldwise import Extractor
 from fieldwise.engine.chat import Frame
 from fieldwise.engine.trie import Fork
@@ -32,15 +34,20 @@ class Choice:
 @dataclass(frozen=True, slots=True)
 class Case:
     frame: Frame
-    choices: tuple[Choice, ...]
+    properties: dict[str, Any]  # each field's JSON Schema
+    choices: tuple[Choice, ...]  # empty where some field is no choice, which only the llguidance peer can write
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        names = list(self.properties)
+        return {"type": "object", "properties": self.properties, "required": names, "additionalProperties": False}
 
     def first(self, count: int) -> "Case":
         """The same prompt, with only the first fields to answer."""
-        return replace(self, choices=self.choices[:count])
+        return replace(self, properties=dict(list(self.properties.items())[:count]), choices=self.choices[:count])
 
     def check(self, value: dict[str, Any]) -> None:
-        is_whole = list(value) == [choice.name for choice in self.choices]
-        if not is_whole or any(value[choice.name] not in choice.options for choice in self.choices):
+        if not jsonschema.Draft202012Validator(self.schema).is_valid(value):
             raise RuntimeError(f"an answer breaks the schema, which voids the race: {value}")
 
 
@@ -65,11 +72,11 @@ def case_for(extractor: Extractor[Any]) -> Case:
     plan, script = reader.spec.plan, reader.script
     fields = plan.fields[1:]
     if not all(isinstance(field, ChoiceField) and field.parent is plan.root for field in fields):
-        raise SystemExit("the peers take only flat schemas of enums and booleans; choose another example")
+        return Case(script.frame, plan.schema.document["properties"], ())
     if script.wording.shortlisted:
         wording = prompt.compose(
             reader.spec.profile, plan.root, instructions=None, examples=(), shortlisted=(), independent=False
         )
         script = Script(reader.spec, wording, reader.engine)
     choices = [Choice(q.field.path[-1], q.field.description, q.options, script.trie(q, {})) for q in plan.questions]
-    return Case(script.frame, tuple(choices))
+    return Case(script.frame, {choice.name: {"enum": list(choice.options)} for choice in choices}, tuple(choices))

@@ -51,9 +51,7 @@ class SkippingForced:
     def __init__(self, context: Context, case: Case) -> None:
         self._context, self._frame = context, case.frame
         self._opening = case.frame.branch_tokens("", "")
-        properties = {choice.name: {"enum": list(choice.options)} for choice in case.choices}
-        schema = {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
-        grammar = LLMatcher.grammar_from_json_schema(schema, overrides=_LAYOUT)
+        grammar = LLMatcher.grammar_from_json_schema(case.schema, overrides=_LAYOUT)
         self._matcher = LLMatcher(context.model.guidance_tokenizer, grammar)
 
     def __call__(self, text: str) -> dict[str, Any]:

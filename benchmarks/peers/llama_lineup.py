@@ -19,6 +19,7 @@ _BUILDERS = {
     "parallel": ParallelFields,
 }
 _TRIAL_FIELDS = 7
+_OPEN_ANSWER_TOKENS = 512
 
 
 @contextmanager
@@ -30,11 +31,12 @@ def llama_peers(
     The trial answers the first few fields of a text cut by the same share, so that long passes and short ones
     weigh as they do in a whole call.
     """
-    share = min(1.0, _TRIAL_FIELDS / len(case.choices))
+    share = min(1.0, _TRIAL_FIELDS / len(case.properties))
     short_case, short_text = case.first(_TRIAL_FIELDS), texts[0][: round(len(texts[0]) * share)]
     leaves = leaf_paths(case) if "parallel" in names else [()]
     # No token is shorter than a byte.
     answer = sum(max(len(to_json({c.name: option}).encode()) for option in c.options) for c in case.choices)
+    answer = answer or _OPEN_ANSWER_TOKENS
     room = max(len(case.frame.text_tokens(text)) for text in texts) + max(answer, sum(map(len, leaves))) + 32
     with ExitStack() as stack:
         contexts = {}

@@ -13,7 +13,8 @@ from fieldwise.runtimes.onnx.graph import CONTRIB, WEIGHT_LIMIT
 class BareProducts:
     """Every matrix has weights of its own, so that they stream from memory as a model's do.
 
-    Only the work that an answer needs is done: from the last layer's attention on, only the rows that are read.
+    Only the work that an answer needs is done: from the exit layer on, only keys and values for the tokens that exit,
+    and from the last layer's attention on, only the rows that are read.
     """
 
     def __init__(self, config: dict[str, Any], threads: int, pass_tokens: int) -> None:
@@ -22,18 +23,20 @@ class BareProducts:
         queries, keys = shape.heads * shape.head_width, shape.key_heads * shape.head_width
         before = [(hidden, queries), (hidden, keys), (hidden, keys)]
         after = [(queries, hidden), (hidden, inner), (hidden, inner), (inner, hidden)]
-        self._every_token = _Products([*(before + after) * (shape.layers - 1), *before], threads)
+        lower = min(shape.exit_layer, shape.layers - 1)
+        upper = shape.layers - 1 - lower
+        self._every_token = _Products([*(before + after) * lower, *before, *before[1:] * upper], threads)
+        self._live_only = _Products([*after, before[0]] * upper, threads) if upper else None
         self._read_only = _Products([*after, (hidden, shape.vocabulary_size)], threads)
         self._pass_tokens = pass_tokens
-        self(pass_tokens, 32)
+        self(pass_tokens, 32, 32)
 
-    def __call__(self, tokens: int, reads: int) -> dict[str, Any]:
-        """Uses the fewest passes that hold `tokens`, however many the engine took."""
-        passes = -(-tokens // self._pass_tokens)
-        for rows in np.array_split(np.arange(tokens), passes):
-            self._every_token.run(len(rows))
-        self._read_only.run(reads)
-        return {"tokens": tokens, "passes": passes}
+    def __call__(self, tokens: int, live: int, reads: int) -> dict[str, Any]:
+        """Uses the fewest passes that hold `tokens`, however many the engine took. `live` of them do not exit early."""
+        for products, count in ((self._every_token, tokens), (self._live_only, live), (self._read_only, reads)):
+            for rows in np.array_split(np.arange(count), -(-count // self._pass_tokens)) if products else ():
+                products.run(len(rows))
+        return {"tokens": tokens, "passes": -(-tokens // self._pass_tokens)}
 
 
 class _Products:
