@@ -103,3 +103,24 @@ def test_the_small_model_points_at_values_that_it_could_not_convert(small_model)
     schema = record(due=DATE | {"description": "The due date"}, total=NUMBER | {"description": "The total"})
     result = Extractor(schema, model=small_model).predict("The total is $48,200. Due July 19, 2026")
     assert result.value == {"due": "2026-07-19", "total": 48200}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "value", "review"),
+    [
+        ("tax", "Net 200.00\nVAT 20% | 40.00\nTotal 240.00", 40, []),
+        ("tax", "Total 240.00\nVAT (20 %) is included", 20, ["ambiguous_value"]),
+        ("tax_rate", "VAT 20% | 40.00", 20, []),
+        ("battery", "At 20% after 3 hours", 20, []),
+    ],
+)
+def test_a_rate_is_not_taken_for_an_amount(name, text, value, review):
+    _, answer, reasons = read(NUMBER, text, 20, name=name)
+    assert (answer.value, reasons) == (value, review)
+
+
+@pytest.mark.parametrize(("name", "value"), [("line_total", 150), ("unit_price", 2.5), ("amount_each", 2.5)])
+def test_a_unit_price_is_not_taken_for_its_line(name, value):
+    rows = {"type": "array", "items": record(item={"type": "string"}, **{name: NUMBER})}
+    _, answer, _ = read(rows, "Box | 60 | 2.50 | 150.00", [{"item": "Box", name: "2.50"}], name="rows")
+    assert answer.value == [{"item": "Box", name: value}]

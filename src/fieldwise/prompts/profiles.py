@@ -81,22 +81,24 @@ Fields:
 - address: The sender's address. string or null
 - sent: The day of sending. date as printed or null
 - boxes: How many boxes there are. number as printed or null
-- goods: list of {"name": string, "weight": number as printed}
+- goods: list of {"name": string, "count": number as printed, "worth": number as printed (For the whole line.)}
 - fee: number as printed or null
-- value: What the goods are worth. number as printed or null
+- duty: How much duty is owed. number as printed or null
 
 Text:
 MILL LANE TIMBER CO.
 Unit 4, Old Wharf,
 27 Mill Lane
 LS9 8AB Leeds
-Tel 0113 496 0000  Sent 03.11.24
-Oak boards, planed | 1.120,5 kg
-Screws | 4 kg
-In two boxes. Worth EUR 2.310,00""",
+Tel 0113 496 0000  Sent 03.11.24, in two boxes
+Oak boards, planed | 12 | 180,00 | 2.160,00
+3 x Screws | 150,00
+Together | 2.310,00
+Duty 4% | 92,40
+Deposit | 500,00""",
             '{"sender": "MILL LANE TIMBER CO.", "address": "Unit 4, Old Wharf, 27 Mill Lane LS9 8AB Leeds", '
-            '"sent": "03.11.24", "boxes": 2, "goods": [{"name": "Oak boards, planed", "weight": "1.120,5"}, '
-            '{"name": "Screws", "weight": "4"}], "fee": null, "value": "2.310,00"}',
+            '"sent": "03.11.24", "boxes": 2, "goods": [{"name": "Oak boards, planed", "count": 12, '
+            '"worth": "2.160,00"}, {"name": "Screws", "count": 3, "worth": "150,00"}], "fee": null, "duty": "92,40"}',
         ),
     )
 

@@ -12,10 +12,10 @@ from decimal import Decimal
 from typing import Any
 
 from fieldwise.core.values import identity
-from fieldwise.prompts.wording import printed_kind
+from fieldwise.prompts.wording import plain_words, printed_kind
 from fieldwise.schema.decimals import json_number
 from fieldwise.schema.fields import OpenField
-from fieldwise.schema.keywords import Schema
+from fieldwise.schema.keywords import MEANING, Schema
 from fieldwise.schema.narrowed import patterns_of
 from fieldwise.schema.validation import validator_for
 from fieldwise.scoring.mentions import Mention, PrintedValues, nearest_piece, places_of, without_zone
@@ -131,10 +131,17 @@ class Aligner:
         for case, kind in printable:
             found = self._printed.mentions(written, kind) if isinstance(written, str) or kind == "number" else []
             if fitting := [own for mention in found if (own := _converted(mention, case, kind))]:
-                return self._choose(fitting, path)
+                chosen = self._choose(fitting, path)
+                return self._as_amount(chosen, cases, case, path) if kind == "number" else chosen
         if isinstance(written, str) and not is_final:
             raise Unreadable
         return Mention(written, None)
+
+    def _as_amount(self, chosen: Mention, cases: list[Schema], case: Schema, path: Path) -> Mention:
+        meanings = [own.get(MEANING, "") for own in cases]
+        words = " ".join([plain_words(str(path[-1])), *meanings]) if path else query_for(self._field)
+        better = self._printed.as_amount(chosen, words, in_row=any(isinstance(step, int) for step in path))
+        return better if better.span == chosen.span else _converted(better, case, "number") or chosen
 
     def _string(self, written: str, cases: list[Schema], path: Path, is_final: bool) -> Mention:
         is_span = self._field.is_span or any(case.get("x-span") for case in cases)

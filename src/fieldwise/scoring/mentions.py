@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import regex
 
 from fieldwise.engine.spans import UNSPACED
+from fieldwise.scoring.amounts import is_rate_for_amount, meant
 from fieldwise.values.printed import Printed, find_printed
 
 _LETTER = rf"[[\p{{L}}\p{{N}}]--[{UNSPACED}]]"
@@ -85,6 +86,16 @@ class PrintedValues:
         swapped = value[:5] + value[8:10] + "-" + value[5:7] + value[10:]  # the text says which is the month
         same = [own for own in printed if own.value == value] or [own for own in printed if own.value == swapped]
         return _as_mentions(same) or [Mention(value, None)]
+
+    def as_amount(self, mention: Mention, words: str, *, in_row: bool) -> Mention:
+        """A number's mention, or the one beside it that a field with these words must have meant."""
+        printed = self._found["number"]
+        read = next((own for own in printed if (own.start, own.end) == mention.span), None)
+        if read is None:
+            return mention
+        if (better := meant(self._text, printed, read, words, in_row=in_row)) is not read:
+            return _as_mentions([better])[0]
+        return mention._replace(review="ambiguous_value") if is_rate_for_amount(self._text, read, words) else mention
 
     def _find(self, text: str, kind: str) -> list[Printed]:
         return find_printed(text, kind, locale=self._locale, description=self._description)

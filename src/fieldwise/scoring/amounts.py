@@ -1,0 +1,31 @@
+"""Two slips with money that the line itself gives away. A field's English name and description say what it wants."""
+
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+
+from fieldwise.values.printed import Printed
+
+_MONEY = re.compile(r"\b(amount|total|subtotal|sum|price|cost|fee|charge|tax|vat|duty)s?\b", re.IGNORECASE)
+_RATE = re.compile(r"%|\b(rate|percent|per cent|pct|share|ratio)", re.IGNORECASE)
+_WHOLE_LINE = re.compile(r"\b(amount|total|subtotal|sum)\b", re.IGNORECASE)
+_ONE_UNIT = re.compile(r"\b(unit|each|per|single)\b", re.IGNORECASE)
+_PERCENT = re.compile(r"\)?\s?[%％]")
+
+
+def is_rate_for_amount(text: str, read: Printed, words: str) -> bool:
+    return bool(_MONEY.search(words) and not _RATE.search(words) and _PERCENT.match(text, read.end))
+
+
+def meant(text: str, printed: Sequence[Printed], read: Printed, words: str, *, in_row: bool) -> Printed:
+    """The amount after a rate, or the line's total after a unit price. Otherwise `read` itself."""
+    start, end = text.rfind("\n", 0, read.start), text.find("\n", read.end) % (len(text) + 1)
+    line = [own for own in printed if start < own.start < end and not _PERCENT.match(text, own.end)]
+    later = [own for own in line if own.start >= read.end]
+    if is_rate_for_amount(text, read, words):
+        return later[0] if len(later) == 1 else read
+    if in_row and _WHOLE_LINE.search(words) and not _ONE_UNIT.search(words):
+        counts = [abs(Decimal(own.value)) for own in line if own.end <= read.start]
+        products = {count * abs(Decimal(read.value)) for count in counts if count > 1}
+        return next((own for own in later if abs(Decimal(own.value)) in products), read)
+    return read
