@@ -214,6 +214,7 @@ def test_restart_discards_an_unfinished_run(tmp_path, harm, message):
     assert run(tmp_path, restart=True).resumed == 0
 
 
+@pytest.mark.usefixtures("profile_1")
 def test_an_unfinished_run_of_format_1_still_resumes(tmp_path, monkeypatch):
     """The file was left by a run that stopped after one batch. Never make it again: add one for a new format."""
     write_csv(tmp_path / "in.csv", [["id", "text"], *([f"{i:03}", f"Ticket {i}" * (i != 1)] for i in range(40))])
