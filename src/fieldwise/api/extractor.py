@@ -42,9 +42,10 @@ class Extractor(Generic[T]):
     `schema` is a Pydantic class or a JSON Schema. `model` is a name, a folder or a `Model`; a name is loaded on
     first use. `examples` are (text, answer) pairs for the cached prompt. A record whose confidence is below
     `threshold` is flagged for review. `truncate` reads the beginning of a text that is too long instead of
-    refusing it. `embedder` names the sentence embedder for long option lists, or is None for none. With
-    `independent`, no field sees another's description. `effort` says how many fields are asked in full.
-    `locale` settles printed amounts and dates, and `evidence` gives each field the passages that support it.
+    refusing it. `embedder` names the sentence embedder for long option lists and `fit`, or is None for none;
+    "auto" is an English one, unless `fit` finds texts in other languages. With `independent`, no field sees
+    another's description. `effort` says how many fields are asked in full. `locale` settles printed amounts and
+    dates, and `evidence` gives each field the passages that support it.
     """
 
     def __init__(
@@ -56,7 +57,7 @@ class Extractor(Generic[T]):
         examples: Iterable[tuple[Text, Any]] = (),
         threshold: float | None = None,
         truncate: bool = False,
-        embedder: Path | None = DEFAULT_EMBEDDER,
+        embedder: Path | None = "auto",
         independent: bool = False,
         effort: Literal["fast", "auto", "careful"] = "auto",
         locale: str | None = None,
@@ -75,9 +76,9 @@ class Extractor(Generic[T]):
             locale=locale,
             evidence=evidence,
         )
-        self._pipeline = Pipeline(
-            Task(spec, EmbedderStamp(os.fspath(embedder)) if embedder else None), engine_of(model)
-        )
+        named = EmbedderStamp(os.fspath(embedder)) if embedder else None
+        stamp = EmbedderStamp(DEFAULT_EMBEDDER, by_language=True) if embedder == "auto" else named
+        self._pipeline = Pipeline(Task(spec, stamp), engine_of(model))
         self.fit_report: Report | None = None
         self._suggested: frozenset[str] = frozenset()
 
@@ -138,13 +139,14 @@ class Extractor(Generic[T]):
         """
         if max_error is not None and not (isinstance(max_error, float) and 0 < max_error < 1):
             raise InputError(f"max_error must be a share between 0 and 1, such as 0.05, not {max_error!r}")
-        pipeline, plan = self._pipeline, self._pipeline.spec.plan
-        teach = None if teacher is None else pipeline.careful(self._other(teacher, "teacher"), "teacher").teach
+        plan, other = self._pipeline.spec.plan, None if teacher is None else self._other(teacher, "teacher")
         rows = labelled.gather(plan, texts, labels, blank_is_null=blank_is_null)
+        gated, pipeline = choose_gate(plan, gate), self._pipeline.for_texts(rows.texts)
+        teach = None if other is None else pipeline.careful(other, "teacher").teach
         sampled = [
             own and text_key(text) not in self._suggested for own, text in zip(rows.sampled, rows.texts, strict=True)
         ]
-        self._use(pipeline.fit(replace(rows, sampled=sampled), choose_gate(plan, gate), max_error, teach))
+        self._use(pipeline.fit(replace(rows, sampled=sampled), gated, max_error, teach))
         return self
 
     def evaluate(
@@ -161,7 +163,7 @@ class Extractor(Generic[T]):
         """
         check_number("n", n, 0, whole=True)
         read = [labelled.checked_text(text, f"row {row}") for row, text in enumerate(labelled.each_text(texts))]
-        picks = self._pipeline.suggest(read, n)
+        picks = self._pipeline.for_texts(read).suggest(read, n)
         self._suggested |= {text_key(read[row]) for row in picks}
         return picks
 

@@ -3,12 +3,15 @@
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fieldwise.cli import common
 from fieldwise.cli.flags import READING, Flags, takes
+
+if TYPE_CHECKING:
+    from fieldwise.task.task import Task
 
 MaxErrorOption = Annotated[
     float | None,
@@ -35,6 +38,14 @@ def check_share(max_error: float | None) -> None:
 
 def gate_names(gate: str | None) -> list[str] | None:
     return None if gate is None else [name.strip() for name in gate.split(",")]
+
+
+def task_to_fit(flags: Flags, schema: str) -> "Task":
+    """A task file keeps its embedder, and a bare schema's may follow the language of the texts."""
+    task = flags.read_task(schema)
+    if task.embedder and task.model is None and flags.embedder is None:
+        return replace(task, embedder=replace(task.embedder, by_language=True))
+    return task
 
 
 @takes(*READING)
@@ -75,7 +86,7 @@ def fit(
     check_share(max_error)
     if max_error is not None and flags.threshold is not None:
         raise typer.BadParameter("it sets the threshold itself; leave --threshold out", param_hint="--max-error")
-    task = flags.read_task(schema)
+    task = task_to_fit(flags, schema)
     common.check_writable(output, *labels, *([] if task.model else [schema]))
     if output.is_file() and output.stat().st_size and not overwrite and not holds_task(output):
         raise InputError(f"{output} exists and is not a task file; choose another name, or pass --overwrite")
@@ -92,7 +103,7 @@ def fit(
     if flags.model is not None and task.model:  # a task that is fitted again may move to another model
         engine = flags.open_model()
         task = replace(task, model=None, wording=None) if has_weights_of(task.model, engine.info) else task.untied()
-    pipeline = flags.attach(task, engine)
+    pipeline = flags.attach(task, engine).for_texts(rows.texts)
     task = pipeline.fit(rows, gated, max_error, pipeline.careful(other, "teacher").teach if other else None).pinned()
     write_task(output, task)
     assert task.report is not None

@@ -11,7 +11,7 @@ import typer
 
 from fieldwise.cli import common
 from fieldwise.cli.drift import texts_in
-from fieldwise.cli.fit import GateOption, check_share, gate_names
+from fieldwise.cli.fit import GateOption, check_share, gate_names, task_to_fit
 from fieldwise.cli.flags import READING, Flags, takes
 
 
@@ -45,7 +45,7 @@ def label(
 
     check_share(max_error)
     common.check_writable(output, schema, file)
-    task = flags.read_task(schema)
+    task = task_to_fit(flags, schema)
     if gate is not None:
         task = replace(task, spec=replace(task.spec, gate=choose_gate(task.spec.plan, gate_names(gate))))
     lock = FileLock(cache_folder() / "locks" / hashlib.sha256(bytes(output.resolve())).hexdigest(), blocking=False)
@@ -53,7 +53,7 @@ def label(
         with lock, LabelServer(port) as server:
             store = Store(output, task.spec.plan)
             texts = sample(_without_bad_rows(readable(texts_in(file, text, encoding, no_header))))
-            server.session = Session(flags.attach(task).remembering(), texts, store, max_error)
+            server.session = Session(flags.attach(task).for_texts(texts).remembering(), texts, store, max_error)
             with closing(server.session), suppress(KeyboardInterrupt):
                 print(f"Open {server.address} to check rows. Ctrl-C ends it; nothing is lost.", file=sys.stderr)
                 server.serve_forever()

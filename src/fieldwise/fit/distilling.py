@@ -12,6 +12,8 @@ from fieldwise.learn.softmax import Floats
 from fieldwise.learn.training import UNKNOWN
 from fieldwise.schema.fields import Question
 
+_FAIR_AGREEMENT, _FAIR_SKILL = 0.85, 0.4  # a head that falls short of both would be far worse than its teacher
+
 
 class Distilled(NamedTuple):
     agrees: dict[Question, Floats]  # [validation], cross-validated: 1 or 0, and NaN where the teacher did not answer
@@ -42,5 +44,8 @@ def distil(questions: Sequence[Question], found: TrainedHeads, shortlisted: Coll
                 picks = np.where(overruled, target.retrieval.argmax(axis=1), picks)
             elif len(target.taught) < WELL_TAUGHT:
                 continue
+        if (picks == trained.labels)[known].mean() < _FAIR_AGREEMENT and trained.skill < _FAIR_SKILL:
+            distilled.margins.pop(question.key, None)
+            continue
         distilled.agrees[question] = np.where(known, picks == trained.labels, np.nan)
     return distilled

@@ -32,6 +32,7 @@ _PROBE_ROWS = 40  # enough to see that a branch adds nothing to a fair head
 _BRANCH_ROWS = 160  # enough for a bias and a temperature
 _SETTLED_SKILL = 0.7  # a head that explains this share of the labels' entropy is not challenged
 _WEAK_SKILL = 0.2  # and one below this never displaces the branch
+_SHAKY_SKILL, _SHAKY_LOSS = 0.5, 0.3  # the second in nats a row
 _FEW_LABELS = 50  # with fewer, no comparison is trusted to drop a branch
 _SLIGHT_GAIN, _LARGE_GAIN = 0.02, 0.1  # nats a row
 _SURE_COPIES, _FAIR_COPIES = (
@@ -209,7 +210,7 @@ class Fitting:
 
     def _corrected(self, question: Question, rows: Indexes, weights: Floats) -> Corrected:
         head = self._heads[question].logprobs[rows] if question in self._heads else None
-        return correct(self._model_logprobs(question, rows), head, self._labels[question][rows], weights)
+        return correct(self._model_logprobs(question, rows), head, self._labels[question][rows], weights, wary=True)
 
     def _wants_branch(self, question: Question, count: int) -> bool:
         head, (rows, weights) = self._heads.get(question), self._take(question, count)
@@ -219,7 +220,9 @@ class Fitting:
             return True
         labels, corrected = self._labels[question][rows], self._corrected(question, rows, weights)
         gain, error = mean_and_error(losses(head.logprobs[rows], labels) - losses(corrected.logprobs, labels), weights)
-        if self._found.targets[question.key].levels:  # words seldom tell neighbouring levels apart, and the model may
+        # Words seldom tell neighbouring levels apart. There, and where it often errs, the head bears the burden of proof.
+        is_shaky = head.skill < _SHAKY_SKILL and head.row_losses[head.labels != UNKNOWN].mean() > _SHAKY_LOSS
+        if self._found.targets[question.key].levels or is_shaky:
             return gain > (-error if count == _PROBE_ROWS else 0.0)
         # Among many questions some gain by luck, so the bar rises with their number.
         luck = max(1.0, math.sqrt(2 * math.log(len(self._unsettled)))) / (2 if count == _PROBE_ROWS else 1)

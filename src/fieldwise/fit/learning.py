@@ -9,6 +9,7 @@ import numpy as np
 
 from fieldwise.core.errors import InputError, RowError
 from fieldwise.core.results import Report, Result
+from fieldwise.core.runtime import DEFAULT_EMBEDDER
 from fieldwise.fit import certifying, evaluation
 from fieldwise.fit.fitting import Fitting, Learnt
 from fieldwise.fit.head_fitting import FEWEST_LABELS, Examples, validation_rows
@@ -18,6 +19,7 @@ from fieldwise.fit.splitting import Split, split_rows
 from fieldwise.fit.teaching import Lesson, Teacher, choose_rows
 from fieldwise.fit.truth import is_answer
 from fieldwise.learn.heads import Singles
+from fieldwise.learn.language import MULTILINGUAL_EMBEDDER, is_foreign
 from fieldwise.learn.novelty import MOST_POINTS, Familiar
 from fieldwise.schema.fields import OpenField
 from fieldwise.schema.plan import Plan
@@ -69,6 +71,7 @@ def fit(
     failures = prepared.failures | {prepared.used[row]: error for row, error in learnt.failures.items()}
     labelled = len(split.sampled) + len(split.chosen) + sum(map(rows.is_labelled, split.calibration))
     notes = [*_runtime_notes(reader), *split.notes, *prepared.notes, *certifying.sample_notes(split, max_error)]
+    notes += _language_notes(reader, rows)
     if not calibrated:
         notes.append(
             "Flagged or suggested rows are a biased sample, so nothing is calibrated; label random rows too, "
@@ -168,6 +171,15 @@ def _runtime_notes(reader: Reader) -> list[str]:
     ]
 
 
+def _language_notes(reader: Reader, rows: Labelled) -> list[str]:
+    if not (reader.embedder and reader.embedder.name == DEFAULT_EMBEDDER and is_foreign(rows.texts)):
+        return []
+    return [
+        "Many texts are not English, which is all that this embedder knows; "
+        f"fit the schema again with the embedder {MULTILINGUAL_EMBEDDER}."
+    ]
+
+
 def _label_notes(plan: Plan, learnt: Learnt) -> list[str]:
     left = ", ".join(f.pointer for f in plan.fields if is_answer(f) and f.pointer not in learnt.fields)
     return [f"With fewer than {FEWEST_LABELS} usable labels, these are not calibrated: {left}."] if left else []
@@ -179,7 +191,9 @@ def _teaching_notes(plan: Plan, learnt: Learnt, labelled: int) -> list[str]:
     cause = "Few rows have labels" if labelled else "No row has labels"
     notes = [f"{cause}, so {outcome if fields else 'no field could be sped up'}."]
     if kept := [f.pointer for f in plan.fields if is_answer(f) and f.pointer not in fields]:
-        notes.append(f"The model still reads these, which are open or have answers never given: {', '.join(kept)}.")
+        notes.append(
+            f"The model still reads these, which are open, too hard for a head or have answers never given: {', '.join(kept)}."
+        )
     if poor := [pointer for pointer, summary in fields.items() if summary["agreement"] < _POOR_AGREEMENT]:
         notes.append(
             f"The heads often differ from the teacher on {', '.join(poor)}; label some rows to see which errs."

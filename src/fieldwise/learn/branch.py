@@ -18,6 +18,7 @@ from fieldwise.learn.softmax import (
 from fieldwise.learn.training import is_clear_gain
 
 _FALSE_PICKS = 0.05  # an unseen option that wrongly wins more labelled rows than this must win by a margin
+_NO_BIAS, _LEAST_WEIGHT = 1e-4, 0.02
 _LOCAL_VARIANCE = 4.0  # of log-odds: how far the truth about one kind of text may lie from the model's answer
 
 
@@ -35,17 +36,24 @@ def branch_tables(model: Floats, head: Floats | None) -> Floats:
     return np.maximum([model] if head is None else [model, head], FLOOR)
 
 
-def correct(model: Floats, head: Floats | None, labels: Indexes, weights: Floats) -> Corrected:
-    """A bias and a temperature, joined by the head where that is clearly better."""
+def correct(model: Floats, head: Floats | None, labels: Indexes, weights: Floats, *, wary: bool = False) -> Corrected:
+    """A temperature and a bias, joined by the head where that is clearly better.
+
+    With `wary` the bias must be clearly better too, so that without evidence no answer of the model changes.
+    """
     spread = min(2.0, max(0.3, 8 / model.shape[1]))
-    tables, prior = branch_tables(model, None), Prior((1.0,), (0.7,), spread)
+    tables, prior = branch_tables(model, None), Prior((1.0,), (0.7,), _NO_BIAS if wary else spread)
     logprobs = cross_validated(tables, labels, prior, weights)
-    if head is not None:
-        both, joint = branch_tables(model, head), Prior((0.4, 0.8), (0.5, 0.3), spread / 2)
-        rival = cross_validated(both, labels, joint, weights)
+    rivals = [(tables, Prior((1.0,), (0.7,), spread))] * wary
+    rivals += [] if head is None else [(branch_tables(model, head), Prior((0.4, 0.8), (0.5, 0.3), spread / 2))]
+    for own_tables, own_prior in rivals:
+        rival = cross_validated(own_tables, labels, own_prior, weights)
         if is_clear_gain(losses(logprobs, labels) - losses(rival, labels), weights):
-            tables, prior, logprobs = both, joint, rival
-    return Corrected(fit_stacking(tables, labels, prior, weights), logprobs)
+            tables, prior, logprobs = own_tables, own_prior, rival
+    stacking = fit_stacking(tables, labels, prior, weights)
+    if len(tables) == 1:  # with no weight at all, the model's answers would be lost in a tie
+        stacking = Stacking(np.maximum(stacking.weights, _LEAST_WEIGHT), stacking.bias)
+    return Corrected(stacking, logprobs)
 
 
 def correct_locally(model: Floats, labels: Indexes, likeness: Floats) -> tuple[Floats, Floats]:

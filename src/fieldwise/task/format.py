@@ -37,7 +37,7 @@ Json = dict[str, Any]
 _KEYS: dict[type, str] = {
     Wording: "system examples before_text shortlisted",
     ModelStamp: "name revision runtime recipe",
-    EmbedderStamp: "name revision",
+    EmbedderStamp: "name revision by_language?",
     Fitted: "heads layer branches margins values record calibrated uncalibrated? whole_texts? familiar? copier?",
     Copier: "tagger fields presence",
     Tagger: "codes weights moves",

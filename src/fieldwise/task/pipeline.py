@@ -10,10 +10,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from fieldwise.core.arguments import Text, as_text
-from fieldwise.core.errors import InputError, RowError, SchemaError
+from fieldwise.core.errors import InputError, ModelError, RowError, SchemaError
 from fieldwise.core.results import Report, Result
-from fieldwise.core.runtime import Embedder
+from fieldwise.core.runtime import DEFAULT_EMBEDDER, Embedder
 from fieldwise.engine.loaded import Engine
+from fieldwise.learn.language import MULTILINGUAL_EMBEDDER, is_foreign
 from fieldwise.prompts.profiles import LATEST
 from fieldwise.prompts.wording import Wording
 from fieldwise.schema.fields import Field
@@ -112,6 +113,19 @@ class Pipeline:
         stamp = self.task.embedder
         embedder = models.open_pinned_embedder(stamp.name, stamp.revision, self._model.threads) if stamp else None
         return RememberingEmbedder(embedder, self._memories) if embedder and self._memories is not None else embedder
+
+    def for_texts(self, texts: Sequence[str]) -> Pipeline:
+        """Itself, or if nobody named its embedder, an unfitted pipeline with the one that suits the texts' language."""
+        stamp, name = self.task.embedder, MULTILINGUAL_EMBEDDER if is_foreign(texts) else DEFAULT_EMBEDDER
+        if stamp is None or not stamp.by_language or stamp.name == name:
+            return self
+        other = Pipeline(replace(self.task, embedder=replace(stamp, name=name), fitted=None, report=None), self._model)
+        other.fallback = self.fallback
+        try:
+            other.embedder()
+        except ModelError:  # offline, perhaps; the fit's report says what is missing
+            return self
+        return other
 
     def remembering(self) -> Pipeline:
         """To be fitted often on the same texts. It and its fits read each text once, and use no hidden states."""

@@ -23,6 +23,7 @@ class ModelStamp:
 class EmbedderStamp:
     name: str
     revision: str | None = None  # None where nothing has used it
+    by_language: bool = False  # nobody named it, so a fit may take another that suits its texts
 
 
 @dataclass(frozen=True, slots=True)
