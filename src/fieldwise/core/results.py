@@ -1,9 +1,14 @@
 """What callers get back. `to_dict` gives the JSON that the command line and the server also write."""
 
 from dataclasses import asdict, dataclass, field
+from html import escape
 from typing import Any, Generic, Literal, TypeVar
 
+from fieldwise.core.values import to_json
+
 T_co = TypeVar("T_co", covariant=True)
+
+_RUNNER_UP_FLOOR = 0.05
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +56,15 @@ class FieldResult:
         return entry
 
 
+def runner_up(answer: FieldResult) -> str:
+    """The likeliest option that was not chosen, with its probability, where a table should show one."""
+    chosen = set(map(to_json, answer.value if isinstance(answer.value, list) else [answer.value]))
+    rival = next((option for option in answer.options or () if to_json(option.value) not in chosen), None)
+    if rival is None or rival.probability < _RUNNER_UP_FLOOR or isinstance(answer.value, bool):
+        return ""
+    return f"{to_json(rival.value) if rival.present else '(left out)'} {rival.probability:.2f}"
+
+
 @dataclass(frozen=True, slots=True)
 class ReviewReason:
     """Why a person should look. `field` is a JSON Pointer, or None for the whole record."""
@@ -96,6 +110,27 @@ class Result(Generic[T_co]):
             "usage": asdict(self.usage),
             **({"source": self.source} if self.source else {}),
         }
+
+    def _repr_html_(self) -> str:
+        """For notebooks. Without the two classes, Jupyter sets what stands between two dollar signs as a formula."""
+        rows = [_html_row("th", "field", "value", "probability", "runner-up")]
+        for pointer, answer in self.fields.items():
+            value = to_json(answer.value) if answer.present else "(left out)"
+            rows.append(_html_row("td", pointer[1:] or "(root)", value, f"{answer.probability:.2f}", runner_up(answer)))
+        notes = [f"confidence {self.confidence:.2g}"]
+        if self.confidence == 1 and all(answer.probability < 1 for answer in self.fields.values()):  # an empty product
+            notes = ["no field counts toward confidence"]
+        elif not all(answer.calibrated for answer in self.fields.values()):
+            notes[0] += " (uncalibrated)"
+        notes += ["answered by the fallback"] * (self.source == "fallback")
+        reasons = ", ".join(f"{reason.code} {reason.field or ''}".strip() for reason in self.review_reasons)
+        notes += [f"needs review: {reasons}"] * self.needs_review
+        table = f"<table><thead>{rows[0]}</thead><tbody>{''.join(rows[1:])}</tbody></table>"
+        return f'<div class="tex2jax_ignore mathjax_ignore">{table}<p>{escape("; ".join(notes))}</p></div>'
+
+
+def _html_row(tag: str, *cells: str) -> str:
+    return "<tr>" + "".join(f'<{tag} style="text-align: left">{escape(cell)}</{tag}>' for cell in cells) + "</tr>"
 
 
 @dataclass(frozen=True, slots=True)
