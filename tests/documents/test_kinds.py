@@ -116,6 +116,38 @@ def test_an_email_is_decoded(charset, transfer, subtype, body):
     assert text_of(content, "a.eml") == text_of(content.replace(b"\n", b"\r\n"), "1709") == HEADERS + BODY
 
 
+@pytest.mark.parametrize("transfer", ["quoted-printable", "base64", "8bit"])
+@pytest.mark.parametrize("ending", [b" \n", b" (as sent)\n"])
+def test_an_email_is_decoded_whatever_follows_the_name_of_its_transfer_encoding(transfer, ending):
+    content = (
+        mail(f"{BODY}\nBye", cte=transfer).as_bytes().replace(f"{transfer}\n".encode(), transfer.encode() + ending)
+    )
+    assert text_of(content, "a.eml") == text_of(content.replace(b"\n", b"\r"), "a.eml") == f"{HEADERS}{BODY}\nBye"
+
+
+@pytest.mark.parametrize(
+    ("declared", "actual", "text"),
+    [
+        ("windows-1250", "cp1250", "Łódź"),
+        ("Shift_JIS", "cp932", "請求書 ①"),
+        ("ISO-8859-1", "cp1252", "Total: 5 €"),
+        ("utf-8", "cp1252", "Grüße aus Köln"),
+        ("unknown-8bit", "utf-8", "Łódź"),
+    ],
+)
+def test_a_declared_charset_is_believed_where_the_bytes_fit_it(declared, actual, text):
+    kind, body = f"text/html; charset={declared}", text.encode(actual)
+    assert text_of(f"Content-Type: {kind}\n\n".encode() + body, "a.eml") == text
+    assert text_of(f'<meta http-equiv="Content-Type" content="{kind}">'.encode() + body, "a.html") == text
+
+
+def test_an_email_that_declares_no_charset_takes_the_callers():
+    content = "Subject: 7\n\nПосылка так и не пришла".encode("cp1251")
+    with pytest.raises(InputError, match="--encoding cp1251"):
+        text_of(content, "a.eml")
+    assert document_from_bytes(content, "a.eml", encoding="cp1251").text.endswith("не пришла")
+
+
 def test_an_email_gives_one_alternative_and_its_attachments():
     message = mail("See this in a browser")
     message.add_alternative("<table><tr><td>Total<td>9.00</table>", subtype="html")
@@ -123,7 +155,9 @@ def test_an_email_gives_one_alternative_and_its_attachments():
     message.add_attachment(pdf("Invoice 17"), "application", "pdf", filename="17.pdf")
     message.add_attachment(b"PK", "application", "zip", filename="all.zip")
     message.add_attachment(mail("Forwarded"))
-    assert text_of(message.as_bytes(), "a.eml") == (
+    with pytest.warns(UserWarning, match="a.eml is read without an attachment: all.zip is not a PDF"):
+        text = text_of(message.as_bytes(), "a.eml")
+    assert text == (
         f"{HEADERS}Total | 9.00\n\nAttachment: 17.pdf\nInvoice 17\n\nAttachment not read: all.zip is not a PDF, docx, "
         f".eml, HTML, image or text file; unpack it first\n\n{HEADERS}Forwarded"
     )

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,6 +15,7 @@ import typer
 
 from fieldwise.cli import common
 from fieldwise.cli.flags import READING, Flags, takes
+from fieldwise.core.runtime import DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from fieldwise.batch.rows import Tally
@@ -119,16 +119,13 @@ def _sort_arguments(schema: str, file: str, address: str | None, ray: bool) -> t
 
 def _can_use_gpu(flags: Flags, task: Task) -> bool:
     """As far as this machine can tell, which may have none itself. The nodes have the packages that it has."""
-    from fieldwise.runtimes.checkpoint import names_gguf
     from fieldwise.runtimes.loading import reserves_gpu
 
     has_model = not task.fitted or task.fitted.needs_model(task.spec.plan) or bool(flags.fallback)
     if flags.base_url or flags.device == "cpu" or not has_model:
         return False
     runtime = task.model.runtime if flags.runtime == "auto" and task.model else flags.runtime
-    if runtime == "auto" and flags.precision != "int8" and not names_gguf(flags.model or "") and find_spec("torch"):
-        runtime = "torch"  # which `auto` takes wherever it sees a GPU
-    return reserves_gpu(runtime)
+    return reserves_gpu(runtime, flags.model or DEFAULT_MODEL, flags.precision)
 
 
 @contextmanager

@@ -2,21 +2,22 @@
 
 import email.errors
 import email.policy
+import warnings
 from collections.abc import Callable, Iterator
 from email.message import EmailMessage
 from typing import cast
 
 from fieldwise.core.errors import InputError
-from fieldwise.core.text import decode_text
 from fieldwise.documents.limits import MOST_ATTACHMENTS, check_characters, check_limit
 from fieldwise.documents.markup import html_text
+from fieldwise.documents.text import declared_text
 
 _HEADERS = ("From", "To", "Date", "Subject")
 _CUT_SHORT = (email.errors.StartBoundaryNotFoundDefect, email.errors.NoBoundaryInMultipartDefect)
 
 
-def mail_text(content: bytes, name: str, read_attachment: Callable[[bytes, str], str]) -> str:
-    """An attachment that cannot be read leaves its name and the cause in the text."""
+def mail_text(content: bytes, name: str, encoding: str | None, read_attachment: Callable[[bytes, str], str]) -> str:
+    """An attachment that cannot be read leaves its name and the cause in the text, and in a warning."""
     start = content.removeprefix(b"\xef\xbb\xbf").lstrip()
     message = email.message_from_bytes(start, policy=email.policy.default)
     if not message.keys():
@@ -28,7 +29,7 @@ def mail_text(content: bytes, name: str, read_attachment: Callable[[bytes, str],
         if isinstance(part, str):
             texts.append(part)
         elif not _is_attached(part):
-            texts.append(_body(part, name))
+            texts.append(_body(part, name, encoding))
         else:
             check_limit(name, attached := attached + 1, MOST_ATTACHMENTS, "attachments")
             title = part.get_filename() or part.get_content_type().replace("/", ".").replace("plain", "txt")
@@ -36,6 +37,7 @@ def mail_text(content: bytes, name: str, read_attachment: Callable[[bytes, str],
                 texts.append(f"Attachment: {title}\n{read_attachment(_content(part), title)}")
             except InputError as error:
                 texts.append(f"Attachment not read: {error}")
+                warnings.warn(f"{name} is read without an attachment: {error}", stacklevel=1)
             check_characters(name, sum(map(len, texts)))
     return "\n\n".join(texts)
 
@@ -64,10 +66,12 @@ def _is_attached(part: EmailMessage) -> bool:
 
 
 def _content(part: EmailMessage) -> bytes:
+    if transfer := part["Content-Transfer-Encoding"]:  # beside a space or a comment, `email` would not decode
+        part.replace_header("Content-Transfer-Encoding", transfer.cte)
     return cast(bytes, part.get_payload(decode=True) or b"")
 
 
-def _body(part: EmailMessage, name: str) -> str:
-    is_declared = part.get_content_charset("us-ascii") != "us-ascii"
-    text: str = part.get_content() if is_declared else decode_text(_content(part), name)
+def _body(part: EmailMessage, name: str, encoding: str | None) -> str:
+    text = declared_text(_content(part), part.get_content_charset("us-ascii"), name, encoding)
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
     return html_text(text) if part.get_content_subtype() == "html" else text.replace("\f", "\n")

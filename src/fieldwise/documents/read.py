@@ -8,7 +8,7 @@ from fieldwise.core.document import Document
 from fieldwise.core.errors import InputError
 from fieldwise.core.text import decode_text
 from fieldwise.documents.limits import MOST_BYTES, check_characters, check_limit
-from fieldwise.documents.text import as_document
+from fieldwise.documents.text import as_document, declared_text
 
 START_BYTES = 1024  # enough for `kind_of`
 
@@ -29,6 +29,7 @@ _SUFFIXES = {
     "text": ".txt .text .md .markdown .rst .log .xml .json .yaml .yml .csv .tsv",
 }
 _KINDS = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
+_CHARSET = re.compile(rb"""<meta[^<>]{1,200}charset\s*=\s*["']?(?!utf)([\w-]+)""", re.IGNORECASE)
 _REMEDIES = {
     ".msg": "save it as .eml",
     ".heic": "save it as JPEG",
@@ -40,7 +41,7 @@ _REMEDIES = {
 def read_document(path: str | os.PathLike[str], *, encoding: str | None = None) -> Document:
     """Reads a PDF, docx, email, HTML or text file, or with the `ocr` extra a scan. Nothing that it links to is fetched.
 
-    `encoding` is for text and HTML. A file that cannot be read is an `InputError`.
+    `encoding` is for text, HTML, and an email that declares none. A file that cannot be read is an `InputError`.
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"a document is named by a str or a Path, not {type(path).__name__}; give its path")
@@ -106,8 +107,15 @@ def _read(kind: str, content: bytes, name: str, encoding: str | None) -> Documen
     if kind == "email":
         from fieldwise.documents.mail import mail_text
 
-        return as_document(mail_text(content, name, _attachment_text))
-    text = decode_text(content, name, encoding).replace("\r\n", "\n").replace("\r", "\n")
+        return as_document(mail_text(content, name, encoding, _attachment_text))
+    if kind == "HTML" and not encoding and (declared := _CHARSET.search(content, 0, 4 * START_BYTES)):
+        try:
+            text = content.decode("utf-8-sig")  # a page that was saved again keeps its old declaration
+        except UnicodeError:
+            text = declared_text(content, declared[1].decode(), name, None)
+    else:
+        text = decode_text(content, name, encoding)
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
     if kind == "HTML":
         from fieldwise.documents.markup import html_text
 

@@ -1,13 +1,26 @@
 """The text that every reader writes: a table's row on one line, and a mark where a page begins."""
 
+import codecs
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import accumulate
 
 from fieldwise.core.document import Document
+from fieldwise.core.text import decode_text
 
 PAGE = "\f"
 BETWEEN_CELLS = " | "  # with a space alone, a quantity of 2 and a price of 100 would read as 2 100
+# Mail programs and browsers write the first name where they mean the second.
+_MEANT = {"iso8859-1": "cp1252", "gb2312": "gb18030", "euc_kr": "cp949", "shift_jis": "cp932"}
+
+
+def declared_text(content: bytes, charset: str, name: str, encoding: str | None) -> str:
+    """By the charset that an email or a page declares, unless its bytes do not fit it."""
+    with suppress(LookupError, ValueError):
+        charset = codecs.lookup(charset).name
+        return content.decode(_MEANT.get(charset, charset))
+    return decode_text(content, name, encoding)
 
 
 def row_text(cells: list[str], *, holds_table: bool) -> str:

@@ -10,7 +10,8 @@ from fieldwise.core.errors import InputError
 from fieldwise.files.delimited import TextLines
 from fieldwise.files.table import Row, Table, loose
 
-_DECODER = json.JSONDecoder(parse_constant=lambda name: None, strict=False)  # pandas writes NaN for no value
+# pandas writes NaN for no value. An infinity stays a word, since JSON output cannot hold it.
+_DECODER = json.JSONDecoder(parse_constant=lambda name: None if name == "NaN" else name, strict=False)
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
 _ARROW_TYPES = {
     frozenset({bool}): "bool",

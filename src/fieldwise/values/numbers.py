@@ -18,10 +18,10 @@ _EXACT = Context(prec=3 * _LONGEST)
 _REACH = 24  # characters on either side that can bear on a number
 _OTHER = {".": ",", ",": "."}
 
-# Groups of three between spaces; cents that a scan has set apart; or digits with whatever marks stand between them.
+# Groups of three between spaces; cents set apart by a scan or by the sign, as in 45€50; or digits with any marks.
 _RUN = regex.compile(
     rf"(?<!\d[/:-]|\b[A-QS-Z])[1-9]\d{{0,2}}(?:[ {NBSP}]\d{{3}}){{1,6}}(?:[.,]\d++)?+(?![.,/:]?\d|-\d)"
-    r"|(?<scanned>\d{1,6}+(?: \.\d\d(?![.,]?\d)|\. \d\d(?= *(?:[\r\n]|$))))"
+    r"|(?<scanned>\d{1,6}+(?: \.\d\d(?![.,]?\d)|\. \d\d(?= *(?:[\r\n]|$))|€\d\d(?![.,]?\d)))"
     r"|(?:(?<![^\s($€£-])\.)?\d++(?:[.,'٫٬]\d++)*+"
 )
 _GROUPED = regex.compile(
@@ -40,6 +40,8 @@ _SPELT_OUT = regex.compile(
 )
 # Not the dash of "Coffee - 3.50", nor a bullet.
 _LOOSE_DASH = regex.compile(r"(?r)(?:[:|] ?|\S(?:  +|\t))(?<minus>-) ")
+# Money owed to the reader of a bill, but a plain deposit on a bank's statement.
+_CREDIT = regex.compile(rf"[ {NBSP}]{{0,2}}CR\b")
 _SCALES = {
     3: "thousand tsd k",
     5: "lakh lakhs",
@@ -76,7 +78,8 @@ def _scan(text: str, start: int = 0, end: int | None = None) -> Iterator[_Digits
     for run in _RUN.finditer(text, start, end):
         if run["scanned"]:
             is_sure = ". " not in run[0]  # a sentence may end there
-            yield _Digits(run.start(), run.end(), Decimal(run[0].replace(" ", "")), ".", ambiguous=not is_sure)
+            value = Decimal(run[0].replace(" ", "").replace("€", "."))
+            yield _Digits(run.start(), run.end(), value, "," if "€" in run[0] else ".", ambiguous=not is_sure)
         elif digits := _parse(run[0], run.start()):
             yield digits
         elif len(run[0]) <= _LONGEST:  # a list such as 1,2,3. A version or a date with dots holds no number.
@@ -215,6 +218,8 @@ class _Reader:
             end = after.end("minus")
         elif number.mark and (dash := _LOOSE_DASH.match(self._text, max(start - _REACH, 0), before.start())):
             start, ambiguous = dash.start("minus"), True
+        elif number.mark and (credit := _CREDIT.match(self._text, after.end())):
+            end, ambiguous = credit.end(), True
         elif before["open"] and after["close"]:
             is_negative, unsure = self._in_brackets(number, before.start("open"), after.end(), is_money=is_money)
             start, end = (before.start("open"), after.end()) if is_negative else (start, end)
