@@ -5,8 +5,13 @@
 DATA is as for accuracy.py. Each figure is kept under RESULTS and is not measured again; delete its file to repeat it.
 A teacher's answers are kept in FOLDER/TASK.jsonl (RESULTS/teacher by default) as lines of
 {"text": ..., "scores": {question key: [a log-probability for each option]}}, and only those that are missing are
-read. With `--kept-only` none are, and a task is taught on the texts that its file has. Checking is simulated from the
-training labels. `--split` scores the last 300 training rows in place of dev.jsonl, for trying things out.
+read. Checking is simulated from the training labels. `--split` scores the last 300 training rows in place of dev.jsonl,
+for trying things out. A full run has the model read for hours, and these options make do with less:
+
+  --kept-only     The teacher reads nothing new: a task is taught on the texts that its file has.
+  --answers DIR   accuracy.py's answers to dev.jsonl give the teacher's score, and teach too: each fifth of dev.jsonl is
+                  scored by a task that was taught on the other four, without their labels.
+  --heads-alone   The model reads nothing but what it teaches: no hidden states, and no branch where a head is weak.
 """
 
 import argparse
@@ -15,19 +20,22 @@ import sys
 import time
 from functools import cache, cached_property
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from accuracy import read_lines, texts_of, write_json
 
 from fieldwise import Extractor, Model
-from fieldwise.core.runtime import DEFAULT_MODEL
+from fieldwise.core.runtime import DEFAULT_EMBEDDER, DEFAULT_MODEL
+from fieldwise.fit import distilling, fitting
 from fieldwise.fit.labelled import gather
 from fieldwise.fit.teaching import read_lessons
 from fieldwise.schema.plan import compile_plan
 
-SEEDS, MAX_ERROR = 5, 0.05
+SEEDS, FOLDS, MAX_ERROR = 5, 5, 0.05
 ROUNDS = (40, 30, 30)  # rows checked between one fit and the next
-CURVE = (20, 50, 100, 200, 400, 1000)
+CURVE = (0, 20, 50, 100, 200, 400, 1000)
+MEMORIES = {}  # by task and embedder, so that each text is embedded once
 
 
 class Task:
@@ -45,9 +53,12 @@ class Task:
     def kept(self):
         return {row["text"]: row["scores"] for row in read_lines(self.path)} if self.path.exists() else {}
 
+    def teacher(self):
+        return Extractor(self.schema, model=self.open_model(), effort=self.arguments.teacher_effort)
+
     def teach(self, texts):
         if missing := [text for text in dict.fromkeys(texts) if text not in self.kept]:
-            careful = Extractor(self.schema, model=self.open_model(), effort="careful")._pipeline
+            careful = self.teacher()._pipeline
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with self.path.open("a", encoding="utf-8") as file:
                 for text, lesson in zip(
@@ -60,19 +71,19 @@ class Task:
     def teachable(self, rows):
         return [row for row in rows if not self.arguments.kept_only or row["text"] in self.kept]
 
-    def fitted(self, checked, unlabelled=(), max_error=None):
-        extractor = Extractor(self.schema, model=self.open_model())
-        if self.arguments.no_hidden_states:
+    def fitted(self, checked, unlabelled=(), max_error=None, embedder="auto"):
+        extractor, texts = (
+            Extractor(self.schema, model=self.open_model(), embedder=embedder),
+            texts_of([*checked, *unlabelled]),
+        )
+        extractor._pipeline = extractor._pipeline.for_texts(texts)
+        if self.arguments.heads_alone:
             extractor._pipeline = extractor._pipeline.remembering()
-            extractor._pipeline._memories = self.memories
+            extractor._pipeline._memories = MEMORIES.setdefault((self.name, extractor._pipeline.task.embedder.name), {})
         pipeline, labels = extractor._pipeline, [row["labels"] for row in checked] + [{}] * len(unlabelled)
-        rows = gather(pipeline.spec.plan, texts_of([*checked, *unlabelled]), labels)
+        rows = gather(pipeline.spec.plan, texts, labels)
         extractor._use(pipeline.fit(rows, pipeline.spec.gate, max_error, self.teach))
         return extractor
-
-    @cached_property
-    def memories(self):
-        return {}
 
     def score(self, values, rows=None):
         """Accuracy for one field, and else micro-F1 of what is true or stated."""
@@ -111,10 +122,19 @@ def seconds_a_row(extractor, texts):
 def labelled(task):
     extractor = task.fitted(task.train)
     found = task.measured(extractor)
+    return found if found["fields that the model reads"] else found | {"seconds a row": timed(task, extractor)}
+
+
+def timed(task, extractor):
     extractor.save(path := task.arguments.out / f"{task.name}.task")
-    if not found["fields that the model reads"]:
-        found["seconds a row"] = seconds_a_row(Extractor.load(path, model=task.open_model()), texts_of(task.dev))
-    return found
+    return seconds_a_row(Extractor.load(path, model=task.open_model()), texts_of(task.dev))
+
+
+def german(task, embedder):
+    values = task.measured(task.fitted(task.train, embedder=embedder))["values"]
+    intents = [own.pop("intent") == row["labels"]["intent"] for own, row in zip(values, task.dev, strict=True)]
+    strings = [{"labels": {name: row["labels"][name] for name in values[0]}} for row in task.dev]
+    return {"intent": np.mean(intents), "strings": task.score(values, strings)}
 
 
 def bounded(task):
@@ -122,35 +142,51 @@ def bounded(task):
 
 
 def taught(task):
-    """The teacher is scored on the dev rows where it has read them all, and else on the rows that it taught."""
+    if task.arguments.answers:
+        return taught_by_answers(task)
     rows = task.teachable(task.train)
     found = task.measured(student := task.fitted([], rows)) | {"texts": len(rows)}
-    judged = task.dev if len(task.teachable(task.dev)) == len(task.dev) else rows
-    questions, lessons = task.plan.questions, task.teach(texts_of(judged))
-    picks = [{q.field.path[0]: q.options[lesson[q.key].argmax()] for q in questions} for lesson in lessons]
-    found["teacher" if judged is task.dev else "teacher, on the taught rows"] = task.score(picks, judged)
     if not task.arguments.kept_only:
-        careful, texts = Extractor(task.schema, model=task.open_model(), effort="careful"), texts_of(task.dev[:8])
-        student._pipeline._memories = student._pipeline._scorer = None
-        found["times as fast"] = seconds_a_row(careful, texts) / seconds_a_row(student, texts_of(task.dev))
+        questions, lessons = task.plan.questions, task.teach(texts_of(task.dev))
+        picks = [{q.field.path[0]: q.options[lesson[q.key].argmax()] for q in questions} for lesson in lessons]
+        found["teacher"] = task.score(picks)
+        found["times as fast"] = seconds_a_row(task.teacher(), texts_of(rows[:8])) / timed(task, student)
     return found
 
 
+def taught_by_answers(task):
+    """They hold the chosen option's probability alone, so the other options share the rest evenly."""
+    answers, rows = read_lines(task.arguments.answers / task.name / "auto.jsonl"), task.teachable(task.train)
+    for row, answer in zip(task.dev, answers, strict=True):
+        task.kept[row["text"]] = lesson = {}
+        for question in task.plan.questions:
+            name, options = question.field.path[0], question.options
+            chance = min(answer["probabilities"][name], 1 - 1e-9)
+            chosen = [option == answer["value"][name] for option in options]
+            lesson[question.key] = np.log(np.where(chosen, chance, (1 - chance) / (len(options) - 1)))
+    values = [None] * len(task.dev)
+    for fold in range(FOLDS):
+        texts = [*rows, *(row for index, row in enumerate(task.dev) if index % FOLDS != fold)]
+        student = task.fitted([], texts)
+        values[fold::FOLDS] = [own.value for own in student.predict_many(texts_of(task.dev[fold::FOLDS]))]
+    teacher = task.score([answer["value"] for answer in answers])
+    return {"score": task.score(values), "teacher": teacher, "texts": len(texts), "seconds a row": timed(task, student)}
+
+
 def checked(task, seed, rounds, suggested):
-    """Scores after each round. A seed leaves out a tenth of the rows, since `suggest` is not random."""
-    pool = task.teachable(task.train)
-    pool = [pool[row] for row in np.random.default_rng(seed).permutation(len(pool))[: len(pool) * 9 // 10]]
+    """A seed leaves out a tenth of the rows, since `suggest` is not random."""
+    order = np.random.default_rng(seed).permutation(len(task.train))
+    pool = [task.train[row] for row in order[: len(order) * 9 // 10]]
     extractor, done = Extractor(task.schema, model=task.open_model()), []
     for count in rounds if suggested else [sum(rounds)]:
         picks = extractor.suggest(texts_of(pool), count) if suggested else range(count)
         done, pool = done + [pool[row] for row in picks], [own for row, own in enumerate(pool) if row not in picks]
-        extractor = task.fitted(done, pool)
-    return task.measured(extractor) | {"unlabelled": len(pool)}
+        extractor = task.fitted(done, task.teachable(pool))
+    return task.measured(extractor) | {"taught": len(task.teachable(pool))}
 
 
 def curve(task, count):
-    rows = task.teachable(task.train)
-    return task.measured(task.fitted(task.train[:count], [row for row in rows if row not in task.train[:count]]))
+    return task.measured(task.fitted(task.train[:count], task.teachable(task.train[count:])))
 
 
 def foreign(task):
@@ -179,8 +215,10 @@ def new_intents(task, seed):
 
 def runs():
     """Each figure's stage, task, name and seed or size, and what measures it."""
-    for name in ("banking77", "nlupp_banking", "snips_restaurant", "clothing_reviews"):
+    for name in ("banking77", "nlupp_banking", "snips_restaurant"):
         yield "labelled", name, "all labels", 0, labelled
+    for title, embedder in (("default embedder", "auto"), ("English embedder", DEFAULT_EMBEDDER)):
+        yield "languages", "xsid_de", title, 0, lambda task, embedder=embedder: german(task, embedder)
     yield "bounded", "banking77", f"max_error {MAX_ERROR}", 0, bounded
     yield "drift", "banking77", "other tasks", 0, foreign
     for seed in range(SEEDS):
@@ -192,8 +230,8 @@ def runs():
     ):
         title = f"100 {'suggested' if how else 'random'} rows"
         yield "checked", name, title, seed, lambda task, seed=seed, how=how: checked(task, seed, ROUNDS, how)
-    for name, count in ((name, count) for name in ("snips_intent", "banking77") for count in CURVE):
-        yield "curve", name, f"{count} labels", 0, lambda task, count=count: curve(task, count)
+    for count in CURVE:
+        yield "curve", "banking77", f"{count} labels", 0, lambda task, count=count: curve(task, count)
 
 
 def plot(results, path):
@@ -201,10 +239,9 @@ def plot(results, path):
 
     figure, axes = plt.subplots(figsize=(6, 3.4), layout="constrained")
     for name in dict.fromkeys(name for stage, name, _ in results if stage == "curve"):
-        keys = [("taught", name, "no labels"), *(("curve", name, f"{count} labels") for count in CURVE)]
-        axes.plot([0, *CURVE], [results[key][0]["score"] for key in keys], "o-", label=name)
+        axes.plot(CURVE, [results["curve", name, f"{count} labels"][0]["score"] for count in CURVE], "o-", label=name)
     axes.set_xscale("symlog", linthresh=20, linscale=0.4)
-    axes.set_xticks([0, *CURVE], [f"{count:,}" for count in (0, *CURVE)])
+    axes.set_xticks(CURVE, [f"{count:,}" for count in CURVE])
     axes.set(xlabel="labelled rows of 1,000; the teacher answers the others", ylabel="accuracy", xlim=(-3, 1200))
     axes.grid(alpha=0.3)
     axes.legend()
@@ -222,16 +259,24 @@ def main():
     parser.add_argument("--threads", type=int)
     parser.add_argument("--teacher", type=Path, metavar="FOLDER")
     parser.add_argument("--kept-only", action="store_true")
-    parser.add_argument("--no-hidden-states", action="store_true", help="heads read words and embeddings alone")
+    parser.add_argument("--teacher-effort", default="careful", help="give each its own --teacher folder")
+    parser.add_argument("--answers", type=Path, metavar="DIR")
+    parser.add_argument("--heads-alone", action="store_true")
     parser.add_argument("--split", action="store_true")
     parser.add_argument("--plot", type=Path, help="draw the learning curve there")
     arguments = parser.parse_args()
-    settings = {name: getattr(arguments, name) for name in ("model", "no_hidden_states", "split")}
+    settings = {
+        name: getattr(arguments, name) for name in ("model", "teacher_effort", "kept_only", "heads_alone", "split")
+    }
     arguments.out.mkdir(parents=True, exist_ok=True)
     if (kept := arguments.out / "settings.json").exists() and json.loads(kept.read_text("utf-8")) != settings:
         parser.error(f"{arguments.out} holds results for {kept.read_text('utf-8')}; choose another folder")
     write_json(kept, settings)
 
+    if arguments.heads_alone:
+        mock.patch.object(fitting.Fitting, "_is_settled", lambda self, question: question in self._heads).start()
+        mock.patch.object(fitting, "_SURE_COPIES", 0).start()
+        mock.patch.multiple(distilling, WELL_TAUGHT=0, _FAIR_AGREEMENT=0).start()
     open_model = cache(lambda: Model(arguments.model, threads=arguments.threads))
     task_of, results = cache(lambda name: Task(name, arguments, open_model)), {}
     for stage, name, title, seed, measure in runs():

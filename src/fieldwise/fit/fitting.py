@@ -32,7 +32,6 @@ _PROBE_ROWS = 40  # enough to see that a branch adds nothing to a fair head
 _BRANCH_ROWS = 160  # enough for a bias and a temperature
 _SETTLED_SKILL = 0.7  # a head that explains this share of the labels' entropy is not challenged
 _WEAK_SKILL = 0.2  # and one below this never displaces the branch
-_SHAKY_SKILL, _SHAKY_LOSS = 0.5, 0.3  # the second in nats a row
 _FEW_LABELS = 50  # with fewer, no comparison is trusted to drop a branch
 _SLIGHT_GAIN, _LARGE_GAIN = 0.02, 0.1  # nats a row
 _SURE_COPIES, _FAIR_COPIES = (
@@ -104,9 +103,10 @@ class Fitting:
             self._calibrate_value(field, *self._sample.take(self._known(field), _BRANCH_ROWS))
         distilled = distil(self._plan.questions, self._found, self._reader.shortlisted)
         self._headless |= {q.key for q in self._plan.questions if q not in self._labels and q not in distilled.agrees}
-        local = self._learn_from_few(
-            [q for q in self._plan.questions if q not in self._labels and q not in distilled.agrees]
-        )
+        few = [q for q in self._plan.questions if q not in self._labels and q not in distilled.agrees]
+        # Left alone, a string is weighed against its neighbours' words, which tells more than a few labels do.
+        weighs_strings = self._reader.spec.profile.asking is not None
+        local = self._learn_from_few([q for q in few if not (weighs_strings and isinstance(q.field, OpenField))])
         judged = [self._judge(row, gated) if truth.values else _UNLABELLED for row, truth in enumerate(self._truths)]
         rows, weights = self._rows_for([f for f in self._plan.fields if f in gated and is_answer(f)], judged)
         records, record = [judged[row] for row in rows], None
@@ -220,9 +220,8 @@ class Fitting:
             return True
         labels, corrected = self._labels[question][rows], self._corrected(question, rows, weights)
         gain, error = mean_and_error(losses(head.logprobs[rows], labels) - losses(corrected.logprobs, labels), weights)
-        # Words seldom tell neighbouring levels apart. There, and where it often errs, the head bears the burden of proof.
-        is_shaky = head.skill < _SHAKY_SKILL and head.row_losses[head.labels != UNKNOWN].mean() > _SHAKY_LOSS
-        if self._found.targets[question.key].levels or is_shaky:
+        # Words seldom tell neighbouring levels apart. There, and where it often errs, the head must prove itself.
+        if self._found.targets[question.key].levels or head.is_shaky:
             return gain > (-error if count == _PROBE_ROWS else 0.0)
         # Among many questions some gain by luck, so the bar rises with their number.
         luck = max(1.0, math.sqrt(2 * math.log(len(self._unsettled)))) / (2 if count == _PROBE_ROWS else 1)

@@ -10,12 +10,13 @@ from fieldwise.fit.reader import Reader
 from fieldwise.fit.teaching import Lesson
 from fieldwise.fit.truth import Truth
 from fieldwise.learn.branch import branch_tables, correct
-from fieldwise.learn.heads import EMBEDDING, HIDDEN, WORDS, Heads, Singles
+from fieldwise.learn.heads import EMBEDDING, HIDDEN, WORDS, Heads, Singles, nearest_word
 from fieldwise.learn.softmax import Indexes, losses
-from fieldwise.learn.training import UNKNOWN, Target, Trained, Trainer, better_of, is_worth_it
+from fieldwise.learn.training import UNKNOWN, Cue, Target, Trained, Trainer, better_of, is_worth_it, joint_skill
 from fieldwise.prompts.wording import stated_count
 from fieldwise.schema.fields import ChoiceField, Question, SetField
 from fieldwise.schema.plan import Plan
+from fieldwise.scoring.cues import WordVectors, cues_of
 from fieldwise.scoring.features import HiddenStates, Retrieval, has_retrieval, head_layer, in_batches
 from fieldwise.scoring.shortlist import option_texts
 
@@ -23,6 +24,7 @@ FEWEST_LABELS = 10  # to judge or calibrate anything by
 WELL_TAUGHT = 200  # an answer that the teacher never gave in so many rows is too rare to keep the model for
 _LONG_LIST, _MOST_NAMED = 16, 500
 _COMPLETE_SKILL = 0.98  # hidden states have nothing to add to this
+_AMPLE_SKILL = 0.8  # and what they add to this is not worth loading a model for, unless the effort is careful
 _PILOT_TOKENS = 50_000  # with more than this to read, a pilot first shows whether hidden states help
 _PILOT_ROWS = 200
 
@@ -70,6 +72,8 @@ def fit_heads(reader: Reader, examples: Examples) -> TrainedHeads:
     embedder, validation, count = reader.embedder, examples.validation, len(examples.texts)
     built = {question: _target(question, examples) for question in reader.spec.plan.questions}
     labelled = {question: target for question, (target, _) in built.items() if target}
+    cues = _cues(reader, examples.texts[:validation]) if labelled else {}
+    labelled = {question: replace(target, cue=cues.get(question.key)) for question, target in labelled.items()}
     varied = [question for question, target in labelled.items() if _varies(target)]
     # In a long list, each option's own words are one more example of it.
     named = [q for q in varied if embedder and has_retrieval(q) and _LONG_LIST < len(q.options) <= _MOST_NAMED]
@@ -94,7 +98,7 @@ def fit_heads(reader: Reader, examples: Examples) -> TrainedHeads:
             trained[key] = min(trained[key], own, key=lambda each: each.row_losses.sum())
         trained = better_of(trained, trainer.train((EMBEDDING,), learnable))
     layer = head_layer(reader.engine) if reader.engine else 0
-    if reader.engine and layer and any(own.skill < _COMPLETE_SKILL for own in trained.values()):
+    if reader.engine and layer and _may_gain(list(trained.values()), reader.spec.effort):
         states = _hidden_states(HiddenStates(reader.engine, layer, whole=True), texts, validation, vectors, learnable)
         if states is not None:
             trainer.add(HIDDEN, states)
@@ -102,6 +106,22 @@ def fit_heads(reader: Reader, examples: Examples) -> TrainedHeads:
             trained = costly if is_worth_it(trained, costly) else trained
     teachers = {question.key: own for question, (_, own) in built.items() if own}
     return TrainedHeads(trainer.heads(trained), layer, targets, trained, teachers)
+
+
+def _may_gain(heads: Sequence[Trained], effort: str) -> bool:
+    """Whether to try hidden states, which take ten times as long as all else that a head reads."""
+    is_ample = effort != "careful" and joint_skill(heads) >= _AMPLE_SKILL and not any(own.is_shaky for own in heads)
+    return not is_ample and any(own.skill < _COMPLETE_SKILL for own in heads)
+
+
+def _cues(reader: Reader, texts: Sequence[str]) -> dict[str, Cue]:
+    if not reader.embedder or not (cues := cues_of(reader.spec.plan.questions, texts, reader.embedder)):
+        return {}
+    words, stacked = WordVectors(reader.embedder), np.array(list(cues.values()))
+    peaks = in_batches(
+        "Embedding words", texts, lambda own: np.array([nearest_word(stacked, w) for w in words.of_many(own)])
+    )
+    return {key: Cue(cues[key], own) for key, own in zip(cues, peaks.T.astype(np.float64), strict=True)}
 
 
 def _target(question: Question, examples: Examples) -> tuple[Target | None, dict[int, float]]:
@@ -130,7 +150,7 @@ def shown_options(target: Target) -> Indexes:
 
 
 def _varies(target: Target) -> bool:
-    return len(target.taught) >= WELL_TAUGHT or len(shown_options(target)) > 1
+    return target.cue is not None or len(target.taught) >= WELL_TAUGHT or len(shown_options(target)) > 1
 
 
 def _option_examples(question: Question, target: Target) -> list[tuple[int, str]]:

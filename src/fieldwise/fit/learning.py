@@ -24,9 +24,10 @@ from fieldwise.learn.novelty import MOST_POINTS, Familiar
 from fieldwise.schema.fields import OpenField
 from fieldwise.schema.plan import Plan
 from fieldwise.scoring.calibrated import CalibratedScorer
-from fieldwise.scoring.features import points_of
+from fieldwise.scoring.features import option_vectors, points_of
 from fieldwise.scoring.fitted import Fitted, FittedScorer
 from fieldwise.scoring.predict import predict
+from fieldwise.scoring.remembering import RememberingEmbedder
 from fieldwise.scoring.spec import TaskSpec
 
 _MOST_ROWS = 12_000  # a head's size, and its cost for each text, grow with its rows
@@ -62,12 +63,14 @@ def fit(
 
     The teacher reads rows that have no label, and with `fills_gaps` those that lack some too.
     """
+    reader = replace(reader, embedder=reader.embedder and RememberingEmbedder(reader.embedder, {}))
     spec = replace(reader.spec, certified_threshold=None)
     plan, gated, split = spec.plan, spec.gate, split_rows(rows, spec.gate, max_error)
     rows, prepared = split.rows, _prepare(reader, split, teacher, fills_gaps)
     calibrated = not split.chosen or len(split.sampled) >= FEWEST_LABELS
     learnt = Fitting(reader, prepared.examples).run(gated, calibrated=calibrated and bool(split.sampled))
-    fitted = replace(learnt.fitted, familiar=prepared.familiar)
+    options = option_vectors(plan.questions, learnt.fitted.heads, reader.embedder)
+    fitted = replace(learnt.fitted, familiar=prepared.familiar, option_vectors=options)
     failures = prepared.failures | {prepared.used[row]: error for row, error in learnt.failures.items()}
     labelled = len(split.sampled) + len(split.chosen) + sum(map(rows.is_labelled, split.calibration))
     notes = [*_runtime_notes(reader), *split.notes, *prepared.notes, *certifying.sample_notes(split, max_error)]
@@ -191,9 +194,8 @@ def _teaching_notes(plan: Plan, learnt: Learnt, labelled: int) -> list[str]:
     cause = "Few rows have labels" if labelled else "No row has labels"
     notes = [f"{cause}, so {outcome if fields else 'no field could be sped up'}."]
     if kept := [f.pointer for f in plan.fields if is_answer(f) and f.pointer not in fields]:
-        notes.append(
-            f"The model still reads these, which are open, too hard for a head or have answers never given: {', '.join(kept)}."
-        )
+        why = "which are open, too hard for a head, or have answers never given"
+        notes.append(f"The model still reads these, {why}: {', '.join(kept)}.")
     if poor := [pointer for pointer, summary in fields.items() if summary["agreement"] < _POOR_AGREEMENT]:
         notes.append(
             f"The heads often differ from the teacher on {', '.join(poor)}; label some rows to see which errs."

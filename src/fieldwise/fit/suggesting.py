@@ -6,9 +6,10 @@ import numpy as np
 
 from fieldwise.core.runtime import Embedder
 from fieldwise.fit.splitting import text_key
-from fieldwise.learn.heads import EMBEDDING, Singles
+from fieldwise.learn.heads import EACH_WORD, EMBEDDING, Singles
 from fieldwise.learn.selection import most_informative
 from fieldwise.learn.softmax import Floats
+from fieldwise.scoring.cues import WordVectors
 from fieldwise.scoring.features import Retrieval, has_retrieval, points_of
 from fieldwise.scoring.fitted import Fitted
 from fieldwise.scoring.spec import TaskSpec
@@ -45,11 +46,12 @@ def _doubt(
     alone = [key for key in heads.by_question if key not in fitted.branches] if fitted and heads else []
     if not alone and not (embedder and retrievers):
         return np.ones(len(texts))
-    doubts = []
+    doubts, words = [], WordVectors(embedder) if embedder and heads and heads.has_cues else None
     for text, point in zip(texts, points, strict=True):
         scores = {key: own(text, point if embedder else None) for key, own in retrievers.items()}
         if heads and alone:
-            found = heads.logprobs(text, {EMBEDDING: point}, scores)
+            vectors = {EMBEDDING: point} | ({EACH_WORD: words.of_many([text])[0]} if words else {})
+            found = heads.logprobs(text, vectors, scores)
             scores |= {key: found[key] for key in alone}
         margins = [np.diff(np.exp(np.partition(own, -2)[-2:]))[0] for own in scores.values()]
         doubts.append((1 - np.prod(margins)) ** 2)

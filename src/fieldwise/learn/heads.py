@@ -14,6 +14,7 @@ from fieldwise.learn.terms import Terms
 Singles = NDArray[np.float32]
 
 WORDS, EMBEDDING, HIDDEN = "words", "embedding", "hidden"
+EACH_WORD = "each word"  # beside those among a text's vectors: [words, embedding width]
 
 _FEWEST_POINTS = 10  # fewer tell neither a centre nor a spread
 _NARROW = 1.7  # for unit vectors: a paraphrase is about half alike, and another topic a tenth
@@ -55,6 +56,12 @@ class Space:
         return gaussian(np.einsum("ij,j->i", self.wide, point), self.squares, np.square(point).sum())
 
 
+def nearest_word(cues: Singles, words: Singles) -> Singles:
+    """For each cue, its largest product with any of a text's words."""
+    products: Singles = np.einsum("cj,wj->cw", cues, words).max(axis=1)
+    return products
+
+
 def gaussian(products: Singles, squares: Singles, other_squares: Singles) -> Singles:
     kernel: Singles = 2 * np.exp(products - squares / 2 - other_squares / 2)
     return kernel
@@ -72,6 +79,7 @@ class Head:
     centroids: Singles | None  # [seen, embedding width], unit rows
     uses_retrieval: bool
     stacking: Stacking  # over the ridge's scores, then the centroids' and the retrieval where they are used
+    cue: Singles | None = None  # its largest product with a word's embedding is added to the first option's logit
 
 
 @dataclass(frozen=True)
@@ -79,6 +87,10 @@ class Heads:
     terms: Terms
     spaces: Mapping[str, Space]
     by_question: Mapping[str, Head]
+
+    @property
+    def has_cues(self) -> bool:
+        return any(head.cue is not None for head in self.by_question.values())
 
     def only(self, keys: set[str]) -> "Heads":
         """Without the other heads, and without what only they needed."""
@@ -91,16 +103,23 @@ class Heads:
     def _banks(self) -> list["_Bank"]:
         alike: dict[tuple[Any, ...], dict[str, Head]] = {}
         for key, head in self.by_question.items():
-            shape = (head.sources, len(head.stacking.bias), head.centroids is None, head.uses_retrieval)
+            shape = (
+                head.sources,
+                len(head.stacking.bias),
+                head.centroids is None,
+                head.uses_retrieval,
+                head.cue is None,
+            )
             alike.setdefault(shape, {})[key] = head
         return [_Bank(heads) for heads in alike.values()]
 
     def logprobs(self, text: str, vectors: Mapping[str, Singles], retrieval: Mapping[str, Floats]) -> dict[str, Floats]:
-        """By question. `vectors` has one for each space, and `retrieval` an entry for each head that uses it."""
+        """By question. `vectors` has one for each space, and `EACH_WORD` for cues; `retrieval` what heads use of it."""
         points = {name: space.place(vectors[name]) for name, space in self.spaces.items()}
         likeness = {name: space.likeness(points[name]) for name, space in self.spaces.items()}
-        terms = self.terms.weigh(text)
-        return {key: row for bank in self._banks for key, row in bank.logprobs(points, likeness, terms, retrieval)}
+        terms, words = self.terms.weigh(text), vectors.get(EACH_WORD)
+        found = (bank.logprobs(points, likeness, terms, retrieval, words) for bank in self._banks)
+        return {key: row for rows in found for key, row in rows}
 
 
 class _Bank:
@@ -117,6 +136,7 @@ class _Bank:
         self._cells = np.repeat(np.arange(len(heads)), [len(h.seen) for h in heads.values()]), joined("seen", 0)
         self._offsets, self._centroids = joined("offsets", 0), joined("centroids", 0)
         self._by_text, self._by_term = joined("by_text", 1), joined("by_term", 1)
+        self._cues = None if self._first.cue is None else np.array([head.cue for head in heads.values()])
 
     def logprobs(
         self,
@@ -124,6 +144,7 @@ class _Bank:
         likeness: Mapping[str, Singles],
         terms: tuple[Indexes, Singles],
         retrieval: Mapping[str, Floats],
+        words: Singles | None,
     ) -> Iterator[tuple[str, Floats]]:
         tables = np.zeros((self._weights.shape[1], *self._bias.shape))
         tables[0][self._cells] = self._offsets
@@ -136,4 +157,8 @@ class _Bank:
             tables[1][self._cells] = np.einsum("ij,j->i", self._centroids, points[EMBEDDING])
         if self._first.uses_retrieval:
             tables[-1] = [retrieval[key] for key in self._keys]
-        return zip(self._keys, log_softmax(np.einsum("ht,tho->ho", self._weights, tables) + self._bias), strict=True)
+        logits = np.einsum("ht,tho->ho", self._weights, tables) + self._bias
+        if self._cues is not None:
+            assert words is not None
+            logits[:, 0] += nearest_word(self._cues, words)
+        return zip(self._keys, log_softmax(logits), strict=True)

@@ -1,6 +1,6 @@
 """Trains heads, and scores each on rows that it has not seen."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -19,6 +19,16 @@ _PART_ROWS = 3000  # solving costs the cube of the rows, so more than this are s
 _SLIGHT_LOSS = 0.01  # nats a row
 _TAUGHT_TRUST, _TAUGHT_COUNT = 0.05, 1 / 3  # what a teacher's answer is worth in labels: to a ridge, and to a centroid
 _FEWEST_POOLED = 8
+_SHAKY_SKILL, _SHAKY_LOSS = 0.5, 0.3  # the second in nats a row
+
+
+class Cue(NamedTuple):
+    vector: Singles
+    peaks: Floats  # [validation]: its `nearest_word` in each text
+
+    @property
+    def spread(self) -> float:
+        return float(self.peaks.std()) + 0.01
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +41,7 @@ class Target:
     taught: Mapping[int, Floats] = field(default_factory=dict)  # a teacher's log-probabilities, by row with no label
     levels: int = 0  # the first so many options are an ordered scale
     judged_by: Indexes | None = None  # [validation]: in place of the labels, where those are too few to judge a head
+    cue: Cue | None = None  # for a question of yes or no
 
 
 @dataclass(frozen=True)
@@ -54,11 +65,25 @@ class Trained:
         return logprobs
 
     @cached_property
+    def entropy(self) -> float:
+        """Of the labels, summed over the rows."""
+        counts = np.bincount(self.labels[self.labels != UNKNOWN])
+        return float(-(counts * np.log(np.maximum(counts, 1) / counts.sum())).sum())
+
+    @property
     def skill(self) -> float:
         """The share of the labels' entropy that the head explains."""
-        counts = np.bincount(self.labels[self.labels != UNKNOWN])
-        entropy = -(counts * np.log(np.maximum(counts, 1) / counts.sum())).sum()
-        return float(1 - self.row_losses.sum() / entropy) if entropy > 0 else 0.0
+        return joint_skill([self])
+
+    @property
+    def is_shaky(self) -> bool:
+        """It explains little, and not only of an answer that is rare."""
+        return self.skill < _SHAKY_SKILL and bool(self.row_losses[self.labels != UNKNOWN].mean() > _SHAKY_LOSS)
+
+
+def joint_skill(heads: Collection[Trained]) -> float:
+    entropy = sum(own.entropy for own in heads)
+    return float(1 - sum(own.row_losses.sum() for own in heads) / entropy) if entropy > 0 else 0.0
 
 
 @dataclass(slots=True)
@@ -77,6 +102,7 @@ class _Draft(NamedTuple):
     duals: list[Floats]
     centroids: Singles | None
     uses_retrieval: bool
+    cue: Cue | None
     tables: Floats
     labels: Indexes
     prior: Prior
@@ -202,15 +228,22 @@ class Trainer:
         if uses_retrieval:
             tables[-1] = target.retrieval
             beliefs.append((0.4, 0.4))
+        if cue := target.cue:
+            tables = np.concatenate([tables, [np.outer((cue.peaks - cue.peaks.mean()) / cue.spread, [1, 0])]])
+            beliefs.append((0.7, 0.4))
         weights, spreads = zip(*beliefs, strict=True)
         prior = Prior(weights, spreads, bias_spread=min(1.0, max(0.2, 4 / target.options)))
-        return _Draft(seen, [own.duals for own in ridges], centroids, uses_retrieval, tables, labels, prior)
+        return _Draft(seen, [own.duals for own in ridges], centroids, uses_retrieval, cue, tables, labels, prior)
 
     def _stacked(self, shares: Mapping[str, float], draft: _Draft, prior: Prior) -> Trained:
         known, count = draft.labels != UNKNOWN, len(draft.duals)
         stacking = fit_stacking(draft.tables[:, known], draft.labels[known], prior)
         duals = np.einsum("t,t...->...", stacking.weights[:count], draft.duals)
         in_space = max((share for source, share in shares.items() if source != WORDS), default=None)
+        weights, bias, vector = stacking.weights[count:], stacking.bias, None
+        if cue := draft.cue:  # its weight goes into its vector, and its mean into the bias
+            weights, scale = weights[:-1], float(weights[-1]) / cue.spread
+            bias, vector = bias - [scale * cue.peaks.mean(), 0], cue.vector * scale
         head = Head(
             sources=tuple(shares),
             seen=draft.seen,
@@ -219,7 +252,8 @@ class Trainer:
             by_term=self._words.T @ (duals * shares[WORDS]).astype(np.float32) if WORDS in shares else None,
             centroids=draft.centroids,
             uses_retrieval=draft.uses_retrieval,
-            stacking=Stacking(np.append(1.0, stacking.weights[count:]), stacking.bias),
+            stacking=Stacking(np.append(1.0, weights), bias),
+            cue=vector,
         )
         return Trained(head, draft.tables, draft.labels, prior, stacking)
 

@@ -8,13 +8,14 @@ from fieldwise.core.progress import progress
 from fieldwise.core.runtime import Embedder
 from fieldwise.engine.loaded import Engine
 from fieldwise.engine.trie import normalised
-from fieldwise.learn.heads import Singles
+from fieldwise.learn.heads import Heads, Singles
 from fieldwise.learn.softmax import FLOOR, Floats
 from fieldwise.learn.terms import hashed
 from fieldwise.prompts.profiles import PromptProfile
 from fieldwise.prompts.wording import stated_count
 from fieldwise.schema.fields import ChoiceField, Question
-from fieldwise.scoring.shortlist import OptionIndex
+from fieldwise.scoring.remembering import Memory, RememberingEmbedder
+from fieldwise.scoring.shortlist import OptionIndex, differs_by_code, option_texts
 
 _WINDOW = 512  # tokens that the model reads at once for a hidden state
 _BATCH = 64
@@ -72,11 +73,24 @@ def has_retrieval(question: Question) -> bool:
     return isinstance(question.field, ChoiceField) and stated_count(question.options) > 2
 
 
+def option_vectors(questions: Sequence[Question], heads: Heads, embedder: Embedder | None) -> dict[str, Singles]:
+    """By question, for the heads that use retrieval. A task keeps them, since a long list takes seconds to embed."""
+    used = (q for q in questions if q.key in heads.by_question and heads.by_question[q.key].uses_retrieval)
+    texts = {q.key: option_texts(q.field) for q in used if isinstance(q.field, ChoiceField)}
+    return {key: embedder.embed(own) for key, own in texts.items() if embedder and not differs_by_code(own)}
+
+
 class Retrieval:
     """A log-probability for each of a question's options that takes neither labels nor the model."""
 
-    def __init__(self, question: Question, profile: PromptProfile, embedder: Embedder | None) -> None:
+    def __init__(
+        self, question: Question, profile: PromptProfile, embedder: Embedder | None, vectors: Singles | None = None
+    ) -> None:
+        """`vectors` are the options' embeddings, where they are known."""
         assert isinstance(question.field, ChoiceField)
+        if embedder and vectors is not None:
+            known = zip(option_texts(question.field), vectors, strict=True)
+            embedder = RememberingEmbedder(embedder, {text: Memory(embedding=own) for text, own in known})
         self._index = OptionIndex(question.field, profile, embedder)
         self._options = len(question.options)
 

@@ -1,5 +1,6 @@
 """What `fit` learns, and how a text is read with it."""
 
+import dataclasses
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,13 +14,14 @@ from fieldwise.core.runtime import Embedder
 from fieldwise.engine.loaded import Engine
 from fieldwise.engine.trie import Scores
 from fieldwise.learn.branch import branch_tables, is_overruled
-from fieldwise.learn.heads import EMBEDDING, HIDDEN, WORDS, Heads, Singles
+from fieldwise.learn.heads import EACH_WORD, EMBEDDING, HIDDEN, WORDS, Heads, Singles
 from fieldwise.learn.novelty import Familiar
 from fieldwise.learn.softmax import Floats, Stacking
 from fieldwise.learn.terms import hashed
 from fieldwise.schema.fields import Field, OpenField, Question
 from fieldwise.schema.plan import Plan
 from fieldwise.scoring.copying import Copier, Copy, CopyReader
+from fieldwise.scoring.cues import WordVectors
 from fieldwise.scoring.features import HiddenStates, Retrieval
 from fieldwise.scoring.label_bias import has_label_bias
 from fieldwise.scoring.reading import Reading
@@ -45,6 +47,7 @@ class Fitted:
     whole_texts: bool = False  # hidden states are those of a whole text, and not of its beginning
     familiar: Familiar | None = None
     copier: Copier | None = None
+    option_vectors: Mapping[str, Singles] = dataclasses.field(default_factory=dict)  # by question, for retrieval
 
     @property
     def copied(self) -> Collection[str]:
@@ -109,6 +112,7 @@ class FittedScorer:
         self._embedder = embedder = embedder if fitted.needs_embedder else None
         is_read = engine and HIDDEN in fitted.heads.spaces
         self._hidden = HiddenStates(engine, fitted.layer, whole=fitted.whole_texts) if engine and is_read else None
+        self._words = WordVectors(embedder) if embedder and fitted.heads.has_cues else None
         self._copies = CopyReader.of(spec.plan, fitted.copier) if fitted.copier else None
         heads = fitted.heads.by_question
         retrieved = (q for q in spec.plan.questions if q.key in heads and heads[q.key].uses_retrieval)
@@ -116,7 +120,11 @@ class FittedScorer:
         # The model writes nothing for a field that it is told has no value.
         copied = (f for f in spec.plan.fields if isinstance(f, OpenField) and f.key in fitted.copied and f.options[1:])
         self._left_to_tagger = {field.key: as_scores(Copy(0.0, None).logprobs(field, None)) for field in copied}
-        self._retrieval = {question.key: Retrieval(question, spec.profile, embedder) for question in retrieved}
+        learnt = {*heads, *fitted.branches, *fitted.copied}
+        self._as_unfitted = {f for f in spec.plan.fields if isinstance(f, OpenField) and f.key not in learnt}
+        self._retrieval = {
+            q.key: Retrieval(q, spec.profile, embedder, fitted.option_vectors.get(q.key)) for q in retrieved
+        }
 
     def score(self, requests: Sequence[Request]) -> Readings:
         unfitted: list[set[Field]] = [set() for _ in requests]
@@ -157,7 +165,10 @@ class FittedScorer:
         if any(request.cancelled and request.cancelled() for request in requests):
             raise CancelledError("the request was cancelled")
         texts, started = [request.text for request in requests], time.perf_counter()
-        found = {EMBEDDING: self._embedder.embed(texts)} if self._embedder and texts else {}
+        found: dict[str, Singles | list[Singles]] = (
+            {EMBEDDING: self._embedder.embed(texts)} if self._embedder and texts else {}
+        )
+        found |= {EACH_WORD: self._words.of_many(texts)} if self._words else {}
         found |= {HIDDEN: self._hidden.of_many(texts)} if self._hidden and texts else {}
         for request in requests:
             request.usage.seconds += (time.perf_counter() - started) / len(texts)
@@ -185,7 +196,7 @@ class FittedScorer:
             logprobs = fitted.branches[key].logprobs(branch_tables(scores.logprobs, heads.get(key)))
             return corrected_scores(scores, logprobs, fitted.margins.get(key), uses_head=key in heads)
 
-        return replace(request, given=given, revise=revise)
+        return replace(request, given=given, revise=revise, as_unfitted=self._as_unfitted)
 
     def _hedged(
         self, model: Scorer, requests: Sequence[Request], first: list[Reading | RowError], unfitted: list[set[Field]]

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from fieldwise.learn.branch import branch_tables
-from fieldwise.learn.heads import EMBEDDING, HIDDEN
+from fieldwise.learn.heads import EACH_WORD, EMBEDDING, HIDDEN
 from fieldwise.learn.softmax import apply_platt
 from fieldwise.learn.terms import hashed
+from fieldwise.prompts.wording import stated_count
 from fieldwise.schema.fields import ChoiceField, OpenField
 from fieldwise.schema.plan import Plan
 from fieldwise.scoring.copying import CopyReader
@@ -29,6 +30,7 @@ def check_task(task: Task) -> None:
     _require(_are(str | None, spec.locale, spec.instructions, model.fingerprint))
     _require(_are(str, model.name, model.revision, model.runtime, model.recipe, *(text for text, _ in spec.examples)))
     _require(embedder is None or (_are(str, embedder.name) and _are(str | None, embedder.revision)))
+    _require(embedder is None or _are(bool, embedder.by_language))
     _require(_are(str, *(message["content"] for message in wording.messages())))
     _require({*wording.shortlisted} <= {field.key for field in spec.plan.fields if isinstance(field, ChoiceField)})
     if task.report is not None:
@@ -49,8 +51,14 @@ def _try_fitted(plan: Plan, fitted: Fitted) -> None:
     for key, head in heads.by_question.items():
         _require(head.by_term is None or len(head.by_term) == len(heads.terms.codes))
         _require(not head.uses_retrieval or has_retrieval(questions[key]))
+    for key, own in fitted.option_vectors.items():
+        _require(own.shape == (stated_count(questions[key].options), len(heads.spaces[EMBEDDING].centre)))
+        _require(np.isfinite(own).all())
     retrieval = {key: zeros[key] for key in heads.by_question}
-    found = heads.logprobs(_TEXT, {name: space.centre for name, space in heads.spaces.items()}, retrieval)
+    vectors = {name: space.centre for name, space in heads.spaces.items()}
+    found = heads.logprobs(
+        _TEXT, vectors | ({EACH_WORD: vectors[EMBEDDING][None]} if heads.has_cues else {}), retrieval
+    )
     corrected = {key: own.logprobs(branch_tables(zeros[key], found.get(key))) for key, own in fitted.branches.items()}
     for key, own in [*found.items(), *corrected.items()]:
         _require(own.shape == zeros[key].shape and np.isfinite(own).all())

@@ -38,14 +38,15 @@ _KEYS: dict[type, str] = {
     Wording: "system examples before_text shortlisted",
     ModelStamp: "name revision runtime recipe",
     EmbedderStamp: "name revision by_language?",
-    Fitted: "heads layer branches margins values record calibrated uncalibrated? whole_texts? familiar? copier?",
+    Fitted: "heads layer branches margins values record calibrated uncalibrated? whole_texts? familiar? copier? "
+    "option_vectors?",
     Copier: "tagger fields presence",
     Tagger: "codes weights moves",
     Familiar: "points labelled least by_words",
     Heads: "terms spaces by_question",
     Terms: "codes rarity",
     Space: "centre scale points",
-    Head: "sources seen offsets by_text by_term centroids uses_nearness=uses_retrieval blend=stacking",
+    Head: "sources seen offsets by_text by_term centroids uses_nearness=uses_retrieval blend=stacking cue?",
     Stacking: "weights bias",
     Report: "kind rows fields record gate bound failures notes",
 }
@@ -143,11 +144,17 @@ def _plain(value: Any, arrays: Arrays) -> Any:
         return name
     if type(value) in _KEYS:
         value = {
-            key: getattr(value, name) for key, name, always in _names(type(value)) if always or getattr(value, name)
+            key: getattr(value, name)
+            for key, name, always in _names(type(value))
+            if always or _is_set(getattr(value, name))
         }
     if isinstance(value, dict):
         return {key: _plain(item, arrays) for key, item in value.items()}
     return [_plain(item, arrays) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _is_set(value: Any) -> bool:
+    return isinstance(value, np.ndarray) or bool(value)
 
 
 def _record(kind: type, stored: Json | None) -> Any:
@@ -179,4 +186,5 @@ def _fitted(stored: Json, arrays: Arrays) -> Any:
         uncalibrated=tuple(stored.get("uncalibrated", ())),
         familiar=read(Familiar, stored.get("familiar")),
         copier=copier,
+        option_vectors={key: arrays[name] for key, name in stored.get("option_vectors", {}).items()},
     )
