@@ -11,13 +11,12 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from fieldwise.core.results import FieldResult, Result
+from fieldwise.core.results import FieldResult, Result, runner_up
 from fieldwise.core.values import to_json
 from fieldwise.pages.sections import sections
 
 _BAR_WIDTH = 10
 _PASSAGE_WIDTH = 160
-_RUNNER_UP_FLOOR = 0.05
 
 
 def printable(text: str) -> Text:
@@ -71,11 +70,7 @@ def _bar(probability: float) -> Text:
 
 
 def _runner_up(answer: FieldResult) -> Text:
-    chosen = set(map(to_json, answer.value if isinstance(answer.value, list) else [answer.value]))
-    rival = next((option for option in answer.options or () if to_json(option.value) not in chosen), None)
-    if rival is None or rival.probability < _RUNNER_UP_FLOOR or isinstance(answer.value, bool):
-        return Text()
-    text = printable(f"{to_json(rival.value) if rival.present else '(left out)'} {rival.probability:.2f}")
+    text = printable(runner_up(answer))
     text.stylize("dim")
     return text
 

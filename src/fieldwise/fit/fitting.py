@@ -129,7 +129,8 @@ class Fitting:
 
     def _copied_share(self, field: OpenField, copies: dict[int, Copy]) -> float:
         """Of the rows that have a value, the share whose likeliest copy is that value."""
-        pairs = ((copies[row].written, self._truths[row].values[field]) for row in np.flatnonzero(self._stated(field)))
+        rows = np.flatnonzero(self._stated(field)).tolist()
+        pairs = ((copies[row].written, self._truths[row].values[field]) for row in rows)
         return float(np.mean([own is not None and own.value == value for own, value in pairs]))
 
     def _copies_as_well(self, field: OpenField, copies: dict[int, Copy]) -> bool:
@@ -142,7 +143,7 @@ class Fitting:
     def _keep_copies(self, tagged: Tagged) -> Copier | None:
         presence = {}
         for field, copies in ((f, own) for f, own in tagged.copies.items() if f in self._copied):
-            rows = np.flatnonzero(self._known(field))
+            rows = np.flatnonzero(self._known(field)).tolist()
             presence[field.key] = fit_platt(np.array([copies[row].stated for row in rows]), self._stated(field)[rows])
             self._sample.written[field] = {row: own.written for row, own in copies.items() if own.written}
             rows = np.flatnonzero(self._stated(field))

@@ -57,7 +57,7 @@ def _columns(codes: Indexes, features: Indexes) -> Indexes:
 def _allowed(tags: int) -> Floats:
     """[tags + 1, tags], whose last row is the text's start. A field goes on only from its own tags."""
     before, after = np.arange(tags + 1)[:, None], np.arange(tags)
-    return ((after % 2 == 1) | (after == 0) | (before == after) | (before == after - 1)).astype(np.float64)
+    return np.array((after % 2 == 1) | (after == 0) | (before == after) | (before == after - 1), np.float64)
 
 
 def _sweeps(emitted: Floats, moves: Floats, steps: Sequence[slice]) -> tuple[Floats, Floats, Floats]:

@@ -154,7 +154,7 @@ class RemoteScorer:
             seen = {f: {n: reading.value_of(n) for n in f.needs if n.applies(reading.picks)} for f in now}
             self._read_fields(request, call, reading, asked, seen)
             losers, settled = contested(reading, [] if self.spec.independent else now)
-            losers = [field for field in losers if len(field.options) == 1 or not self._weighs_strings(request)]
+            losers = [field for field in losers if len(field.options) == 1 or not request.weighs(self.spec, field)]
             for field in losers:
                 del reading.picks[field], reading.written[field]
             self._read_fields(request, call, reading, asked, {f: {**seen[f], **settled} for f in losers})
@@ -175,15 +175,14 @@ class RemoteScorer:
             scores = conclude(call.in_full(in_full))
         reading.scores |= {q.key: request.revise(q, own) if request.revise else own for q, own in scores.items()}
         reading.pick(seen)
-        is_weighed = self._weighs_strings(request)
-        stated = [f for f in opened if reading.is_stated(f) or (is_weighed and is_nearly_stated(self.spec, reading, f))]
+        weighed = [field for field in opened if request.weighs(self.spec, field)]
+        stated = [
+            f for f in opened if reading.is_stated(f) or (f in weighed and is_nearly_stated(self.spec, reading, f))
+        ]
         for field, written in call.together({f: partial(self._write, call, f, seen[f]) for f in stated}).items():
             reading.written[field] = with_unstated(self.spec, field, written, cheap.get(field))
-        if is_weighed and self._effort:
-            list(weigh_strings(self.spec, self._effort, call, reading, list(seen)))
-
-    def _weighs_strings(self, request: Request) -> bool:
-        return bool(self._effort) and request.revise is None and not request.given
+        if weighed and self._effort:
+            list(weigh_strings(self.spec, self._effort, call, reading, weighed, list(seen)))
 
     def _read_cheaply(
         self, call: _Call, questions: list[Question], required: list[OpenField], seen: Mapping[Field, Seen]

@@ -9,6 +9,7 @@ from fieldwise.core.results import Usage
 from fieldwise.engine.trie import Scores
 from fieldwise.schema.fields import Field, Question
 from fieldwise.scoring.reading import Reading
+from fieldwise.scoring.spec import TaskSpec
 
 BATCH_TEXTS = 32  # the most requests that a scorer is given at once
 
@@ -26,6 +27,10 @@ class Request:
     revise: Callable[[Question, Scores], Scores] | None = None  # applied to the others, before anything is picked
     as_unfitted: Collection[Field] = ()  # open fields that neither of those touches
     only: Collection[Field] | None = None  # the rest may be left unread, so the reading serves for no result
+
+    def weighs(self, spec: TaskSpec, field: Field) -> bool:
+        """Whether an open field is weighed again once it is written: not where a fit says what is stated."""
+        return bool(spec.profile.asking) and (field in self.as_unfitted or (self.revise is None and not self.given))
 
 
 class Scorer(Protocol):

@@ -105,7 +105,7 @@ class TreeScorer:
         reading.scores |= {q.key: revise(q, own) if revise else own for q, own in scores.items()}
         reading.pick(seen)
         # A string that is nearly stated is written too, since its words may yet tip the balance.
-        weighed = [field for field in opened if self._weighs(text, field)]
+        weighed = [field for field in opened if text.request.weighs(self.spec, field)]
         stated = [
             f for f in opened if reading.is_stated(f) or (f in weighed and is_nearly_stated(self.spec, reading, f))
         ]
@@ -118,14 +118,9 @@ class TreeScorer:
         if weighed and self._effort and text.interview:
             yield from weigh_strings(self.spec, self._effort, text.interview, reading, weighed, list(seen))
 
-    def _weighs(self, text: _Text, field: Field) -> bool:
-        """Not where fitted corrections or heads say what is stated."""
-        request = text.request
-        return bool(self._effort) and (field in request.as_unfitted or (request.revise is None and not request.given))
-
     def _settle_contests(self, text: _Text, seen: Mapping[Field, Seen]) -> Steps[None]:
         losers, settled = contested(text.reading, [] if self.spec.independent else list(seen))
-        losers = [field for field in losers if len(field.options) == 1 or not self._weighs(text, field)]
+        losers = [field for field in losers if len(field.options) == 1 or not text.request.weighs(self.spec, field)]
         for field in losers:
             del text.reading.picks[field], text.reading.written[field]
         if losers:

@@ -51,9 +51,9 @@ def _try_fitted(plan: Plan, fitted: Fitted) -> None:
     for key, head in heads.by_question.items():
         _require(head.by_term is None or len(head.by_term) == len(heads.terms.codes))
         _require(not head.uses_retrieval or has_retrieval(questions[key]))
-    for key, own in fitted.option_vectors.items():
-        _require(own.shape == (stated_count(questions[key].options), len(heads.spaces[EMBEDDING].centre)))
-        _require(np.isfinite(own).all())
+    for key, rows in fitted.option_vectors.items():
+        _require(rows.shape == (stated_count(questions[key].options), len(heads.spaces[EMBEDDING].centre)))
+        _require(np.isfinite(rows).all())
     retrieval = {key: zeros[key] for key in heads.by_question}
     vectors = {name: space.centre for name, space in heads.spaces.items()}
     found = heads.logprobs(
