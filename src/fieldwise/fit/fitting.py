@@ -143,8 +143,9 @@ class Fitting:
     def _keep_copies(self, tagged: Tagged) -> Copier | None:
         presence = {}
         for field, copies in ((f, own) for f, own in tagged.copies.items() if f in self._copied):
-            rows = np.flatnonzero(self._known(field)).tolist()
-            presence[field.key] = fit_platt(np.array([copies[row].stated for row in rows]), self._stated(field)[rows])
+            rows = np.flatnonzero(self._known(field))
+            odds = np.array([copies[row].stated for row in rows.tolist()])
+            presence[field.key] = fit_platt(odds, self._stated(field)[rows])
             self._sample.written[field] = {row: own.written for row, own in copies.items() if own.written}
             rows = np.flatnonzero(self._stated(field))
             self._calibrate_value(field, rows, np.ones(len(rows)))
