@@ -66,6 +66,7 @@ SAME_ROWS = {
     "title.csv": "Tickets, March\n\n" + as_csv(),
     "padded-title.csv": "Tickets;\nExported;2024-03-01\n;\n" + as_csv(delimiter=";"),
     "sep.csv": "sep=;\n" + as_csv(delimiter=";"),
+    "fenced.csv": f"```csv\n{as_csv()}```\n",
     "names.csv": as_csv(header=(" ID", "Text ")),
     "other-names.csv": as_csv(header=("Ticket ID", "Verbatim")),
     "empty-columns.csv": as_csv([("", *row, "") for row in ROWS], header=("", "id", "text", "")),
@@ -155,6 +156,9 @@ def test_the_encoding_is_judged_by_the_whole_file(tmp_path):
     [
         ("cp1250", "Přišel mi rozbitý hrneček, chci vrátit peníze"),
         ("cp1251", "Посылка так и не пришла"),
+        ("koi8_r", "Посылка так и не пришла"),
+        ("euc_jp", "荷物が届きません"),
+        ("mac_roman", "Größe ändern für März, schöne Grüße"),
         ("cp1254", "Siparişim gelmedi, ürün yanlış"),
         ("gbk", "包裹一直没有送到我家"),
         ("cp949", "주문한 상품이 오지 않았습니다"),

@@ -9,9 +9,6 @@ from typing import IO
 
 from fieldwise.core.errors import InputError
 
-_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
-_CODE_PAGES = tuple(f"cp{page}" for page in (*range(1250, 1258), 874))
-_EAST_ASIAN = ("cp932", "cp949", "gb18030", "big5")
 _MARGIN = 0.03  # on a few words, chardet's confidence in one code page or another differs by as much
 _SAMPLE_LINES = 2000
 _BEYOND_ASCII = re.compile(rb"[\0\x80-\xff]")
@@ -32,19 +29,17 @@ def encoding_of(stream: IO[bytes], name: str, given: str | None = None) -> str:
         return "utf-8"
     import chardet
 
-    known = _UNICODE + _CODE_PAGES + _EAST_ASIAN
-    ranked = chardet.detect_all(sample, ignore_threshold=True, include_encodings=known, compat_names=False)
-    odds = {found["encoding"] or "utf-8": found["confidence"] for found in ranked}
-    if (guess := next(iter(odds))) in _UNICODE:
+    era = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_MAC
+    ranked = chardet.detect_all(sample, ignore_threshold=True, encoding_era=era, compat_names=False)
+    best, guess = ranked[0], ranked[0]["encoding"] or "utf-8"
+    if guess.startswith("utf"):
         return guess
-    if guess not in _EAST_ASIAN and _SURELY_UTF_8.search(sample):  # in part, so that the rest is an error
+    if best["language"] not in ("zh", "ja", "ko") and _SURELY_UTF_8.search(sample):  # the rest is then an error
         return "utf-8"
-    western = sample.decode("cp1252", "replace")
-    if all(odds[guess] - own > _MARGIN for other, own in odds.items() if sample.decode(other, "replace") == western):
-        raise InputError(
-            f"{name} is not UTF-8, and may be {guess}; save it as UTF-8, or say so with --encoding {guess}"
-        )
-    return "cp1252"
+    is_near = any(own["encoding"] == "cp1252" and best["confidence"] - own["confidence"] <= _MARGIN for own in ranked)
+    if is_near or sample.decode(guess, "replace") == sample.decode("cp1252", "replace"):
+        return "cp1252"
+    raise InputError(f"{name} is not UTF-8, and may be {guess}; save it as UTF-8, or say so with --encoding {guess}")
 
 
 def undecodable(what: str, encoding: str) -> str:

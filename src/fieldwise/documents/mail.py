@@ -19,6 +19,8 @@ _CUT_SHORT = (email.errors.StartBoundaryNotFoundDefect, email.errors.NoBoundaryI
 def mail_text(content: bytes, name: str, encoding: str | None, read_attachment: Callable[[bytes, str], str]) -> str:
     """An attachment that cannot be read leaves its name and the cause in the text, and in a warning."""
     start = content.removeprefix(b"\xef\xbb\xbf").lstrip()
+    if b"\n" not in start:  # quoted-printable would drop all that follows the first soft line break
+        start = start.replace(b"\r", b"\n")
     message = email.message_from_bytes(start, policy=email.policy.default)
     if not message.keys():
         raise InputError(f"{name} does not begin with an email's headers; save it again as .eml, or name it .txt")

@@ -111,6 +111,8 @@ def grid_table(
         for number, cells, error in lines():
             if number <= top or (len(names) > 1 and [c.strip("\ufeff ") for c in cells] == names):
                 continue  # files joined end to end repeat their header
+            if len(names) > 1 and cells == ["```"]:
+                continue  # it closes a table that was copied from Markdown
             if (
                 not any(cell.strip() for cell in cells)
                 and not error
