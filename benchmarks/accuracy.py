@@ -3,7 +3,7 @@
     python benchmarks/accuracy.py DATA --out RESULTS [--tasks a,b] [--stages unfitted,fitted]
 
 A task is a folder with schema.json, train.jsonl and dev.jsonl, whose rows are {"text": ..., "labels": {...}}.
-Each stage keeps its answers for every row under RESULTS and is not run again; delete its file to repeat it.
+Each stage keeps its answers under RESULTS, and reads no row twice; delete its files to repeat it.
 The tables are made from whatever is there, so `--stages none` only prints them. contracts.py scores contractnli.
 """
 
@@ -44,6 +44,7 @@ BOUNDED_TASKS = ("snips_intent", "banking77")
 ZERO_SHOT_MODEL = "facebook/bart-large-mnli"
 MAX_ERROR = 0.05
 _TIMED_ROWS = 64
+_ROW_BY_ROW = ("unfitted", "fast", "careful", "json", "zero_shot")  # these go on where they stopped
 
 
 class Task:
@@ -52,7 +53,7 @@ class Task:
         self.schema = json.loads((folder / "schema.json").read_text("utf-8"))
         self.plan = compile_plan(self.schema)
         self.train = read_lines(folder / "train.jsonl")[: arguments.train_rows]
-        self.dev = read_lines(folder / "dev.jsonl")[: arguments.dev_rows]
+        self.dev = read_lines(folder / "dev.jsonl")
         self.first = self.dev[: arguments.first_rows]
         self.out = arguments.out / self.name
         self.out.mkdir(parents=True, exist_ok=True)
@@ -136,7 +137,8 @@ def unfitted(task, effort="auto"):
         with remembering(task.out / "scores.jsonl"):
             yield from answers(task.extractor(effort), rows)
 
-    return resumed(task.out / f"{effort}.jsonl", task.dev if effort == "auto" else task.first, answer)
+    rows = task.dev[: task.arguments.dev_rows] if effort == "auto" else task.first
+    return resumed(task.out / f"{effort}.jsonl", rows, answer)
 
 
 def timed(task):
@@ -227,7 +229,7 @@ def write_json(path, content):
 
 
 def run_stage(task, stage):
-    if (path := task.out / f"{stage}.json").exists():
+    if (path := task.out / f"{stage}.json").exists() and stage not in _ROW_BY_ROW:
         return
     started = time.perf_counter()
     run = {f.__name__: f for f in (majority, tfidf, embedder, fitted, unfitted, timed, bounded, zero_shot)}
@@ -246,7 +248,7 @@ def main():
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--runtime", default="auto")
     parser.add_argument("--train-rows", type=int)
-    parser.add_argument("--dev-rows", type=int)
+    parser.add_argument("--dev-rows", type=int, help="rows for the default effort (default: all)")
     parser.add_argument("--first-rows", type=int, default=100, help="rows for the other efforts and the peers")
     parser.add_argument("--timed-rows", type=int, default=8)
     parser.add_argument("--threads", type=int)
@@ -256,7 +258,7 @@ def main():
     stages = [] if arguments.stages == "none" else arguments.stages.split(",")
     if not folders or not set(names) <= folders.keys() or not set(stages) <= set(STAGES):
         parser.error(f"the tasks there are {list(folders)}, and the stages are {list(STAGES)}")
-    settings = {name: getattr(arguments, name) for name in ("model", "runtime", "train_rows", "dev_rows")}
+    settings = {name: getattr(arguments, name) for name in ("model", "runtime", "train_rows")}
     arguments.out.mkdir(parents=True, exist_ok=True)
     if (kept := arguments.out / "settings.json").exists() and json.loads(kept.read_text("utf-8")) != settings:
         parser.error(f"{arguments.out} holds results for {kept.read_text('utf-8')}; choose another folder")
