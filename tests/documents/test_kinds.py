@@ -1,5 +1,6 @@
 import io
 import random
+import re
 import socket
 import zipfile
 from contextlib import suppress
@@ -10,9 +11,11 @@ import pytest
 from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
 from reportlab.pdfgen.canvas import Canvas
+from reportlab.platypus import Paragraph, SimpleDocTemplate
 
 from fieldwise import InputError
 from fieldwise.documents.read import document_from_bytes, read_document
+from fieldwise.values.printed import find_printed
 
 BODY = "Grüße, the total of this rather long line is 1.234,50 € and it is due by the end of March = soon."
 HEADERS = "From: Zoë <zoe@example.com>\nSubject: Rechnung für März\n\n"
@@ -87,6 +90,27 @@ def test_word_reads_what_word_shows():
     assert document_from_bytes(word(run("No break is recorded")), "a.docx").page_of(0) is None
 
 
+def test_word_says_which_boxes_are_ticked():
+    def box(state):
+        return f"<w:r><w:fldChar><w:ffData><w:checkBox>{state}</w:checkBox></w:ffData></w:fldChar></w:r>"
+
+    ticked, cleared = box('<w:default w:val="0"/><w:checked/>'), box('<w:default w:val="1"/><w:checked w:val="0"/>')
+    symbol = '<w:r><w:sym w:font="Wingdings" w:char="F0FE"/></w:r>'
+    content = word(ticked + run(" Paid"), cleared + run(" Late"), symbol + run(" Sent"))
+    assert text_of(content, "a.docx") == "☒ Paid\n☐ Late\n☒ Sent"
+
+
+@pytest.mark.parametrize("name", ["a.html", "a.docx", "a.pdf"])
+def test_a_raised_digit_is_no_part_of_the_amount_before_it(name):
+    markup = "Fee 450<sup>1</sup> or $12<sup>.99</sup> by the 3<sup>rd</sup> of May"
+    raised = '<w:rPr><w:vertAlign w:val="superscript"/></w:rPr>'
+    runs = (run(part, raised * (i % 2)) for i, part in enumerate(re.split("</?sup>", markup)))
+    SimpleDocTemplate(page := io.BytesIO()).build([Paragraph(markup)])
+    text = text_of({"a.html": markup, "a.docx": word("".join(runs)), "a.pdf": page.getvalue()}[name], name)
+    assert text == "Fee 450¹ or $12.99 by the 3rd of May"
+    assert [str(own.value) for own in find_printed(text, "number")] == ["450", "12.99", "3"]
+
+
 @pytest.mark.parametrize(
     ("markup", "text"),
     [
@@ -101,8 +125,11 @@ def test_word_reads_what_word_shows():
         ("<pre>a   1\nb   2</pre></body></html><p>after", "a   1\nb   2\n\nafter"),
         ("<font>" * 3000 + "deep", "deep"),
         ('<meta charset="windows-1252"><p>Grüße aus Köln', "Grüße aus Köln"),
+        ("Now <del>99</del>79, was <s>120</s>", "Now ~~99~~79, was ~~120~~"),
+        ("<input type=checkbox checked>Paid <input type=radio>Late", "☒ Paid ☐ Late"),
+        ("<select><option>Card<option selected>Cash</select>", "Card\n☒ Cash"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_html(markup, text):
     assert text_of(markup, "a.html") == text

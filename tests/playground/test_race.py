@@ -130,11 +130,12 @@ def bench(monkeypatch, model, *arguments, **options):
 
 
 def test_bench_times_the_four_examples(monkeypatch):
-    report = bench(monkeypatch, stub_model(), "--runs", "1")
+    report = bench(monkeypatch, stub_model(), "--runs", "1", "--effort", "fast")
     assert [(row["name"], row["fields"]) for row in report["schemas"]] == list(
         zip(BOUNDED_EXAMPLES, (4, 5, 28, 4), strict=True)
     )
     assert all(row["agreement"]["compared"] == 2 * row["fields"] for row in report["schemas"])
+    assert {row["effort"] for row in report["schemas"]} == {"fast"}
     assert "skips forced tokens" in report["baseline"]
 
 
@@ -154,7 +155,7 @@ def test_bench_takes_a_schema_and_a_piped_text_and_has_a_table(monkeypatch, tmp_
     monkeypatch.setenv("COLUMNS", "80")
     print_report(report)
     table = " ".join(capsys.readouterr().out.split())
-    for expected in ("[bold].json", f"{row['speedup']:.1f}x 8/12 token by token", "skips forced tokens"):
+    for expected in ("[bold].json parallel, auto", f"{row['speedup']:.1f}x 8/12 token by token", "skips forced tokens"):
         assert expected in table
 
 

@@ -12,7 +12,7 @@ from fieldwise.cli import common
 from fieldwise.cli.flags import MODEL, Flags, takes
 
 
-@takes(*MODEL, "embedder")
+@takes("effort", *MODEL, "embedder")
 def bench(
     flags: Flags,
     schema: Annotated[
@@ -41,7 +41,7 @@ def bench(
         loaded = pipeline.engine()
         with progress(name, 2 * (1 + runs)) as advance:
             measured = Race(pipeline).measure(first_text, list(islice(cycle(texts), runs)), lambda: advance(1))
-        rows.append({"name": name, **measured})
+        rows.append({"name": name, "effort": pipeline.spec.effort, **measured})
     info = pipeline.engine().info
     report = {"model": info.model, "runtime": info.runtime, "runs": runs, "baseline": BASELINE, "schemas": rows}
     if as_json or not sys.stdout.isatty():
@@ -61,7 +61,7 @@ def print_report(report: dict[str, Any]) -> None:
     for row in report["schemas"]:
         verdict = f"[bold]{row['speedup']:.1f}x", "{agreed}/{compared}".format(**row["agreement"])
         table.add_row(printable(row["name"]), style="bold")
-        table.add_row("  parallel", *_cells(row["parallel"]), *verdict)
+        table.add_row(f"  parallel, {row['effort']}", *_cells(row["parallel"]), *verdict)
         table.add_row("  token by token", *_cells(row["token_by_token"]))
     console = Console(highlight=False)
     console.print(printable(f"{report['model']} on {report['runtime']}"), table, "")

@@ -8,7 +8,7 @@ from statistics import median
 from typing import NamedTuple
 from unicodedata import bidirectional
 
-from fieldwise.documents.text import BETWEEN_CELLS
+from fieldwise.documents.text import BETWEEN_CELLS, RAISED
 
 # Gaps, in heights of the text beside them.
 _WORD_GAP = 0.15
@@ -99,7 +99,8 @@ def _cells(line: Line) -> Line:
         elif piece.text != last.text or piece.left - last.left > piece.height / 5:  # else drawn twice, to look bold
             is_leftward = all(bidirectional(letter) in ("R", "AL") for letter in (last.text[0], piece.text[-1]))
             words = (piece.text, last.text) if is_leftward else (last.text, piece.text)
-            text = ("" if -_FIGURE_GAP < gap < _WORD_GAP else " ").join(words)
+            is_raised = are_figures and last.bottom - piece.bottom > last.height / 5
+            text = (RAISED * is_raised if -_FIGURE_GAP < gap < _WORD_GAP else " ").join(words)
             cells[-1] = last._replace(text=text, right=max(last.right, piece.right))
     return cells
 

@@ -6,15 +6,16 @@ from dataclasses import dataclass, field
 
 from lxml import etree
 
-from fieldwise.documents.text import row_text
+from fieldwise.documents.text import BOXES, RAISED, row_text
 
 _UNSEEN = {"script", "style", "template", "svg", "datalist"}
 _PARAGRAPHS = {"p", "h1", "h2", "h3", "h4", "h5", "h6", "blockquote", "pre", "table", "title", "hr"}
 _BLOCKS = {
     *("div", "li", "ul", "ol", "dl", "dt", "dd", "tr", "caption", "address", "section", "article", "aside", "header"),
     *("footer", "main", "nav", "form", "fieldset", "legend", "figure", "figcaption", "details", "summary", "center"),
-    *("option", "td", "th"),
+    *("option", "textarea", "td", "th"),
 }
+_STRUCK = {"del", "s", "strike"}  # marked as in Markdown, or an old price would run into the new one
 _HIDING = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECASE)
 
 
@@ -23,6 +24,16 @@ def html_text(markup: str) -> str:
     # The parser may drop what follows these tags, which a browser shows.
     parser.feed(re.sub(r"(?i)</(body|html)>", "", markup).encode(errors="replace") or b" ")
     return str(parser.close())
+
+
+def _opening(tag: str, attributes: Mapping[str, str]) -> str:
+    """What an element shows beside the text inside it."""
+    kind = attributes.get("type", "text").lower() if tag == "input" else None
+    if kind in ("text", "number", "date", "email", "tel"):
+        return f" {attributes.get('value', '')} "
+    if kind in ("checkbox", "radio") or (tag == "option" and "selected" in attributes):
+        return f" {BOXES[tag == 'option' or 'checked' in attributes]} "
+    return RAISED if tag == "sup" else "~~" * (tag in _STRUCK)
 
 
 @dataclass
@@ -66,8 +77,8 @@ class _Writer:
             flow.row = []
         elif tag == "br":
             flow.line_ends += 1
-        elif tag == "input" and attributes.get("type", "text").lower() in ("text", "number", "date", "email", "tel"):
-            flow.write(f" {attributes.get('value', '')} ")
+        else:
+            flow.write(_opening(tag, attributes))
 
     def end(self, tag: str) -> None:
         if self._unseen:
@@ -81,6 +92,8 @@ class _Writer:
             flow.holds_table |= cell.holds_table or cell.row is not None
         elif tag == "tr":
             self._end_row()
+        elif tag in _STRUCK:
+            self._flows[-1].write("~~")
         self._break(tag)
 
     def data(self, text: str) -> None:

@@ -10,7 +10,10 @@ from fieldwise.core.document import Document
 from fieldwise.core.text import decode_text
 
 PAGE = "\f"
+RAISED = "\x0e"  # before a superscript: 450 with the footnote 1 must not read as 4501
+BOXES = {True: "\u2612", False: "\u2610"}  # ticked or not, as Word's own check boxes are written
 BETWEEN_CELLS = " | "  # with a space alone, a quantity of 2 and a price of 100 would read as 2 100
+_SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 # Mail programs and browsers write the first name where they mean the second.
 _MEANT = {"iso8859-1": "cp1252", "gb2312": "gb18030", "euc_kr": "cp949", "shift_jis": "cp932"}
 
@@ -40,6 +43,7 @@ def joined_pages(pages: Iterable[str]) -> str:
 
 def as_document(marked: str) -> Document:
     """Tidies the white space, and turns the marks into offsets. A text with pages begins with one."""
+    marked = re.sub(rf"(?<=\d){RAISED}\d+", lambda digits: digits[0].translate(_SUPERSCRIPTS), marked)
     marked = re.sub(r"[\x00-\x08\x0b\x0e-\x1f\xad\u200b\ufeff\ud800-\udfff]", "", marked)
     lines = "\n".join(line.rstrip(" \t\r\xa0") for line in marked.split("\n"))
     before, *pages = re.sub(r"\n{3,}", "\n\n", lines).strip("\n").split(PAGE)

@@ -9,11 +9,13 @@ import docx
 from docx.oxml import parse_xml
 from docx.oxml.ns import qn
 
+from fieldwise.core.errors import InputError
 from fieldwise.documents.limits import check_unpacked
-from fieldwise.documents.text import BETWEEN_CELLS, PAGE, row_text
+from fieldwise.documents.text import BETWEEN_CELLS, BOXES, PAGE, RAISED, row_text
 
 _LAID_OUT_BREAK = qn("w:lastRenderedPageBreak")
 _MARKS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
+_WINGDINGS = {"F0FE": BOXES[True], "F0FD": BOXES[True], "F078": BOXES[True], "F0A8": BOXES[False], "F06F": BOXES[False]}
 # Deleted text, formatting, and the second copy of a text box.
 _UNSEEN = {"del", "moveFrom", "pPr", "rPr", "sdtPr", "Fallback"}
 
@@ -21,7 +23,13 @@ _UNSEEN = {"del", "moveFrom", "pPr", "rPr", "sdtPr", "Fallback"}
 def word_text(content: bytes, name: str) -> str:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         check_unpacked(name, archive)
-    document = docx.Document(io.BytesIO(content))
+    try:
+        document = docx.Document(io.BytesIO(content))
+    except (KeyError, ValueError) as error:
+        raise InputError(
+            f"{name} is not a readable docx file (it is damaged, a template or Strict Open XML); "
+            "open it and save it as a Word Document"
+        ) from error
     body = document.element.body
 
     def parts(*kinds: str) -> str:
@@ -42,6 +50,11 @@ def _text(element: Any, page_break: str | None) -> str:
         return ""
     if kind == "t":
         return element.text or ""
+    if kind == "checkBox":
+        state = "w:default" if element.find(qn("w:checked")) is None else "w:checked"
+        return BOXES[_is_on(element, state)]
+    if kind == "sym" and element.get(qn("w:font")) == "Wingdings":
+        return _WINGDINGS.get(element.get(qn("w:char"), "").upper(), "")
     if kind == page_break and (kind != "br" or element.get(qn("w:type")) == "page"):
         return _MARKS.get(kind, "") + PAGE
     if kind in _MARKS:
@@ -50,6 +63,8 @@ def _text(element: Any, page_break: str | None) -> str:
         cells = [_text(cell, page_break) for cell in _cells(element)]
         return row_text(cells, holds_table=next(element.iter(qn("w:tbl")), None) is not None) + "\n"
     inner = "".join(_text(child, page_break) for child in element)
+    if kind == "r":
+        return RAISED * (_setting(element, "w:rPr", "w:vertAlign") == "superscript") + inner
     if kind != "p":
         return f"\n{inner}" if kind == "txbxContent" else inner
     begins_page = page_break == "br" and _is_on(element, "w:pPr", "w:pageBreakBefore")
@@ -65,6 +80,10 @@ def _kind(element: Any) -> str:
     return str(element.tag).rpartition("}")[2]
 
 
-def _is_on(element: Any, properties: str, switch: str) -> bool:
-    found = element.find(f"{qn(properties)}/{qn(switch)}")
-    return found is not None and found.get(qn("w:val")) not in ("0", "false", "off")
+def _setting(element: Any, *path: str) -> str:
+    found = element.find("/".join(map(qn, path)))
+    return "off" if found is None else found.get(qn("w:val"), "on")
+
+
+def _is_on(element: Any, *path: str) -> bool:
+    return _setting(element, *path) not in ("0", "false", "off")
