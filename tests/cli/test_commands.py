@@ -9,7 +9,7 @@ import pytest
 HEAVY = {"numpy", "onnxruntime", "torch", "pydantic", "jsonschema", "llguidance", "tokenizers", "huggingface_hub"}
 
 
-ANSWERS = ['{"queue": "[red]tech",', '{"town": "Århus\x1b[2J"}']
+ANSWERS = ['{"queue": "[red]tech",', '{"town": "Århus\\u001b[2J"}']
 TEXT = "From Århus\x1b[2J today."
 
 

@@ -21,7 +21,7 @@ LEAK = {"type": "noul", "instructions": "Is there a leak?"}
 
 @pytest.fixture
 def elsewhere():
-    server = ModelServer(wants('{"queue": "shipping"}', '{"answer": true}', '{"answer": false}'))
+    server = ModelServer(wants('{"queue": "shipping"}', "Yes", "No"))
     yield server
     server.stop()
 
