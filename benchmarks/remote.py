@@ -1,7 +1,7 @@
 """A model on a server: how near its probabilities are to the same GGUF's in this process, and how fast it reads.
 
 python benchmarks/remote.py agreement MODEL.gguf TASK_FOLDER URL... [--rows 60]
-python benchmarks/remote.py speed URL... [--rounds 3]
+python benchmarks/remote.py speed URL [--rounds 3] [--pid SERVER]
 
 Each server must have that GGUF as its only model. TASK_FOLDER holds schema.json and dev.jsonl.
 """
@@ -9,13 +9,16 @@ Each server must have that GGUF as its only model. TASK_FOLDER holds schema.json
 import argparse
 import json
 import random
-import statistics
+import time
+from functools import partial
+from operator import truediv
 from pathlib import Path
+from statistics import mean, median
+
+import psutil
 
 from fieldwise import Extractor, Model
 from fieldwise.core.examples import load_example
-
-EFFORTS, LEADS = ("fast", "auto"), ("Fw: ", "")
 
 
 def agreement(arguments):
@@ -32,34 +35,46 @@ def agreement(arguments):
                 known = {option.value: option.probability for option in expected.fields[pointer].options}
                 gaps += [abs(own.probability - known[own.value]) for own in field.options if own.value in known]
                 unlisted.append(field.other_probability or 0.0)
-        right = statistics.mean(result.value == row["labels"] for result, row in zip(results, rows, strict=True))
+        right = mean(result.value == row["labels"] for result, row in zip(results, rows, strict=True))
         same = sum(result.value == other.value for result, other in zip(results, reference, strict=True))
         print(
             f"{model}: accuracy {right:.3f}, the same answer on {same} of {len(rows)}; {len(gaps)} options are "
-            f"{statistics.mean(gaps):.4f} apart on average and {max(gaps):.4f} at most; "
-            f"other_probability {statistics.mean(unlisted):.4f} on average",
+            f"{mean(gaps):.4f} apart on average and {max(gaps):.4f} at most; "
+            f"other_probability {mean(unlisted):.4f} on average",
             flush=True,
         )
 
 
 def speed(arguments):
-    """The JSON is asked for with the same prompt. Each side starts its text otherwise, so that none finds it cached."""
-    example = load_example(arguments.example)
-    for url in arguments.urls:
-        model = Model(base_url=url)
-        sides = {effort: Extractor(example.schema, model=model, embedder=None, effort=effort) for effort in EFFORTS}
-        script, ratios = sides["fast"]._pipeline.tree().script, {effort: [] for effort in sides}
-        sides["fast"].predict("Hello.")
+    """The JSON is asked for with the same prompt. Each side reads its texts in a row, as it would in use, so that it
+    finds its own prompts cached and no other's. Each starts its texts otherwise, so that none finds those cached."""
+    example, model = load_example(arguments.example), Model(base_url=arguments.url)
+    auto, fast = (Extractor(example.schema, model=model, embedder=None, effort=own) for own in ("auto", "fast"))
+    messages, now = fast._pipeline.tree().script.messages, partial(clock, arguments.pid)
+
+    def timed(name, read, lead):
+        seconds = []
         for text in example.texts[: arguments.rounds]:
-            usages = {"json": model.generate(script.messages(f"Re: {text}"), schema=example.schema).usage}
-            usages |= {
-                effort: own.predict(lead + text).usage for lead, (effort, own) in zip(LEADS, sides.items(), strict=True)
-            }
-            for effort in sides:
-                ratios[effort].append(usages["json"].seconds / usages[effort].seconds)
-            print(model, usages, flush=True)
-        for effort, own in ratios.items():
-            print(f"{model}, {effort}: {statistics.median(own):.2f} times as fast ({min(own):.2f} to {max(own):.2f})")
+            began, usage = now(), read(lead + text).usage
+            seconds.append(now() - began)
+            print(f"{name}: {seconds[-1]:.2f} s, {usage}", flush=True)
+        return seconds
+
+    auto.predict("Hello.")
+    sides = {"auto": timed("auto", auto.predict, "")}
+    fast.predict("Hello.")
+    sides["fast"] = timed("fast", fast.predict, "Fw: ")
+    written = timed("JSON", lambda text: model.generate(messages(text), schema=example.schema), "Re: ")
+    for effort, seconds in sides.items():
+        ratios = list(map(truediv, written, seconds))
+        print(f"{model}, {effort}: {median(ratios):.2f} times as fast ({min(ratios):.2f} to {max(ratios):.2f})")
+
+
+def clock(pid):
+    if pid is None:
+        return time.perf_counter()
+    server = psutil.Process(pid)
+    return time.process_time() + sum(sum(own.cpu_times()[:2]) for own in [server, *server.children(recursive=True)])
 
 
 def main():
@@ -71,9 +86,11 @@ def main():
     near.add_argument("--rows", type=int, default=60)
     fast.add_argument("--rounds", type=int, default=3)
     fast.add_argument("--example", default="support_triage")
-    for command, run in ((near, agreement), (fast, speed)):
-        command.add_argument("urls", nargs="+", metavar="URL")
-        command.set_defaults(run=run)
+    fast.add_argument("--pid", type=int, help="count the CPU time of this server and the client, on a busy machine")
+    near.add_argument("urls", nargs="+", metavar="URL")
+    fast.add_argument("url")
+    near.set_defaults(run=agreement)
+    fast.set_defaults(run=speed)
     arguments = parser.parse_args()
     arguments.run(arguments)
 
