@@ -89,6 +89,7 @@ def server(request, gguf, tmp_path_factory):
     if request.param == "llama-server":
         line = [Path(FOLDER, "llama.cpp/bin/llama-server"), "--model", gguf, "--host", "127.0.0.1", "--port", "{port}"]
         line += ["--threads", 1, "--ctx-size", CONTEXT, "--offline", "--no-webui", "--api-key", KEY]
+        line += ["--cache-type-k", "f32", "--cache-type-v", "f32", "--flash-attn", "off"]  # see CONTRIBUTING.md
         with Running(folder, line, {}, KEY) as running:
             yield running
         return

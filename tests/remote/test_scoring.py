@@ -2,6 +2,7 @@
 
 import json
 import random
+from pathlib import Path
 from zlib import crc32
 
 import numpy as np
@@ -14,6 +15,7 @@ from fieldwise import Extractor, GenerationError, InputError, Model
 from fieldwise.engine.trie import Scores
 from fieldwise.remote.schemas import portable
 from fieldwise.scoring.scorer import Request
+from fieldwise.task import models
 
 WORDS = ["pay", "payroll", "pay_day", "tech", "Tech support", "a", 'say "hi"', "b/c", "2024", ""]
 
@@ -242,15 +244,20 @@ def test_control_tokens_in_a_text_stay_text(serve):
     assert not any(markup in sent for markup in ("<|im_", "</s>", "[INST]", "<end_of_turn>"))
 
 
-def test_a_server_teaches_and_is_a_fallback(serve, tmp_path):
+def test_a_server_teaches_and_is_a_fallback(serve, tmp_path, monkeypatch):
     def logits(runtime, written):
         text = regex.findall(rb"\w+ \w+ \d+", written)[-1:] or [b"none"]
         return wants(json.dumps({"queue": tickets.answer(text[0].decode())["queue"]}))(runtime, written)
 
     model, schema = Model(base_url=serve(logits).url), tickets.schema("queue")
     texts, labels = tickets.rows(60, "queue")
-    student = Extractor(schema, model=tickets.model(), embedder=None).fit(texts[:50], teacher=model)
-    assert [student.predict(text).value for text in texts[50:]] == labels[50:]
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(models, "open_runtime", lambda *_, **__: tickets.model()._engine.runtime)
+    monkeypatch.setattr(tickets.OPEN_EMBEDDER, lambda *_, **__: tickets.WordEmbedder())
+    page = (Path(__file__).parents[2] / "docs/model-servers.md").read_text()
+    names = {"Extractor": Extractor, "model": model, "texts": texts[:50]}
+    exec(regex.search(r"```python\n([^`]*teacher=[^`]*)```", page)[1], names)
+    assert [names["triage"].predict(text).value for text in texts[50:]] == labels[50:]
     Extractor(schema, model=tickets.model(), embedder=None, threshold=1.0).save(tmp_path / "unsure.task")
     result = Extractor.load(tmp_path / "unsure.task", model=tickets.model(), fallback=model).predict(texts[0])
     assert (result.source, result.value) == ("fallback", labels[0])

@@ -36,8 +36,9 @@ def model():
 def test_the_python_examples(serve, model, capsys):
     url = serve(model).url
     exec(blocks("server.md", "python", url) + blocks("openai-clients.md", "python", url), {"__name__": __name__})
-    system_one, chat, response, decision = capsys.readouterr().out.splitlines()
+    system_one, chat, response, decision, hinted = capsys.readouterr().out.splitlines()
     assert chat == response == "name='Paris' country='France'"
+    assert hinted.startswith("stub {")
     assert float(system_one.split()[0]) == float(decision.split()[0])
 
 
