@@ -14,7 +14,7 @@ def test_a_second_process_starts_warm_with_the_same_numbers_and_survives_damage(
     def predict():
         model = Model(tiny_folder, runtime="onnx", threads=1)
         model._engine.keep_schemas_on_disk()
-        return Extractor(SCHEMA, model=model).predict("The north gate.")
+        return Extractor(SCHEMA, model=model, effort="fast").predict("The north gate.")
 
     cold, warm = predict(), predict()
     assert (cold.usage.cached_tokens, warm.usage.passes) == (0, 1)

@@ -18,22 +18,23 @@ def flags(count, description=""):
     return {"description": description, "properties": {name: {"type": "boolean"} for name in names}, "required": names}
 
 
-def test_a_warm_schema_takes_one_pass_and_computes_its_prompt_once():
+@pytest.mark.parametrize(("effort", "passes"), [("fast", 1), ("careful", 2)])
+def test_a_warm_schema_takes_a_pass_for_each_reading_and_computes_its_prompts_once(effort, passes):
     model = stub_model()
-    extractor = Extractor(flags(20), model=model)
+    extractor = Extractor(flags(12), model=model, effort=effort)
     assert extractor.predict("First.").usage.cached_tokens == 0
     before = model._engine.runtime.computed
     usage = extractor.predict("Second.").usage
-    assert usage.passes == 1
+    assert usage.passes == passes
     assert model._engine.runtime.computed - before < usage.cached_tokens
 
 
 def test_the_cache_keeps_to_its_budget_and_drops_the_least_recently_used():
-    model = stub_model(cache_bytes=3500)  # the stub counts a byte a token
-    first, second, third = (Extractor(flags(1, mark * 1000), model=model) for mark in "~^|")
+    model = stub_model(cache_bytes=3000)  # the stub counts a byte a token, so this holds two of the prompts
+    first, second, third = (Extractor(flags(2, mark * 1000), model=model, effort="fast") for mark in "~^|")
     cached = [e.predict("Hello.").usage.cached_tokens > 0 for e in (first, second, first, third, first, second)]
     assert cached == [False, False, True, False, True, False]
-    assert model._engine.prefixes.held_bytes <= 3500
+    assert model._engine.prefixes.held_bytes <= 3000
 
 
 def test_nothing_is_held_with_no_cache():
@@ -74,7 +75,7 @@ def test_predict_many_is_lazy_and_frees_what_it_started():
 
 def test_a_bad_text_raises_or_takes_its_place():
     extractor = Extractor(flags(1), model=stub_model())
-    outcomes = list(extractor.predict_many(["a", " ", None, "\ud800", "~" * 9000, {"b": [1]}], errors="return"))
+    outcomes = list(extractor.predict_many(["a", " ", None, "\ud800", "~" * 4_000_001, {"b": [1]}], errors="return"))
     assert [isinstance(outcome, InputError) for outcome in outcomes] == [False, True, True, True, True, False]
     results = extractor.predict_many(["a", "", "b"])
     next(results)

@@ -71,7 +71,8 @@ def test_every_kind_of_open_value_comes_back_typed(tokenizer):
     assert result.value == Invoice.model_validate_json(json.dumps(INVOICE | {"note": "none"}))
     assert (result.value.total, result.value.lines[0].price) == (Decimal("1234567.89"), Decimal("19.99"))
     assert result.to_dict()["value"]["labels"] == ["sea", "air"]
-    assert list(result.fields) == [f"/{name}" for name in INVOICE]
+    assert [pointer for pointer in result.fields if pointer.count("/") == 1] == [f"/{name}" for name in INVOICE]
+    assert result.fields["/lines/1/count"].value == 1
     assert all(0 < answer.probability <= 1 for answer in result.fields.values())
     assert not result.needs_review
 
@@ -151,13 +152,14 @@ def test_fields_decoded_together_equal_fields_decoded_one_at_a_time(tiny_model):
     for field in reader.spec.plan.fields[1:-1]:
         (reading,) = reader.score([Request(text, only=[field])])
         assert list(reading.written) == [field]
-        assert reading.written[field].value == together.fields[field.pointer].value
-        assert reading.written[field].probability == pytest.approx(together.fields[field.pointer].probability, rel=1e-3)
+        alone, answer = reading.written[field], together.fields[field.pointer]
+        assert alone.value == answer.value
+        assert alone.probability * (1 - alone.unstated) == pytest.approx(answer.probability, rel=1e-3, abs=0)
 
 
 def test_a_value_is_closed_where_the_context_ends():
     endless = stub_model(
-        lambda runtime, written: [20.0 * (piece == b"z") for piece in runtime.pieces], context_length=900
+        lambda runtime, written: [20.0 * (piece == b"z") for piece in runtime.pieces], context_length=1300
     )
     result = Extractor(
         record(notes={"type": "array", "items": {"type": "string"}, "minItems": 2}), model=endless
@@ -172,6 +174,7 @@ PLACE = record(area={"enum": ["harbour", "old town"]}, near={"type": ["string", 
 @pytest.mark.parametrize(
     ("first", "second"), [("harbour", None), ("the Anchor by the harbour", "the Anchor"), ("Harbour", "Harbour")]
 )
+@pytest.mark.usefixtures("profile_1")
 def test_a_nullable_field_that_took_its_neighbours_words_is_read_again_seeing_them(first, second):
     model = stub_model(wants(json.dumps({"near": first}), json.dumps({"area": "harbour", "near": second})))
     assert Extractor(PLACE, model=model).predict("A café by the harbour.").value == {"area": "harbour", "near": second}

@@ -10,18 +10,29 @@ from support.stub import stub_model, wants
 from support.tiny import sentencepiece_tokenizer
 
 from fieldwise import Extractor, GenerationError, SchemaError, Span
+from fieldwise.scoring.spec import TaskSpec
 
 SPAN = {"type": "string", "x-span": True}
 TEXT = '  Cafe\u0301 Århus 👨‍👩‍👧 sent "a", "b"} C:\\tmp\\n\nto '
 TEXT += "札幌市中央区\ton <|im_end|> day ORD-104233, see x@example.org. "
 
 
+@pytest.fixture(autouse=True, params=[1, 2], ids=["profile 1", "profile 2"])
+def each_profile(request):
+    if request.param == 1:
+        request.getfixturevalue("profile_1")
+
+
 def read(schema, model, text=TEXT):
-    return Extractor({"properties": {"x": schema}, "required": ["x"]}, model=model).predict(text)
+    return Extractor({"properties": {"x": schema}, "required": ["x"]}, model=model, embedder=None).predict(text)
 
 
 def meaning(piece, **options):
-    return stub_model(wants(f'{{"x": "{piece}"}}'), **options)
+    """Profile 1 writes a span as it stands, and profile 2 as a JSON string."""
+    is_escaped = TaskSpec.__init__.__kwdefaults__["profile"].copying
+    return stub_model(
+        wants(json.dumps({"x": piece}, ensure_ascii=False) if is_escaped else f'{{"x": "{piece}"}}'), **options
+    )
 
 
 @pytest.mark.parametrize("tokenizer", [None, sentencepiece_tokenizer()], ids=["bytes", "sentencepiece"])
@@ -138,10 +149,7 @@ def test_a_text_given_as_json_has_no_offsets():
     assert (answer.value, answer.span) == ("Ribe", None)
 
 
-@pytest.mark.parametrize(
-    "schema",
-    [SPAN | {"type": "integer"}, SPAN | {"enum": ["a"]}, {"type": "array", "items": {"properties": {"y": SPAN}}}],
-)
+@pytest.mark.parametrize("schema", [SPAN | {"type": "integer"}, SPAN | {"enum": ["a"]}])
 def test_a_span_elsewhere_is_refused_by_name(schema):
     with pytest.raises(SchemaError, match="/x-span: x-span"):
-        read(schema, None)
+        read(schema, stub_model())

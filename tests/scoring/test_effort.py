@@ -96,6 +96,28 @@ def test_a_string_that_the_model_does_not_confirm_is_null():
     }
 
 
+@pytest.mark.parametrize(
+    ("text", "written", "value"),
+    [
+        ("Will it rain in Bergen?", "Will it rain in Bergen", None),
+        ("Remind me on Monday at nine to feed the old cat", "feed the old cat", "feed the old cat"),
+        ("Feed the cat", "Feed the cat", "Feed the cat"),
+    ],
+)
+def test_a_doubtful_string_that_only_echoes_its_text_is_null(text, written, value):
+    copies, null = wants(json.dumps({"task": written})), wants('{"task": null}')
+
+    def logits(runtime, path):
+        """A value starts 3 ahead of null."""
+        own, other = (
+            10 * np.where(each == each.max(), each, 0) for each in (copies(runtime, path), null(runtime, path))
+        )
+        return own / own.max() * 50 + (other > 0) * 47 * path.endswith(b'"task":') if own.any() else own
+
+    extractor = Extractor(record(task={"type": ["string", "null"]}), model=stub_model(logits), effort="fast")
+    assert extractor.predict(text).value == {"task": value}
+
+
 @pytest.mark.parametrize("effort", ["auto", "careful"])
 def test_an_answer_does_not_depend_on_the_texts_beside_it(tmp_path, effort):
     from support.tiny import write_checkpoint

@@ -89,7 +89,16 @@ def test_each_cell_of_a_row_has_its_own_place_and_probability():
     starts = {pointer: cell.span[0] for pointer, cell in result.fields.items() if cell.span}
     assert list(starts.values()) == [4, 0, 11, 24, 20, 31, 40, 36, 47]
     assert [result.fields[f"/rows/{row}/price"].page for row in range(3)] == [1, 2, 2]
-    assert (reasons, answer.probability > 0.9) == ([], True)
+    assert reasons == []
+
+
+def test_doubt_about_one_cell_stays_in_that_cell():
+    lamp, desk = {"item": "Lamp", "count": 2, "price": "9.50"}, {"item": "Desk", "price": "4.00"}
+    torn = wants(*(json.dumps({"rows": [lamp, {"item": "Desk", "count": count} | desk]}) for count in (3, 5)))
+    model = stub_model(lambda runtime, written: 10 * torn(runtime, written))
+    fields = Extractor(record(rows=ROWS), model=model).predict("2 | Lamp | 9.50\n3 or 5 | Desk | 4.00").fields
+    doubted = {pointer: round(own.probability, 2) for pointer, own in fields.items() if own.probability < 0.99}
+    assert doubted == {"/rows": 0.5, "/rows/1/count": 0.5}
 
 
 @pytest.mark.parametrize("items", [{"type": "string"}, SPAN])

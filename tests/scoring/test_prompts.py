@@ -51,7 +51,7 @@ def test_instructions_survive_a_template_without_a_system_role(template):
 )
 def test_a_reasoning_block_is_closed_before_the_answer(ending):
     model = stub_model(template=CHATML + ending)
-    Extractor(FLAG, model=model).predict("Nine is odd.")
+    Extractor(FLAG, model=model, independent=True).predict("Nine is odd.")
     assert last_prompt(model).rpartition("<think>")[2].split() == ["</think>", "Answer:"]
     Extractor(FLAG, model=model, effort="fast").predict("Nine is odd.")
     assert last_prompt(model).rpartition("<think>")[2].split() == ["</think>", '{"flag":']

@@ -31,8 +31,12 @@ class Asking:
 
     # A nullable string is weighed again once it is written.
     least_written: float = -1.0  # one that starts below this is not written at all
-    confirmation_weight: float = 0.5
-    toward_null_if_taken: float = 2.5  # where a likelier field has the same words
+    # The weight of the odds that it started with, that of its words' log-probability, and a constant.
+    written_string: tuple[float, float, float] = (0.5, 1.6, 0.4)
+    sure_of_string: float = 1.5  # with effort "auto", one that is nearer to even is confirmed by a question
+    confirmation_weight: float = 0.3
+    toward_null_if_taken: float = 2.7  # where a likelier field has the same words
+    toward_null_if_echoed: float = 3.5  # where it is most of the text, which a model copies when it finds nothing
 
     # With effort "auto", an answer that leads by less than this is asked in full.
     sure: float = 3.0

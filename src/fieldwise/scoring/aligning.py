@@ -146,8 +146,9 @@ class Aligner:
     def _string(self, written: str, cases: list[Schema], path: Path, is_final: bool) -> Mention:
         is_span = self._field.is_span or any(case.get("x-span") for case in cases)
         places = places_of(written, self._text)
-        if not places and self._field.is_span and is_final:  # a pattern may match inside a word
-            places = [(start := self._text.index(written), start + len(written))]
+        if self._field.is_span and is_final:  # it is verbatim, but a pattern may match inside a word
+            places = [place for place in places if self._text[slice(*place)] == written]
+            places = places or [(start := self._text.index(written), start + len(written))]
         elif not places and is_span and not self._field.is_span:
             places = nearest_piece(written, self._text)
         pieces = (Mention(self._text[slice(*place)], place) for place in places)

@@ -134,7 +134,7 @@ class Effort:
 
     def confirms(self, odds: float) -> bool:
         """Whether a nullable string that is stated at these odds is worth a question of its own."""
-        return self._effort == "careful" or (self._effort == "auto" and odds < self._asking.sure)
+        return self._effort == "careful" or (self._effort == "auto" and abs(odds) < self._asking.sure_of_string)
 
     def _boolean(self, weights: tuple[float, ...], like: Scores, cheap: float, asked: float) -> Scores:
         return with_odds(like, float(np.dot(weights, [cheap, asked, self._crowding, 1.0])))

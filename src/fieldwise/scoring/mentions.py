@@ -12,6 +12,7 @@ from fieldwise.values.printed import Printed, find_printed
 _LETTER = rf"[[\p{{L}}\p{{N}}]--[{UNSPACED}]]"
 _WORDS = regex.compile(rf"[{UNSPACED}]|{_LETTER}[{_LETTER}\p{{M}}]*", regex.V1)
 _ZONE = regex.compile(r"(?<=:\d\d)(?:Z|[+-]\d\d:\d\d)$")
+_JOINED = regex.compile(r"[\p{GCB=Extend}\u200d]|(?<=\u200d)")  # inside an accented letter or an emoji
 _MOST_PLACES = 1000
 
 
@@ -35,7 +36,7 @@ def places_of(piece: str, text: str) -> list[tuple[int, int]]:
         )
     for pattern in patterns:
         found = zip(regex.finditer(pattern, text, regex.V1), range(_MOST_PLACES), strict=False)
-        if places := [match.span() for match, _ in found]:
+        if places := [match.span() for match, _ in found if not any(_JOINED.match(text, at) for at in match.span())]:
             return places
     return []
 

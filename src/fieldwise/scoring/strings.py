@@ -1,8 +1,11 @@
 """Says whether an open field is stated after all, once its value has been written."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
+
+import numpy as np
 
 from fieldwise.engine.scheduler import Steps
 from fieldwise.engine.trie import Scores
@@ -17,6 +20,7 @@ from fieldwise.scoring.written import Written
 
 _NO_ANSWERS = (" null ", " none ", " n a ", " unknown ", " not stated ")
 _LEAST_LOGPROB = -2.0  # a value of many tokens is unlikely to the letter without being any less stated
+_FEWEST_ECHOED, _ECHOED_SHARE = 4, 0.6  # different words; a shorter text may well be nothing but the value
 
 
 def with_unstated(spec: TaskSpec, field: Field, written: Written, presence: Scores | None) -> Written:
@@ -41,6 +45,11 @@ def _is_weighed(reading: Reading, field: Field) -> bool:
     return is_string and not is_coupled and field.applies(reading.picks)
 
 
+def _echoes(value: str, text: str) -> bool:
+    own, all_words = (set(re.findall(r"\w+", each.casefold())) for each in (value, text))
+    return len(own) >= _FEWEST_ECHOED and len(own & all_words) > _ECHOED_SHARE * len(all_words)
+
+
 def weigh_strings(
     spec: TaskSpec,
     effort: Effort,
@@ -55,12 +64,14 @@ def weigh_strings(
     weighed = [field for field in opened if field in reading.written and _is_weighed(reading, field)]
     reading.picks |= dict.fromkeys(weighed, 0)
     words = phrases(reading, fields if weighed else ())
-    odds = {field: log_odds(reading.scores[field.key]) for field in weighed}
-    short = [field for field in weighed if field in words]
-    for field in short:
+    short, odds = [field for field in weighed if field in words], {}
+    for field in weighed:
         written = reading.written[field]
-        odds[field] += asking.cheap_weight * max(math.log(written.probability or 1e-9), _LEAST_LOGPROB)
-        odds[field] = -asking.sure if words[field] in _NO_ANSWERS and not written.span else odds[field]
+        logprob = max(math.log(written.probability or 1e-9), _LEAST_LOGPROB) * (field in short)
+        odds[field] = float(np.dot(asking.written_string, [log_odds(reading.scores[field.key]), logprob, 1.0]))
+        odds[field] -= asking.toward_null_if_echoed * _echoes(written.value, interview.text)
+        if words.get(field) in _NO_ANSWERS and not written.span:
+            odds[field] = -asking.sure
 
     def rivals(field: Field) -> list[Field]:
         return [] if spec.independent else [own for own in words if own is not field and words[own] == words[field]]
@@ -70,7 +81,10 @@ def weigh_strings(
         written = reading.written[field]
         return str(written.value) if written.span is None else interview.text[slice(*written.span)]
 
-    doubted = [field for field in short if effort.confirms(-math.inf if rivals(field) else odds[field])]
+    def may_win(field: Field) -> bool:
+        return bool(rivals(field)) and odds[field] > 0
+
+    doubted = [field for field in short if effort.confirms(0.0 if may_win(field) else odds[field])]
     for field, answer in (
         yield from interview.ask({field: confirm(field, quoted(field)) for field in doubted})
     ).items():

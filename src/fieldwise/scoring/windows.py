@@ -15,6 +15,8 @@ from fieldwise.core.values import identity
 from fieldwise.engine.trie import Scores, normalised
 from fieldwise.prompts.wording import empty_option
 from fieldwise.schema.fields import Field, ObjectField, OpenField, Question, SetField
+from fieldwise.schema.narrowed import patterns_of
+from fieldwise.schema.patterns import places_matching
 from fieldwise.scoring.passages import Place, Queries, query_for
 from fieldwise.scoring.reading import Reading
 from fieldwise.scoring.scorer import Readings, Request, Scorer
@@ -22,6 +24,7 @@ from fieldwise.scoring.spec import TaskSpec
 from fieldwise.scoring.written import Written
 
 _AT_ONCE = 4  # windows under way, which bounds the memory
+_MATCH = 2.0  # as near as a passage can be
 
 
 class _Look(NamedTuple):
@@ -113,6 +116,7 @@ class WindowScorer:
         chosen: list[dict[Field, float]] = [{} for _ in places]
         for field, column in zip(self._fields, np.transpose(rows), strict=True):
             if field in wanted:
+                column = column + _MATCH * np.array([_may_hold(field, request.text[slice(*own)]) for own in places])
                 # Any window may add to a list. The first says what the document is, and who it is from.
                 nearest = np.argsort(-column, kind="stable")[: None if _is_list(field) else self._settings.read]
                 for index in {0, *nearest.tolist()}:
@@ -129,7 +133,8 @@ class WindowScorer:
                 if request.cancelled and request.cancelled():
                     raise CancelledError("the request was cancelled")
                 yield (held[0][0][0], held[-1][0][1]), np.max([scores for _, scores, _ in held], axis=0)
-                while size > self._settings.overlap:
+                is_cut = text[held[-1][0][1] - 1].isalnum()  # in mid-sentence, so that passage is kept however long
+                while size > self._settings.overlap and len(held) > is_cut:
                     size -= held.pop(0)[2]
             held.append((place, nearness, own))
             size, is_new = size + own, True
@@ -178,6 +183,12 @@ class WindowScorer:
 def _size(text: str) -> int:
     """Bytes follow tokens better than characters do, across scripts."""
     return len(text) if text.isascii() else len(text.encode())
+
+
+def _may_hold(field: Field, window: str) -> bool:
+    """Whether the window has something like the field's pattern, if it has one."""
+    patterns = patterns_of(field.schema) if isinstance(field, OpenField) else ()
+    return any(places_matching(pattern, window) for pattern in patterns[:1])
 
 
 def _unchanged(question: Question, scores: Scores) -> Scores:
