@@ -24,6 +24,18 @@ def questions(model):
     return {turn.rpartition("\n\n")[2] for turn in turns}
 
 
+def leading(first, second, by):
+    """Logits for a model that is sure of `first`, except that where the answer `second` parts it is `by` behind."""
+
+    def logits(runtime, written):
+        own, other = (
+            (each == each.max()) & (each > 0) for each in (first(runtime, written), wants(second)(runtime, written))
+        )
+        return np.maximum(50.0 * own, (50.0 - by) * other)
+
+    return logits
+
+
 def reasons(result):
     return [(reason.code, reason.field) for reason in result.review_reasons]
 
@@ -97,6 +109,16 @@ def test_a_string_that_the_model_does_not_confirm_is_null():
 
 
 @pytest.mark.parametrize(
+    ("effort", "reply", "value"), [("auto", "No", None), ("auto", "Yes", "a"), ("fast", "No", "a")]
+)
+def test_a_nullable_choice_that_leads_null_by_little_is_confirmed(effort, reply, value):
+    pool = {"oneOf": [{"const": "a", "description": "A pool"}, {"const": "b"}, {"const": None}]}
+    asked = answers(['{"extra": "a"}'], **{'give "a" (A pool) as the extra': reply, "one of": "Answer: a\n"})
+    model = stub_model(leading(asked, '{"extra": null}', by=3))
+    assert Extractor(record(extra=pool), model=model, effort=effort).predict("A table.").value == {"extra": value}
+
+
+@pytest.mark.parametrize(
     ("text", "written", "value"),
     [
         ("Will it rain in Bergen?", "Will it rain in Bergen", None),
@@ -105,16 +127,8 @@ def test_a_string_that_the_model_does_not_confirm_is_null():
     ],
 )
 def test_a_doubtful_string_that_only_echoes_its_text_is_null(text, written, value):
-    copies, null = wants(json.dumps({"task": written})), wants('{"task": null}')
-
-    def logits(runtime, path):
-        """A value starts 3 ahead of null."""
-        own, other = (
-            10 * np.where(each == each.max(), each, 0) for each in (copies(runtime, path), null(runtime, path))
-        )
-        return own / own.max() * 50 + (other > 0) * 47 * path.endswith(b'"task":') if own.any() else own
-
-    extractor = Extractor(record(task={"type": ["string", "null"]}), model=stub_model(logits), effort="fast")
+    model = stub_model(leading(wants(json.dumps({"task": written})), '{"task": null}', by=3))
+    extractor = Extractor(record(task={"type": ["string", "null"]}), model=model, effort="fast")
     assert extractor.predict(text).value == {"task": value}
 
 

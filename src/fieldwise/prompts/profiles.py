@@ -29,6 +29,12 @@ class Asking:
     against_not_stated: float = 3.0  # as an option of a full question, which only an independent field has
     toward_unstated: float = -2.5  # for null, where a required field is read as if it could be null
 
+    # For the lead of a nullable choice's best option over null: the weight of the cheap lead, that of the logarithm
+    # of its share among the options (a guess is spread over several), that of its confirmation, and a constant.
+    cheap_presence: tuple[float, float, float, float] = (0.6, 1.2, 0.0, 0.0)
+    confirmed_presence: tuple[float, float, float, float] = (0.35, 1.7, 0.75, 1.7)
+    sure_of_presence: float = 4.0  # with effort "auto", a smaller cheap lead is confirmed
+
     # A nullable string is weighed again once it is written.
     least_written: float = -1.0  # one that starts below this is not written at all
     # The weight of the odds that it started with, that of its words' log-probability, and a constant.

@@ -69,10 +69,9 @@ def _known(seen: Mapping[Field, Any]) -> list[str]:
     return [f"{_name(field)}: {to_json(None if value is ABSENT else value)}" for field, value in seen.items()]
 
 
-def confirm(field: Field, value: str) -> Asked:
-    return Asked(
-        f"\n\n{_name(field)}: {_subject(field)}\nDoes the text give {to_json(value)} as the {_name(field)}?", YES_NO
-    )
+def confirm(field: Field, value: Any, meaning: str = "") -> Asked:
+    label = to_json(_label(value)) + f" ({meaning})" * bool(meaning)
+    return Asked(f"\n\n{_name(field)}: {_subject(field)}\nDoes the text give {label} as the {_name(field)}?", YES_NO)
 
 
 def _name(field: Field) -> str:

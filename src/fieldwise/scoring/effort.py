@@ -3,19 +3,20 @@
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fieldwise.engine.trie import Scores, normalised
-from fieldwise.prompts.questions import Asked, ask, propose
+from fieldwise.prompts.questions import Asked, ask, confirm, propose
 from fieldwise.prompts.wording import empty_answers, stated_count
 from fieldwise.schema.fields import ChoiceField, Field, OpenField, Question
 from fieldwise.scoring.script import Seen
 from fieldwise.scoring.spec import TaskSpec
 
 Floats = NDArray[np.float64]
-Key = tuple[Question, int | None]  # with the option that is proposed, for a long list
+Key = tuple[Question, int | None]  # with the option that is proposed or to be confirmed
 
 
 def is_boolean(question: Question) -> bool:
@@ -29,6 +30,24 @@ def log_odds(scores: Scores) -> float:
 
 def with_odds(scores: Scores, odds: float) -> Scores:
     return replace(scores, logprobs=normalised(np.array([odds, 0.0])))
+
+
+class _Presence(NamedTuple):
+    best: int  # of the stated options
+    lead: float  # over null
+    share: float  # the logarithm of its share among the stated options
+
+
+def _presence(question: Question, cheap: Scores) -> _Presence | None:
+    """For a nullable choice that is neither a boolean nor a scale."""
+    field, options = question.field, question.options
+    if not isinstance(field, ChoiceField) or field.ordered or isinstance(options[0], bool):
+        return None
+    if len(options) < 2 or stated_count(options) == len(options):
+        return None
+    logprobs = np.maximum(cheap.logprobs, -60)
+    stated = logprobs[:-1]
+    return _Presence(int(stated.argmax()), stated.max() - logprobs[-1], normalised(stated).max())
 
 
 class Effort:
@@ -52,6 +71,13 @@ class Effort:
                 questions |= {(q, option): propose(q.field, option, seen[q.field]) for option in options}
             elif options:
                 questions[q, None] = ask(q, options, seen[q.field], self._examples)
+        presences = {
+            q: found for q, own in cheap.items() if own and q not in retrieved and (found := _presence(q, own))
+        }
+        for q, (best, lead, _) in presences.items():
+            most = {"fast": 0.0, "auto": self._asking.sure_of_presence}.get(self._effort, math.inf)
+            if 0 < lead < most and isinstance(q.field, ChoiceField):
+                questions[q, best] = confirm(q.field, q.options[best], q.field.option_descriptions[best])
 
         def conclude(answers: Mapping[Key, Scores]) -> dict[Question, Scores]:
             final = {}
@@ -62,7 +88,9 @@ class Effort:
                     final[q] = self._reranked(q, own, {option: answers[q, option] for option in shown[q]})
                 else:
                     final[q] = self._combined(q, own, shown[q], answers[q, None])
-            return final
+            return final | {
+                q: self._with_null(final[q], own, answers.get((q, own.best))) for q, own in presences.items()
+            }
 
         return questions, conclude
 
@@ -120,6 +148,12 @@ class Effort:
         logprobs[shown] = np.logaddexp.reduce(logprobs[shown]) + normalised(own * first[shown] + vote * votes)
         exact[shown] |= asked.exact
         return self._hedged(replace(cheap, logprobs=logprobs, exact=exact))
+
+    def _with_null(self, scores: Scores, presence: _Presence, confirmed: Scores | None) -> Scores:
+        weights = self._asking.confirmed_presence if confirmed else self._asking.cheap_presence
+        lead = np.dot(weights, [presence.lead, presence.share, log_odds(confirmed) if confirmed else 0.0, 1.0])
+        stated = scores.logprobs[:-1]
+        return replace(scores, logprobs=normalised(np.append(stated, stated.max() - lead)))
 
     def _reranked(self, question: Question, retrieval: Scores, proposed: Mapping[int, Scores]) -> Scores:
         """For a long list: `proposed` holds a yes or no for each shown option. Null wins where all are a clear no."""
