@@ -40,11 +40,13 @@ def logged(texts, folder):
 
 
 if __name__ == "__main__":
+    import signal
     from functools import partial
 
     from fieldwise.cli import main
     from fieldwise.cli.flags import Flags
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job inherits it ignored
     # A partial travels to Ray's actors by value, where a patched method would not.
     Flags.open_pipeline = property(lambda flags: partial(open_pipeline, threshold=flags.threshold, folder=Path.cwd()))
     main.main()

@@ -1,5 +1,6 @@
 import io
 import random
+import sys
 import zlib
 
 import pytest
@@ -9,6 +10,7 @@ from reportlab.pdfbase.pdfmetrics import stringWidth
 from reportlab.pdfgen.canvas import Canvas
 
 from fieldwise import InputError
+from fieldwise.documents import scans
 from fieldwise.documents.read import document_from_bytes
 
 TABLE = [("Item", "Qty", "Amount"), ("Desk lamp", "2", "1 200.00"), ("Cable, 3 m", "10", "(45.50)")]
@@ -168,6 +170,12 @@ def test_a_photograph_that_is_not_straight(degrees):
     assert [line for line in text.splitlines() if line] == ["Corner Shop", "Milk | 1.20", "TOTAL | 14.75"]
 
 
+def test_a_scan_with_16_bits_of_grey():
+    shades = picture().convert("L").convert("I").point(lambda shade: 8000 + 200 * shade)
+    shades.convert("I;16").save(buffer := io.BytesIO(), "TIFF")
+    assert "TOTAL | 14.75" in document_from_bytes(buffer.getvalue(), "a.tif").text
+
+
 def test_an_image_that_is_damaged_or_too_large():
     buffer = io.BytesIO()
     Image.new("1", (10_000, 9_000)).save(buffer, "PNG")
@@ -175,3 +183,11 @@ def test_an_image_that_is_damaged_or_too_large():
         document_from_bytes(buffer.getvalue(), "a.png")
     with pytest.raises(InputError, match="not a readable image"):
         document_from_bytes(b"\x89PNG and no more", "a.png")
+
+
+def test_an_ocr_extra_that_lacks_a_library_does_not_blame_the_file(monkeypatch):
+    monkeypatch.setattr("fieldwise.documents.scans.find_spec", lambda name: True)
+    monkeypatch.setitem(sys.modules, "rapidocr", None)
+    scans._engine.cache_clear()
+    with pytest.raises(InputError, match=r"ocr extra cannot be loaded.*libgl1"):
+        text_of(scan)

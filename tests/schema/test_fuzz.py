@@ -81,7 +81,9 @@ def test_nothing_but_a_schema_error(make):
 if __name__ == "__main__":  # PYTHONPATH=tests python tests/schema/test_fuzz.py damaged_schema 120
     import faulthandler
     import itertools
+    import resource
 
+    resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
     slowest = (0, 0)
     for seed in itertools.count(300):
         faulthandler.dump_traceback_later(60, exit=True)

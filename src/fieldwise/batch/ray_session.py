@@ -42,7 +42,7 @@ def ray_session(address: str = LOCAL) -> Iterator[Any]:
         stack.callback(ray.shutdown)
         try:
             ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False, **options)
-        except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        except Exception as error:  # a node that is slow to start raises nothing narrower
             action = "start Ray" if address == LOCAL else f"reach Ray at {address}"
             raise InputError(f"cannot {action} ({error}); check the cluster, or run without --ray") from error
         yield ray

@@ -39,7 +39,10 @@ def image_text(content: bytes, name: str) -> str:
                 image.seek(frame)
                 if math.prod(image.size) > MOST_PIXELS:
                     raise Image.DecompressionBombError
-                page = ImageOps.exif_transpose(image).convert("RGBA")
+                page = ImageOps.exif_transpose(image)
+                if page.mode.startswith("I;16"):  # `convert` would clip nearly every shade to white
+                    page = page.convert("I").point(lambda shade: shade / 256)
+                page = page.convert("RGBA")
                 pages.append(scanned_text(Image.alpha_composite(Image.new("RGBA", page.size, "white"), page)))
     except Image.DecompressionBombError:
         raise InputError(f"{name} is past the limit of {MOST_PIXELS:,} pixels; scale it down") from None
@@ -80,12 +83,17 @@ def _pieces(texts: list[str], boxes: list[Any], scores: list[float]) -> list[Pie
 
 @cache
 def _engine() -> Any:
-    import rapidocr
-
+    try:
+        import rapidocr
+        from rapidocr import RapidOCR
+    except ImportError as error:
+        raise InputError(
+            f"the ocr extra cannot be loaded ({error}); on Debian or Ubuntu, install libgl1 and libglib2.0-0"
+        ) from error
     # Given no paths, it would download any model that it missed.
     folder = Path(rapidocr.__file__).with_name("models")
     models = {part: sorted(folder.glob(f"PP-OCR*_{part.lower()}_*.onnx")) for part in ("Det", "Rec")}
     if not all(models.values()):
         raise InputError(f"the models of RapidOCR are missing from {folder}; {_REMEDY}")
     settings = {"Global.log_level": "critical", "Global.use_cls": False, "Global.text_score": 0.0}
-    return rapidocr.RapidOCR(params=settings | {f"{part}.model_path": str(found[-1]) for part, found in models.items()})
+    return RapidOCR(params=settings | {f"{part}.model_path": str(found[-1]) for part, found in models.items()})
