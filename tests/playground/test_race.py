@@ -1,8 +1,9 @@
 import json
+import re
 
 import jsonschema
 import pytest
-from support.stub import favours, stub_model, wants
+from support.stub import answers, favours, stub_model, wants
 from typer.testing import CliRunner
 
 from fieldwise import Extractor, InputError, SchemaError
@@ -54,6 +55,17 @@ def test_both_sides_read_the_same_cached_prompt():
 
 
 def test_both_sides_see_the_same_shortlist():
+    model = stub_model()
+    race = race_of(record(shelf={"enum": [f"shelf number {number}" for number in range(1500)]}), model)
+    shown = []
+    for side in (race.parallel, race.token_by_token):
+        side("Put it on a shelf.")
+        after_text = b" ".join(prompt.partition(b"Put it on a shelf.")[2] for prompt in prompts_read(model))
+        shown.append(set(re.findall(rb"shelf number \d+", after_text)))
+    assert (shown[0], 1 < len(shown[0]) < 100) == (shown[1], True)
+
+
+def test_a_task_of_format_1_shows_both_sides_its_shortlist_in_one_prompt(profile_1):
     model = stub_model()
     race = race_of(record(shelf={"enum": [f"shelf number {number}" for number in range(1500)]}), model)
     race.parallel("Put it on a shelf.")
@@ -161,8 +173,8 @@ def test_bench_takes_a_schema_and_a_piped_text_and_has_a_table(monkeypatch, tmp_
 
 def test_a_lone_boolean_is_asked_after_the_text_on_both_sides():
     schema = {"properties": {"late": {"type": "boolean", "description": "Was it late?"}}, "required": ["late"]}
-    model = stub_model(wants('{"late": false}'))
+    model = stub_model(answers(['{"late": false}'], late="No"))
     race, runtime = race_of(schema, model), model._engine.runtime
     for side in (lambda text: race.parallel(text)[0], race.token_by_token):
         assert side("On time.").value == {"late": False}
-        assert b"On time.\n\nlate: Was it late? true or false?" in runtime.spell(runtime.paths[-1])
+        assert b"Was it late?" in runtime.spell(runtime.paths[-1]).partition(b"On time.")[2]
