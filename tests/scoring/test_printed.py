@@ -35,7 +35,8 @@ def read(field, text, written, name="total", **options):
         (NUMBER, "Total 3,100.00-", "3,100.00", -3100, "3,100.00-", []),
         (NUMBER | {"minimum": 0}, "Discount (5.00)", "(5.00)", 5, "(5.00)", []),
         ({"type": "integer"}, "7.50 each, total 7", 7, 7, "7", []),
-        ({"type": "integer"}, "Three lamps at 45.00", 3, 3, None, []),
+        (NUMBER, "合計 ３４５０円", 0, 0, None, ["not_stated"]),
+        (DATE, "Due July 19, 2026", "2026-01-01", "2026-01-01", None, ["not_stated"]),
         (NUMBER, "Lamps at 45.00", 4500.5, 4500.5, None, ["not_stated"]),
         (DATE, "Due July 19, 2026", "July 19, 2026", "2026-07-19", "July 19, 2026", []),
         (DATE, "Due July 19, 2026", "2026-07-19", "2026-07-19", "July 19, 2026", []),
@@ -45,6 +46,11 @@ def read(field, text, written, name="total", **options):
 def test_a_printed_value_is_converted_and_placed(field, text, written, value, mention, review):
     _, answer, reasons = read(field, text, written)
     assert (answer.value, answer.span and text[slice(*answer.span)], reasons) == (value, mention, review)
+
+
+def test_a_count_in_words_is_the_models_own():
+    _, answer, reasons = read({"type": "integer"}, "Three lamps at 45.00", 3, name="lamps")
+    assert (answer.value, answer.span, reasons) == (3, None, [])
 
 
 @pytest.mark.parametrize(("locale", "value"), [("en_US", "2026-05-06"), ("en_GB", "2026-06-05"), (None, None)])

@@ -13,8 +13,12 @@ _ONE_UNIT = re.compile(r"\b(unit|each|per|single)\b", re.IGNORECASE)
 _PERCENT = re.compile(r"\)?\s?[%％]")
 
 
+def is_money(words: str) -> bool:
+    return bool(_MONEY.search(words) and not _RATE.search(words))
+
+
 def is_rate_for_amount(text: str, read: Printed, words: str) -> bool:
-    return bool(_MONEY.search(words) and not _RATE.search(words) and _PERCENT.match(text, read.end))
+    return is_money(words) and bool(_PERCENT.match(text, read.end))
 
 
 def meant(text: str, printed: Sequence[Printed], read: Printed, words: str, *, in_row: bool) -> Printed:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import regex
 
 from fieldwise.engine.spans import UNSPACED
-from fieldwise.scoring.amounts import is_rate_for_amount, meant
+from fieldwise.scoring.amounts import is_money, is_rate_for_amount, meant
 from fieldwise.values.printed import Printed, find_printed
 
 _LETTER = rf"[[\p{{L}}\p{{N}}]--[{UNSPACED}]]"
@@ -86,7 +86,7 @@ class PrintedValues:
         )
         swapped = value[:5] + value[8:10] + "-" + value[5:7] + value[10:]  # the text says which is the month
         same = [own for own in printed if own.value == value] or [own for own in printed if own.value == swapped]
-        return _as_mentions(same) or [Mention(value, None)]
+        return _as_mentions(same) or [Mention(value, None, "not_stated" if printed else None)]
 
     def as_amount(self, mention: Mention, words: str, *, in_row: bool) -> Mention:
         """A number's mention, or the one beside it that a field with these words must have meant."""
@@ -112,8 +112,9 @@ class PrintedValues:
             if same:
                 return _as_mentions(same)
         cut = [own for own in printed if regex.match(rf"{regex.escape(str(abs(number)))}[,.' ]\d", shown[own])]
-        # Small whole numbers are often words, counts or judgements.
-        is_made_up = bool(printed) and (abs(number) > 100 or number != number.to_integral_value())
+        # Small whole numbers are often words, counts or judgements, but seldom money.
+        is_small = abs(number) <= 100 and number == number.to_integral_value()
+        is_made_up = bool(printed) and (not is_small or is_money(self._description))
         return [own._replace(review="ambiguous_value") for own in _as_mentions(cut)] or [
             Mention(number, None, "not_stated" if is_made_up else None)
         ]
