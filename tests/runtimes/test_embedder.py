@@ -55,6 +55,14 @@ def test_vectors_equal_transformers(family, options, pooling, tmp_path):
     assert (quantised.embed(TEXTS)[-1] == quantised.embed(TEXTS[-1:])).all()
 
 
+def test_token_states_equal_transformers(tmp_path):
+    states, embedder = write_embedder(tmp_path), OnnxEmbedder(str(tmp_path), precision="float32")
+    vectors, tokens = embedder.embed_tokens(TEXTS, 4)
+    assert (vectors == embedder.embed(TEXTS)).all()
+    np.testing.assert_allclose(tokens[1], states(byte_level_tokenizer().encode(TEXTS[1]).ids)[1:5], atol=1e-4)
+    assert tokens[-1].shape == (1, 32)
+
+
 def test_a_long_text_is_read_in_windows_of_the_length_that_the_model_was_trained_on(tmp_path):
     states = write_embedder(tmp_path, files={"sentence_bert_config.json": {"max_seq_length": 8, "do_lower_case": True}})
     ids = byte_level_tokenizer().encode(TEXTS[1].lower()).ids

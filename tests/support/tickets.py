@@ -98,5 +98,8 @@ class WordEmbedder:
                 vector[crc32(word.encode()) % 16] += 1
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
+    def embed_tokens(self, texts, most):
+        return self.embed(texts), [self.embed((text.split() or [""])[:most]) for text in texts]
+
 
 OPEN_EMBEDDER = "fieldwise.task.models.open_embedder"  # what to patch to put that one in

@@ -116,3 +116,9 @@ class Embedder(Protocol):
 
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """[texts, width], unit rows. A row does not depend on the other texts."""
+
+    def embed_tokens(self, texts: Sequence[str], most: int) -> tuple[NDArray[np.float32], list[NDArray[np.float32]]]:
+        """Also [tokens, width] for each text: the states of up to `most` of its first tokens, and of one at least.
+
+        The marks of a text's start and end are left out, unless it has nothing else.
+        """

@@ -5,18 +5,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fieldwise.core.runtime import Embedder
 from fieldwise.core.values import identity
+from fieldwise.fit.cues import cues_of
 from fieldwise.fit.reader import Reader
 from fieldwise.fit.teaching import Lesson
 from fieldwise.fit.truth import Truth
 from fieldwise.learn.branch import branch_tables, correct
-from fieldwise.learn.heads import EMBEDDING, HIDDEN, WORDS, Heads, Singles, nearest_word
+from fieldwise.learn.heads import EMBEDDING, HIDDEN, TOKENS, WORDS, Heads, Singles
 from fieldwise.learn.softmax import Indexes, losses
+from fieldwise.learn.tokens import MOST_TOKENS, are_short, directions, find_anchors, peaks
 from fieldwise.learn.training import UNKNOWN, Cue, Target, Trained, Trainer, better_of, is_worth_it, joint_skill
 from fieldwise.prompts.wording import stated_count
 from fieldwise.schema.fields import ChoiceField, Question, SetField
 from fieldwise.schema.plan import Plan
-from fieldwise.scoring.cues import WordVectors, cues_of
 from fieldwise.scoring.features import HiddenStates, Retrieval, has_retrieval, head_layer, in_batches
 from fieldwise.scoring.shortlist import option_texts
 
@@ -27,6 +29,7 @@ _COMPLETE_SKILL = 0.98  # hidden states have nothing to add to this
 _AMPLE_SKILL = 0.8  # and what they add to this is not worth loading a model for, unless the effort is careful
 _PILOT_TOKENS = 50_000  # with more than this to read, a pilot first shows whether hidden states help
 _PILOT_ROWS = 200
+_ANCHOR_ROWS = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +75,8 @@ def fit_heads(reader: Reader, examples: Examples) -> TrainedHeads:
     embedder, validation, count = reader.embedder, examples.validation, len(examples.texts)
     built = {question: _target(question, examples) for question in reader.spec.plan.questions}
     labelled = {question: target for question, (target, _) in built.items() if target}
-    cues = _cues(reader, examples.texts[:validation]) if labelled else {}
+    reads_tokens = bool(labelled) and are_short(examples.texts)
+    cues = _cues(reader.spec.plan, embedder, examples.texts[:validation]) if embedder and reads_tokens else {}
     labelled = {question: replace(target, cue=cues.get(question.key)) for question, target in labelled.items()}
     varied = [question for question, target in labelled.items() if _varies(target)]
     # In a long list, each option's own words are one more example of it.
@@ -81,6 +85,10 @@ def fit_heads(reader: Reader, examples: Examples) -> TrainedHeads:
     texts, vectors = [*examples.texts, *(text for _, _, text in names)], {}
     if embedder and examples.embeddings is not None:
         vectors[EMBEDDING] = np.concatenate([examples.embeddings, *([embedder.embed(texts[count:])] if names else [])])
+    anchors = None
+    if embedder and reads_tokens and varied:
+        anchors = find_anchors(np.concatenate(_tokens(embedder, examples.texts[:_ANCHOR_ROWS])))
+        vectors[TOKENS] = _peaks(embedder, anchors.astype(np.float32), texts)
     targets = {}
     for question, target in labelled.items():
         extra = np.array([option if own is question else UNKNOWN for own, option, _ in names], np.int64)
@@ -105,7 +113,7 @@ def fit_heads(reader: Reader, examples: Examples) -> TrainedHeads:
             costly = better_of(trainer.train((*cheap, HIDDEN), learnable), trained)
             trained = costly if is_worth_it(trained, costly) else trained
     teachers = {question.key: own for question, (_, own) in built.items() if own}
-    return TrainedHeads(trainer.heads(trained), layer, targets, trained, teachers)
+    return TrainedHeads(replace(trainer.heads(trained), anchors=anchors), layer, targets, trained, teachers)
 
 
 def _may_gain(heads: Sequence[Trained], effort: str) -> bool:
@@ -114,14 +122,22 @@ def _may_gain(heads: Sequence[Trained], effort: str) -> bool:
     return not is_ample and any(own.skill < _COMPLETE_SKILL for own in heads)
 
 
-def _cues(reader: Reader, texts: Sequence[str]) -> dict[str, Cue]:
-    if not reader.embedder or not (cues := cues_of(reader.spec.plan.questions, texts, reader.embedder)):
-        return {}
-    words, stacked = WordVectors(reader.embedder), np.array(list(cues.values()))
-    peaks = in_batches(
-        "Embedding words", texts, lambda own: np.array([nearest_word(stacked, w) for w in words.of_many(own)])
+def _tokens(embedder: Embedder, texts: Sequence[str]) -> list[Singles]:
+    return list(map(directions, embedder.embed_tokens(texts, MOST_TOKENS)[1]))
+
+
+def _peaks(embedder: Embedder, vectors: Singles, texts: Sequence[str]) -> Singles:
+    """[texts, vectors]."""
+    return in_batches(
+        "Reading tokens", texts, lambda own: np.array([peaks(vectors, t) for t in _tokens(embedder, own)])
     )
-    return {key: Cue(cues[key], own) for key, own in zip(cues, peaks.T.astype(np.float64), strict=True)}
+
+
+def _cues(plan: Plan, embedder: Embedder, texts: Sequence[str]) -> dict[str, Cue]:
+    if not (cues := cues_of(plan.questions, embedder)):
+        return {}
+    found = _peaks(embedder, np.array(list(cues.values())), texts).T.astype(np.float64)
+    return {key: Cue(cues[key], own) for key, own in zip(cues, found, strict=True)}
 
 
 def _target(question: Question, examples: Examples) -> tuple[Target | None, dict[int, float]]:

@@ -6,12 +6,12 @@ import numpy as np
 
 from fieldwise.core.runtime import Embedder
 from fieldwise.fit.splitting import text_key
-from fieldwise.learn.heads import EACH_WORD, EMBEDDING, Singles
+from fieldwise.learn.heads import Singles
 from fieldwise.learn.selection import most_informative
 from fieldwise.learn.softmax import Floats
-from fieldwise.scoring.cues import WordVectors
-from fieldwise.scoring.features import Retrieval, has_retrieval, points_of
+from fieldwise.scoring.features import Retrieval, embedded, has_retrieval, points_of
 from fieldwise.scoring.fitted import Fitted
+from fieldwise.scoring.remembering import RememberingEmbedder
 from fieldwise.scoring.spec import TaskSpec
 
 MOST_CANDIDATES = 4000
@@ -26,6 +26,7 @@ def suggest(
     candidates = list({text_key(texts[row]): row for row in order}.values())[:MOST_CANDIDATES]
     if not candidates or not count:
         return []
+    embedder = embedder and RememberingEmbedder(embedder, {})
     points, familiar = points_of([texts[row] for row in candidates], embedder), fitted and fitted.familiar
     known = familiar.wide[: familiar.labelled] if familiar else points[:0]
     fresh = np.flatnonzero((points @ known.T).max(axis=1, initial=0) < _SAME)
@@ -46,11 +47,11 @@ def _doubt(
     alone = [key for key in heads.by_question if key not in fitted.branches] if fitted and heads else []
     if not alone and not (embedder and retrievers):
         return np.ones(len(texts))
-    doubts, words = [], WordVectors(embedder) if embedder and heads and heads.has_cues else None
+    doubts = []
     for text, point in zip(texts, points, strict=True):
         scores = {key: own(text, point if embedder else None) for key, own in retrievers.items()}
         if heads and alone:
-            vectors = {EMBEDDING: point} | ({EACH_WORD: words.of_many([text])[0]} if words else {})
+            vectors = {source: own[0] for source, own in embedded([text], embedder, heads).items()} if embedder else {}
             found = heads.logprobs(text, vectors, scores)
             scores |= {key: found[key] for key in alone}
         margins = [np.diff(np.exp(np.partition(own, -2)[-2:]))[0] for own in scores.values()]

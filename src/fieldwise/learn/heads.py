@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from fieldwise.learn.softmax import Floats, Indexes, Stacking, log_softmax
 from fieldwise.learn.terms import Terms
+from fieldwise.learn.tokens import directions, peaks
 
 Singles = NDArray[np.float32]
 
-WORDS, EMBEDDING, HIDDEN = "words", "embedding", "hidden"
-EACH_WORD = "each word"  # beside those among a text's vectors: [words, embedding width]
+WORDS, EMBEDDING, TOKENS, HIDDEN = "words", "embedding", "tokens", "hidden"
 
 _FEWEST_POINTS = 10  # fewer tell neither a centre nor a spread
 _NARROW = 1.7  # for unit vectors: a paraphrase is about half alike, and another topic a tenth
@@ -56,12 +56,6 @@ class Space:
         return gaussian(np.einsum("ij,j->i", self.wide, point), self.squares, np.square(point).sum())
 
 
-def nearest_word(cues: Singles, words: Singles) -> Singles:
-    """For each cue, its largest product with any of a text's words."""
-    products: Singles = np.einsum("cj,wj->cw", cues, words).max(axis=1)
-    return products
-
-
 def gaussian(products: Singles, squares: Singles, other_squares: Singles) -> Singles:
     kernel: Singles = 2 * np.exp(products - squares / 2 - other_squares / 2)
     return kernel
@@ -79,7 +73,7 @@ class Head:
     centroids: Singles | None  # [seen, embedding width], unit rows
     uses_retrieval: bool
     stacking: Stacking  # over the ridge's scores, then the centroids' and the retrieval where they are used
-    cue: Singles | None = None  # its largest product with a word's embedding is added to the first option's logit
+    cue: Singles | None = None  # its largest product with a token is added to the first option's logit
 
 
 @dataclass(frozen=True)
@@ -87,17 +81,23 @@ class Heads:
     terms: Terms
     spaces: Mapping[str, Space]
     by_question: Mapping[str, Head]
+    anchors: NDArray[np.float16] | None = None  # a text's point among `TOKENS` is its peak at each of them
 
     @property
-    def has_cues(self) -> bool:
-        return any(head.cue is not None for head in self.by_question.values())
+    def reads_tokens(self) -> bool:
+        return TOKENS in self.spaces or any(head.cue is not None for head in self.by_question.values())
+
+    @cached_property
+    def _wide_anchors(self) -> Singles:
+        return np.asarray(self.anchors, np.float32)
 
     def only(self, keys: set[str]) -> "Heads":
         """Without the other heads, and without what only they needed."""
         heads = {key: head for key, head in self.by_question.items() if key in keys}
         sources = {source for head in heads.values() for source in head.sources}
         spaces = {name: space for name, space in self.spaces.items() if name in sources}
-        return Heads(self.terms if WORDS in sources else Terms.commonest([]), spaces, heads)
+        terms = self.terms if WORDS in sources else Terms.commonest([])
+        return Heads(terms, spaces, heads, self.anchors if TOKENS in sources else None)
 
     @cached_property
     def _banks(self) -> list["_Bank"]:
@@ -114,11 +114,14 @@ class Heads:
         return [_Bank(heads) for heads in alike.values()]
 
     def logprobs(self, text: str, vectors: Mapping[str, Singles], retrieval: Mapping[str, Floats]) -> dict[str, Floats]:
-        """By question. `vectors` has one for each space, and `EACH_WORD` for cues; `retrieval` what heads use of it."""
+        """By question. `vectors` has one for each space, but for `TOKENS` all their states, which cues read too."""
+        tokens = directions(vectors[TOKENS]) if TOKENS in vectors else None
+        if tokens is not None and TOKENS in self.spaces:
+            vectors = {**vectors, TOKENS: peaks(self._wide_anchors, tokens)}
         points = {name: space.place(vectors[name]) for name, space in self.spaces.items()}
         likeness = {name: space.likeness(points[name]) for name, space in self.spaces.items()}
-        terms, words = self.terms.weigh(text), vectors.get(EACH_WORD)
-        found = (bank.logprobs(points, likeness, terms, retrieval, words) for bank in self._banks)
+        terms = self.terms.weigh(text)
+        found = (bank.logprobs(points, likeness, terms, retrieval, tokens) for bank in self._banks)
         return {key: row for rows in found for key, row in rows}
 
 
@@ -144,7 +147,7 @@ class _Bank:
         likeness: Mapping[str, Singles],
         terms: tuple[Indexes, Singles],
         retrieval: Mapping[str, Floats],
-        words: Singles | None,
+        tokens: Singles | None,
     ) -> Iterator[tuple[str, Floats]]:
         tables = np.zeros((self._weights.shape[1], *self._bias.shape))
         tables[0][self._cells] = self._offsets
@@ -159,6 +162,6 @@ class _Bank:
             tables[-1] = [retrieval[key] for key in self._keys]
         logits = np.einsum("ht,tho->ho", self._weights, tables) + self._bias
         if self._cues is not None:
-            assert words is not None
-            logits[:, 0] += nearest_word(self._cues, words)
+            assert tokens is not None
+            logits[:, 0] += peaks(self._cues, tokens)
         return zip(self._keys, log_softmax(logits), strict=True)

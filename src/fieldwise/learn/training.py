@@ -24,7 +24,7 @@ _SHAKY_SKILL, _SHAKY_LOSS = 0.5, 0.3  # the second in nats a row
 
 class Cue(NamedTuple):
     vector: Singles
-    peaks: Floats  # [validation]: its `nearest_word` in each text
+    peaks: Floats  # [validation]: its largest product with a token of each text
 
     @property
     def spread(self) -> float:

@@ -58,24 +58,31 @@ class OnnxEmbedder:
         self._pools_first, self._lower_case = settings["pools_first"], settings.get("lower_case", False)
 
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        return self.embed_tokens(texts, 0)[0]
+
+    def embed_tokens(self, texts: Sequence[str], most: int) -> tuple[NDArray[np.float32], list[NDArray[np.float32]]]:
         encodings = [self._tokenizer.encode(text.lower() if self._lower_case else text) for text in texts]
         windows = [[tuple(window.ids) for window in (first, *first.overflowing)] for first in encodings]
         # Only windows of equal length share a run: padding could move the last bits.
         pooled: dict[tuple[int, ...], NDArray[np.float32]] = {}
+        tokens: dict[tuple[int, ...], NDArray[np.float32]] = {}
         for length, alike in groupby(sorted({window for own in windows for window in own}, key=len), key=len):
             while batch := list(islice(alike, max(1, _RUN_TOKENS // length))):
-                pooled.update(zip(batch, self._pool(batch), strict=True))
+                for window, states in zip(batch, self._states(batch), strict=True):
+                    pooled[window] = states[0].copy() if self._pools_first else states.mean(axis=0)
+                    tokens[window] = (states[1:-1] if length > 2 else states)[:most].copy()
         totals = [sum(pooled[window] * len(window) for window in own) for own in windows]
-        return np.array([total / np.sqrt(np.sum(total * total) + 1e-24) for total in totals], dtype=np.float32)
+        vectors = np.array([total / np.sqrt(np.sum(total * total) + 1e-24) for total in totals], dtype=np.float32)
+        return vectors, [tokens[own[0]] for own in windows]
 
-    def _pool(self, windows: list[tuple[int, ...]]) -> list[NDArray[np.float32]]:
+    def _states(self, windows: list[tuple[int, ...]]) -> NDArray[np.float32]:
         ids = np.array(windows, dtype=np.int64)
         known = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         if self._tables:
             embedding, positions = self._tables
             known["tokens"] = embedding[ids] + positions[: ids.shape[1]]
-        states = self._session.run(None, {name: known[name] for name in self._input_names})[0]
-        return [own[0].copy() if self._pools_first else own.mean(axis=0) for own in states]
+        states: NDArray[np.float32] = self._session.run(None, {name: known[name] for name in self._input_names})[0]
+        return states
 
 
 def _own_graph(checkpoint: Checkpoint, precision: str) -> Path | None:

@@ -8,9 +8,10 @@ from fieldwise.core.progress import progress
 from fieldwise.core.runtime import Embedder
 from fieldwise.engine.loaded import Engine
 from fieldwise.engine.trie import normalised
-from fieldwise.learn.heads import Heads, Singles
+from fieldwise.learn.heads import EMBEDDING, TOKENS, Heads, Singles
 from fieldwise.learn.softmax import FLOOR, Floats
 from fieldwise.learn.terms import hashed
+from fieldwise.learn.tokens import MOST_TOKENS
 from fieldwise.prompts.profiles import PromptProfile
 from fieldwise.prompts.wording import stated_count
 from fieldwise.schema.fields import ChoiceField, Question
@@ -39,6 +40,14 @@ def in_batches(description: str, texts: Sequence[str], compute: Callable[[Sequen
 def points_of(texts: Sequence[str], embedder: Embedder | None) -> Singles:
     """Unit vectors that are near for texts that are alike."""
     return in_batches("Embedding", texts, embedder.embed) if embedder else np.array(list(map(hashed, texts)))
+
+
+def embedded(texts: Sequence[str], embedder: Embedder, heads: Heads) -> dict[str, Singles | list[Singles]]:
+    """What the heads read from the embedder, by source and then by text."""
+    if not heads.reads_tokens:
+        return {EMBEDDING: embedder.embed(texts)}
+    vectors, tokens = embedder.embed_tokens(texts, MOST_TOKENS)
+    return {EMBEDDING: vectors, TOKENS: tokens}
 
 
 class HiddenStates:

@@ -14,15 +14,14 @@ from fieldwise.core.runtime import Embedder
 from fieldwise.engine.loaded import Engine
 from fieldwise.engine.trie import Scores
 from fieldwise.learn.branch import branch_tables, is_overruled
-from fieldwise.learn.heads import EACH_WORD, EMBEDDING, HIDDEN, WORDS, Heads, Singles
+from fieldwise.learn.heads import EMBEDDING, HIDDEN, WORDS, Heads, Singles
 from fieldwise.learn.novelty import Familiar
 from fieldwise.learn.softmax import Floats, Stacking
 from fieldwise.learn.terms import hashed
 from fieldwise.schema.fields import Field, OpenField, Question
 from fieldwise.schema.plan import Plan
 from fieldwise.scoring.copying import Copier, Copy, CopyReader
-from fieldwise.scoring.cues import WordVectors
-from fieldwise.scoring.features import HiddenStates, Retrieval
+from fieldwise.scoring.features import HiddenStates, Retrieval, embedded
 from fieldwise.scoring.label_bias import has_label_bias
 from fieldwise.scoring.reading import Reading
 from fieldwise.scoring.scorer import Readings, Request, Scorer
@@ -112,7 +111,6 @@ class FittedScorer:
         self._embedder = embedder = embedder if fitted.needs_embedder else None
         is_read = engine and HIDDEN in fitted.heads.spaces
         self._hidden = HiddenStates(engine, fitted.layer, whole=fitted.whole_texts) if engine and is_read else None
-        self._words = WordVectors(embedder) if embedder and fitted.heads.has_cues else None
         self._copies = CopyReader.of(spec.plan, fitted.copier) if fitted.copier else None
         heads = fitted.heads.by_question
         retrieved = (q for q in spec.plan.questions if q.key in heads and heads[q.key].uses_retrieval)
@@ -165,10 +163,7 @@ class FittedScorer:
         if any(request.cancelled and request.cancelled() for request in requests):
             raise CancelledError("the request was cancelled")
         texts, started = [request.text for request in requests], time.perf_counter()
-        found: dict[str, Singles | list[Singles]] = (
-            {EMBEDDING: self._embedder.embed(texts)} if self._embedder and texts else {}
-        )
-        found |= {EACH_WORD: self._words.of_many(texts)} if self._words else {}
+        found = embedded(texts, self._embedder, self._fitted.heads) if self._embedder and texts else {}
         found |= {HIDDEN: self._hidden.of_many(texts)} if self._hidden and texts else {}
         for request in requests:
             request.usage.seconds += (time.perf_counter() - started) / len(texts)

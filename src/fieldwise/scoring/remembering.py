@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fieldwise.core.runtime import Embedder
 from fieldwise.engine.trie import Scores
@@ -23,6 +24,7 @@ class Memory:
     scores: dict[str, Scores] = field(default_factory=dict)
     written: dict[Field, Written] = field(default_factory=dict)
     embedding: Singles | None = None
+    tokens: dict[int, NDArray[np.float16]] = field(default_factory=dict)  # by how many were asked for
 
 
 class RememberingEmbedder:
@@ -35,6 +37,13 @@ class RememberingEmbedder:
             for text, vector in zip(unread, self._inner.embed(unread), strict=True):
                 memories[text].embedding = vector
         return np.array([memories[text].embedding for text in texts])
+
+    def embed_tokens(self, texts: Sequence[str], most: int) -> tuple[Singles, list[Singles]]:
+        memories = {text: self._memories.setdefault(text, Memory()) for text in texts}
+        if unread := [text for text, memory in memories.items() if most not in memory.tokens]:
+            for text, vector, states in zip(unread, *self._inner.embed_tokens(unread, most), strict=True):
+                memories[text].embedding, memories[text].tokens[most] = vector, states.astype(np.float16)
+        return self.embed(texts), [memories[text].tokens[most].astype(np.float32) for text in texts]
 
 
 class RememberingScorer:

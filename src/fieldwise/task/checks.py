@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fieldwise.learn.branch import branch_tables
-from fieldwise.learn.heads import EACH_WORD, EMBEDDING, HIDDEN
+from fieldwise.learn.heads import EMBEDDING, HIDDEN, TOKENS
 from fieldwise.learn.softmax import apply_platt
 from fieldwise.learn.terms import hashed
 from fieldwise.prompts.wording import stated_count
@@ -47,7 +47,7 @@ def _try_fitted(plan: Plan, fitted: Fitted) -> None:
     zeros = {key: np.zeros(len(question.options)) for key, question in questions.items()}
     _require(_are(int, fitted.layer) and fitted.layer >= (HIDDEN in heads.spaces) and _are(str, *fitted.uncalibrated))
     _require(_are(bool, fitted.calibrated, fitted.whole_texts))
-    _require({*heads.spaces} <= {EMBEDDING, HIDDEN} and heads.terms.codes.shape == heads.terms.rarity.shape)
+    _require({*heads.spaces} <= {EMBEDDING, TOKENS, HIDDEN} and heads.terms.codes.shape == heads.terms.rarity.shape)
     for key, head in heads.by_question.items():
         _require(head.by_term is None or len(head.by_term) == len(heads.terms.codes))
         _require(not head.uses_retrieval or has_retrieval(questions[key]))
@@ -56,9 +56,8 @@ def _try_fitted(plan: Plan, fitted: Fitted) -> None:
         _require(np.isfinite(rows).all())
     retrieval = {key: zeros[key] for key in heads.by_question}
     vectors = {name: space.centre for name, space in heads.spaces.items()}
-    found = heads.logprobs(
-        _TEXT, vectors | ({EACH_WORD: vectors[EMBEDDING][None]} if heads.has_cues else {}), retrieval
-    )
+    vectors |= {TOKENS: vectors[EMBEDDING][None]} if heads.reads_tokens else {}
+    found = heads.logprobs(_TEXT, vectors, retrieval)
     corrected = {key: own.logprobs(branch_tables(zeros[key], found.get(key))) for key, own in fitted.branches.items()}
     for key, own in [*found.items(), *corrected.items()]:
         _require(own.shape == zeros[key].shape and np.isfinite(own).all())

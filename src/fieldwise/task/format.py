@@ -43,7 +43,7 @@ _KEYS: dict[type, str] = {
     Copier: "tagger fields presence",
     Tagger: "codes weights moves",
     Familiar: "points labelled least by_words",
-    Heads: "terms spaces by_question",
+    Heads: "terms spaces by_question anchors?",
     Terms: "codes rarity",
     Space: "centre scale points",
     Head: "sources seen offsets by_text by_term centroids uses_nearness=uses_retrieval blend=stacking cue?",
