@@ -115,12 +115,11 @@ def sweep_points(model: Model, sweep: str, arguments: argparse.Namespace) -> Ite
             texts = made_up_texts(model, SHORT_TEXT_TOKENS, schema["properties"].get("product", {}).get("enum", ()))
             yield {"size": size, **time_calls(model, schema, texts, arguments)}
         return
-    schema, limit = sweep_schema(sweep, 0), model._engine.info.context_length
-    extractor = Extractor(schema, model=model, truncate=True)
-    extractor.predict("Warm up.")
-    for size in sorted({min(size, limit) for size in arguments.text or [32, 128, 512, 2048, limit]}):
-        point = time_warm_calls(extractor, made_up_texts(model, size), arguments)
-        yield {"size": point["text_tokens"], **point}
+    schema = sweep_schema(sweep, 0)
+    extractor = Extractor(schema, model=model, truncate=arguments.whole)
+    extractor.predict(next(made_up_texts(model, SHORT_TEXT_TOKENS)))
+    for size in arguments.text:
+        yield {"size": size, **time_warm_calls(extractor, made_up_texts(model, size), arguments)}
 
 
 def time_command(command: Sequence[str]) -> dict[str, float]:
@@ -232,7 +231,8 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts, help="the plot needs all three sweeps")
     parser.add_argument("--fields", nargs="+", type=positive, default=[1, 4, 16, 64, 256])
     parser.add_argument("--options", nargs="+", type=positive, default=[2, 8, 32, 255, 1000, 10_000])
-    parser.add_argument("--text", nargs="+", type=positive, help="in tokens; default: 32 128 512 2048 and the limit")
+    parser.add_argument("--text", nargs="+", type=positive, default=[32, 128, 500, 2000, 8000], help="in tokens")
+    parser.add_argument("--whole", action="store_true", help="read a long text in one piece, and not in windows")
     parser.add_argument("--repeats", type=positive, default=3, help="warm calls for each point")
     parser.add_argument("--point-seconds", type=float, default=6, help="stop repeating a point after this long")
     parser.add_argument("--threads", type=positive, default=default_threads())
