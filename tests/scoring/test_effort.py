@@ -118,6 +118,14 @@ def test_a_nullable_choice_that_leads_null_by_little_is_confirmed(effort, reply,
     assert Extractor(record(extra=pool), model=model, effort=effort).predict("A table.").value == {"extra": value}
 
 
+@pytest.mark.parametrize(("reply", "value"), [("Yes", 12.5), ("No", None)])
+def test_a_number_that_is_nearly_stated_is_confirmed_as_it_is_printed(reply, value):
+    asked = answers(['{"fee": "12,50"}'], **{'give "12,50" as the fee': reply})
+    model = stub_model(leading(asked, '{"fee": null}', by=0.2))
+    extractor = Extractor(record(fee={"type": ["number", "null"]}), model=model)
+    assert extractor.predict("Fee: 12,50 EUR").value == {"fee": value}
+
+
 @pytest.mark.parametrize(
     ("text", "written", "value"),
     [

@@ -35,7 +35,7 @@ class Asking:
     confirmed_presence: tuple[float, float, float, float] = (0.35, 1.7, 0.75, 1.7)
     sure_of_presence: float = 4.0  # with effort "auto", a smaller cheap lead is confirmed
 
-    # A nullable string is weighed again once it is written.
+    # A nullable string or number is weighed again once it is written.
     least_written: float = -1.0  # one that starts below this is not written at all
     # The weight of the odds that it started with, that of its words' log-probability, and a constant.
     written_string: tuple[float, float, float] = (0.5, 1.6, 0.4)

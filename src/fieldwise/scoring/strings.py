@@ -18,6 +18,7 @@ from fieldwise.scoring.reading import Reading
 from fieldwise.scoring.spec import TaskSpec
 from fieldwise.scoring.written import Written
 
+_WEIGHED_TYPES = (["string"], ["number"], ["integer"])
 _NO_ANSWERS = (" null ", " none ", " n a ", " unknown ", " not stated ")
 _LEAST_LOGPROB = -2.0  # a value of many tokens is unlikely to the letter without being any less stated
 _FEWEST_ECHOED, _ECHOED_SHARE = 4, 0.6  # different words; a shorter text may well be nothing but the value
@@ -39,10 +40,10 @@ def is_nearly_stated(spec: TaskSpec, reading: Reading, field: Field) -> bool:
 
 
 def _is_weighed(reading: Reading, field: Field) -> bool:
-    """A nullable string that no rule ties to other fields."""
-    is_string = isinstance(field, OpenField) and field.schema.get("type") == ["string"] and len(field.options) > 1
+    """A nullable string or number that no rule ties to other fields."""
+    is_scalar = isinstance(field, OpenField) and field.schema.get("type") in _WEIGHED_TYPES and len(field.options) > 1
     is_coupled = any(field in coupling.fields for coupling in reading.plan.couplings)
-    return is_string and not is_coupled and field.applies(reading.picks)
+    return is_scalar and not is_coupled and field.applies(reading.picks)
 
 
 def _echoes(value: str, text: str) -> bool:
@@ -69,22 +70,24 @@ def weigh_strings(
         written = reading.written[field]
         logprob = max(math.log(written.probability or 1e-9), _LEAST_LOGPROB) * (field in short)
         odds[field] = float(np.dot(asking.written_string, [log_odds(reading.scores[field.key]), logprob, 1.0]))
-        odds[field] -= asking.toward_null_if_echoed * _echoes(written.value, interview.text)
+        odds[field] -= asking.toward_null_if_echoed * _echoes(str(written.value), interview.text)
         if words.get(field) in _NO_ANSWERS and not written.span:
             odds[field] = -asking.sure
 
     def rivals(field: Field) -> list[Field]:
-        return [] if spec.independent else [own for own in words if own is not field and words[own] == words[field]]
+        same = [own for own in words if own is not field and words[own] == words.get(field)]
+        return [] if spec.independent else same
 
     def quoted(field: Field) -> str:
-        """A converted date is confirmed as the text prints it."""
+        """A converted value is confirmed as the text prints it."""
         written = reading.written[field]
         return str(written.value) if written.span is None else interview.text[slice(*written.span)]
 
     def may_win(field: Field) -> bool:
         return bool(rivals(field)) and odds[field] > 0
 
-    doubted = [field for field in short if effort.confirms(0.0 if may_win(field) else odds[field])]
+    numbers = [field for field in weighed if not isinstance(reading.written[field].value, str)]
+    doubted = [field for field in [*short, *numbers] if effort.confirms(0.0 if may_win(field) else odds[field])]
     for field, answer in (
         yield from interview.ask({field: confirm(field, quoted(field)) for field in doubted})
     ).items():
