@@ -17,7 +17,7 @@ from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
-from accuracy_tables import print_tables
+from accuracy_tables import plot, print_tables
 from raw_scores import remembering
 
 from fieldwise import Extractor, GenerationError, InputError, Model, Result
@@ -88,6 +88,14 @@ def resumed(path, rows, answer):
             for row in answer(missing):
                 print(json.dumps(row), file=file, flush=True)
     return {"rows": read_lines(path)}
+
+
+def clocked(answers):
+    """Adds the seconds since the answer before. Answers may come in batches, so only the mean says anything."""
+    last = time.perf_counter()
+    for answer in answers:
+        last, before = time.perf_counter(), last
+        yield answer | {"seconds": last - before}
 
 
 def majority(task):
@@ -162,15 +170,17 @@ def zero_shot(task):
         from transformers import pipeline
 
         classify = pipeline("zero-shot-classification", model=ZERO_SHOT_MODEL, batch_size=16)
-        for text in texts_of(rows):
-            value = dict.fromkeys(task.schema["properties"])
-            if booleans := {f.description: f.path[0] for f in choices if isinstance(f.options[0], bool)}:
-                found = classify(text, list(booleans), hypothesis_template="{}", multi_label=True)
-                value |= {booleans[own]: p > 0.5 for own, p in zip(found["labels"], found["scores"], strict=True)}
-            for field in (f for f in choices if not isinstance(f.options[0], bool)):
-                names = option_texts(field)
-                value[field.path[0]] = field.options[names.index(classify(text, names)["labels"][0])]
-            yield {"value": value}
+        return clocked(map(partial(read, classify), texts_of(rows)))
+
+    def read(classify, text):
+        value = dict.fromkeys(task.schema["properties"])
+        if booleans := {f.description: f.path[0] for f in choices if isinstance(f.options[0], bool)}:
+            found = classify(text, list(booleans), hypothesis_template="{}", multi_label=True)
+            value |= {booleans[own]: p > 0.5 for own, p in zip(found["labels"], found["scores"], strict=True)}
+        for field in (f for f in choices if not isinstance(f.options[0], bool)):
+            names = option_texts(field)
+            value[field.path[0]] = field.options[names.index(classify(text, names)["labels"][0])]
+        return {"value": value}
 
     return resumed(task.out / "zero_shot.jsonl", task.first, answer) if choices else None
 
@@ -219,8 +229,12 @@ def token_by_token(task):
         except (GenerationError, InputError) as error:
             return {"value": None, "error": str(error)}
 
-    with ThreadPoolExecutor(32) as pool:
-        return resumed(path, task.first, lambda rows: pool.map(write, texts_of(rows)))
+    def answer(rows):
+        write(task.train[0]["text"])  # computes the prompt
+        with ThreadPoolExecutor(32) as pool:
+            yield from clocked(pool.map(write, texts_of(rows)))
+
+    return resumed(path, task.first, answer)
 
 
 def write_json(path, content):
@@ -252,6 +266,7 @@ def main():
     parser.add_argument("--first-rows", type=int, default=100, help="rows for the other efforts and the peers")
     parser.add_argument("--timed-rows", type=int, default=8)
     parser.add_argument("--threads", type=int)
+    parser.add_argument("--plot", type=Path, help="draw score against time there, for the tasks that were timed")
     arguments = parser.parse_args()
     folders = {path.parent.name: path.parent for path in sorted(arguments.data.glob("*/schema.json"))}
     names = arguments.tasks.split(",") if arguments.tasks else [name for name in folders if name != "contractnli"]
@@ -269,7 +284,10 @@ def main():
         task = Task(folders[name], arguments, open_model)
         for stage in stages:
             run_stage(task, stage)
-    print_tables([Task(folders[name], arguments, open_model) for name in folders if (arguments.out / name).exists()])
+    tasks = [Task(folders[name], arguments, open_model) for name in folders if (arguments.out / name).exists()]
+    print_tables(tasks)
+    if arguments.plot:
+        plot(tasks, arguments.plot)
 
 
 if __name__ == "__main__":

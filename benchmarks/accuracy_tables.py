@@ -1,4 +1,4 @@
-"""Scores the answers that accuracy.py kept, with no help from fieldwise's own metrics, and prints Markdown."""
+"""Scores the answers that accuracy.py kept, with no help from fieldwise's own metrics, as Markdown and a plot."""
 
 import json
 
@@ -95,6 +95,39 @@ def by_field_type(task, rows):
                 yield kind, row["probabilities"][name], row["value"][name] == truth["labels"][name]
 
 
+def kept_stages(task):
+    paths = {name: task.out / f"{name}.json" for name in [*COLUMNS, "bounded", "timed"]}
+    return {name: json.loads(path.read_text("utf-8")) for name, path in paths.items() if path.exists()}
+
+
+def seconds_a_row(stages):
+    timed = stages.get("timed", {}).get("seconds_a_row", {})
+    seconds = {"unfitted" if effort == "auto" else effort: own for effort, own in timed.items()}
+    for peer in (name for name in ("json", "zero_shot") if name in stages):
+        seconds[peer] = np.mean([row["seconds"] for row in stages[peer]["rows"]])
+    return seconds | ({"fitted": own} if (own := stages.get("fitted", {}).get("seconds_a_row")) else {})
+
+
+def plot(tasks, path):
+    from matplotlib.figure import Figure
+
+    timed = [(task, stages) for task in tasks if "timed" in (stages := kept_stages(task))]
+    figure = Figure(figsize=(3.2 * len(timed), 3.6), layout="constrained")
+    markers = {}
+    for panel, (task, stages) in zip(figure.subplots(1, len(timed), squeeze=False)[0], timed, strict=True):
+        title, measure = next(iter(measures(task).items()))
+        for name, seconds in seconds_a_row(stages).items():
+            own = counts(task, stages[name]["rows"], measure)
+            error = np.std(score(own[np.random.default_rng(0).integers(len(own), size=(2000, len(own)))]))
+            style = {"fmt": "s" if name in ("json", "zero_shot") else "o", "color": f"C{list(COLUMNS).index(name)}"}
+            label = "auto" if name == "unfitted" else COLUMNS[name].strip("*`")
+            markers[label] = panel.errorbar(seconds, score(own), error, **style)
+        panel.set(xscale="log", xlabel="Seconds a row", ylabel=title or "Accuracy", title=task.name)
+        panel.grid(alpha=0.3)
+    figure.legend(markers.values(), markers, loc="outside lower center", ncols=len(markers), frameon=False, fontsize=9)
+    figure.savefig(path, dpi=110)
+
+
 def details(task, stages):
     """(figure, value) pairs beyond the main table."""
     unfitted, fitted, bounded = (stages.get(name) for name in ("unfitted", "fitted", "bounded"))
@@ -108,10 +141,7 @@ def details(task, stages):
     if unfitted:
         flagged = [any(code == "not_stated" for code, _ in row.get("reasons", ())) for row in unfitted["rows"]]
         yield "no labels, rows with `not_stated`", f"{np.mean(flagged):.1%}"
-    seconds = stages.get("timed", {}).get("seconds_a_row", {})
-    if fitted and fitted.get("seconds_a_row"):
-        seconds = seconds | {"fitted": fitted["seconds_a_row"]}
-    if seconds:
+    if seconds := seconds_a_row(stages):
         yield "seconds a row", ", ".join(f"{name} {own:.3g}" for name, own in seconds.items())
     if fitted:
         methods = sorted({"+".join(field["method"]) for field in fitted["report"]["fields"].values()})
@@ -142,8 +172,7 @@ def details(task, stages):
 def print_tables(tasks):
     main, more, pooled = [], [], {}
     for task in tasks:
-        paths = {name: task.out / f"{name}.json" for name in [*COLUMNS, "bounded", "timed"]}
-        stages = {name: json.loads(path.read_text("utf-8")) for name, path in paths.items() if path.exists()}
+        stages = kept_stages(task)
         for title, measure in measures(task).items():
             cells = dict.fromkeys(COLUMNS, "-")
             for name, rows in ((name, stages[name]["rows"]) for name in COLUMNS if name in stages):
