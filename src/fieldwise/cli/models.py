@@ -10,7 +10,6 @@ from typing import Annotated, Any
 import typer
 
 from fieldwise.cli import common
-from fieldwise.core.cache import cache_folder
 from fieldwise.core.errors import InputError
 from fieldwise.core.runtime import DEFAULT_EMBEDDER, DEFAULT_MODEL
 
@@ -59,13 +58,15 @@ def models(
 def _on_disk() -> dict[str, _Stored]:
     from huggingface_hub import constants, scan_cache_dir
 
+    from fieldwise.runtimes.checkpoint import conversions_folder
+
     stored = {}
     if Path(constants.HF_HUB_CACHE).is_dir():
         cache = scan_cache_dir(constants.HF_HUB_CACHE)
         for own in (repository for repository in cache.repos if repository.repo_type == "model"):
             alone = replace(cache, repos=frozenset([own]))  # a fork has the same commits
             stored[own.repo_id] = _Stored(alone.delete_revisions(*(each.commit_hash for each in own.revisions)))
-    for folder in (cache_folder() / "onnx").glob("*--*--*/"):
+    for folder in conversions_folder().glob("*--*--*/"):
         label, revision, _ = folder.name.rsplit("--", 2)
         name = f"local:{revision[:12]}" if label == "local" else label.replace("--", "/")
         stored.setdefault(name, _Stored()).conversions.append(folder)
