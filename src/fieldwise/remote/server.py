@@ -5,7 +5,7 @@ import re
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -25,6 +25,7 @@ _CONTROL = re.compile(
 _TOO_LONG = re.compile(
     r"context.(length|size|window)|maximum model length|prompt is too long|answered 413", re.IGNORECASE
 )
+_CACHE_FULL = "Context size has been exceeded"  # from llama-server, whose slots share one cache
 
 
 class RefusedError(ModelError):
@@ -98,7 +99,8 @@ class Server(ABC):
         self.connection, self.name, self.context_length = connection, name, context_length
         self.revision = hashlib.sha256(repr(identity).encode()).hexdigest()[:40]
         self.turn = threading.Semaphore(self.texts_at_once)  # held for all the requests about one text
-        self._sending = threading.Semaphore(self.requests_at_once)
+        self._sending, self._queueing = threading.Semaphore(self.requests_at_once), threading.Lock()
+        self._is_crowded = False  # requests have failed to fit the server's cache together
 
     @abstractmethod
     def request(self, ask: Ask, *, stream: bool) -> tuple[str, dict[str, Any]]:
@@ -112,8 +114,8 @@ class Server(ABC):
         return None
 
     def complete(self, ask: Ask, cancelled: Callable[[], bool] | None = None) -> Reply:
-        with self._sending, self._understood(ask):
-            reply = self.reply(ask, self.connection.json(*self.request(_as_text(ask), stream=False), cancelled))
+        with self._understood(ask):
+            reply = self.reply(ask, self._send(ask, cancelled, alone=self._is_crowded))
         if ask.top and not any(step.top for step in reply.steps):
             raise NoLogprobsError(
                 f"{self.connection.root} gives no log-probabilities for {self.name}, and options are scored from "
@@ -144,6 +146,19 @@ class Server(ABC):
             tokens,
             limit,
         )
+
+    def _send(self, ask: Ask, cancelled: Callable[[], bool] | None, *, alone: bool) -> dict[str, Any]:
+        try:
+            with ExitStack() as places:
+                with self._queueing:
+                    for _ in range(self.requests_at_once if alone else 1):
+                        places.enter_context(self._sending)
+                return self.connection.json(*self.request(_as_text(ask), stream=False), cancelled)
+        except RefusedError as error:
+            if alone or _CACHE_FULL not in str(error):
+                raise
+        self._is_crowded = True
+        return self._send(ask, cancelled, alone=True)
 
     @contextmanager
     def _understood(self, ask: Ask) -> Iterator[None]:
