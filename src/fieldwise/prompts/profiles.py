@@ -208,6 +208,7 @@ The desk lamp came with a cracked shade.""",
     copying: Copying | None = None
     windows: Windows | None = None
     early_exit: bool = False  # see `Segment.shallow`
+    multilingual: bool = False  # whether the default embedder gives way for a text that is not English
 
 
 _SECOND = PromptProfile(
@@ -221,6 +222,7 @@ _SECOND = PromptProfile(
     copying=Copying(),
     windows=Windows(),
     early_exit=True,
+    multilingual=True,
 )
 
 PROFILES = {profile.version: profile for profile in [PromptProfile(), _SECOND]}

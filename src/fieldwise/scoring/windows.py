@@ -40,14 +40,11 @@ class WindowScorer:
 
     def __init__(self, spec: TaskSpec, inner: Scorer, open_embedder: Callable[[], Embedder | None]) -> None:
         self._spec, self._inner, self._open_embedder = spec, inner, open_embedder
-        self._settings = None if spec.truncate else spec.profile.windows
+        self._settings = spec.profile.windows
         self._fields = [f for f in spec.plan.fields if not isinstance(f, ObjectField) or len(f.options) > 1]
 
     def score(self, requests: Sequence[Request]) -> Readings:
-        def is_long(request: Request) -> bool:
-            return self._settings is not None and _size(request.text) > self._settings.longest_whole
-
-        for long, alike in groupby(requests, is_long):
+        for long, alike in groupby(requests, lambda request: is_long(self._spec, request.text)):
             run = list(alike)
             yield from map(self._read, run) if long else self._inner.score(run)
 
@@ -178,6 +175,12 @@ class WindowScorer:
         if not field.is_prose and any(_differ(own.value, best.value) for own in rivals):
             reading.reasons.append(ReviewReason("conflicting_values", field.pointer))
         reading.written[field] = best
+
+
+def is_long(spec: TaskSpec, text: str) -> bool:
+    """Whether it is read in windows."""
+    settings = spec.profile.windows
+    return settings is not None and not spec.truncate and _size(text) > settings.longest_whole
 
 
 def _size(text: str) -> int:

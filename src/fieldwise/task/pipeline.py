@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,7 +15,7 @@ from fieldwise.core.errors import InputError, ModelError, RowError, SchemaError
 from fieldwise.core.results import Report, Result
 from fieldwise.core.runtime import DEFAULT_EMBEDDER, Embedder
 from fieldwise.engine.loaded import Engine
-from fieldwise.learn.language import MULTILINGUAL_EMBEDDER, is_foreign
+from fieldwise.learn.language import MULTILINGUAL_EMBEDDER, is_foreign, is_plainly_foreign
 from fieldwise.prompts.profiles import LATEST
 from fieldwise.prompts.wording import Wording
 from fieldwise.schema.fields import Field
@@ -26,7 +27,8 @@ from fieldwise.scoring.predict import opened, predict, unwrapped
 from fieldwise.scoring.remembering import Memory, RememberingEmbedder, RememberingScorer
 from fieldwise.scoring.scorer import Scorer
 from fieldwise.scoring.script import write_wording
-from fieldwise.scoring.windows import WindowScorer
+from fieldwise.scoring.switch import SwitchScorer
+from fieldwise.scoring.windows import WindowScorer, is_long
 from fieldwise.task import models
 from fieldwise.task.format import digest, outline, prompt_settings
 from fieldwise.task.models import ModelOptions
@@ -78,8 +80,30 @@ class Pipeline:
         with self._lock:
             if self._scorer is None:
                 scorer = self._fitted_scorer() if self.task.fitted else self.unfitted()
-                self._scorer = EvidenceScorer(scorer, self.embedder) if self.spec.evidence else scorer
+                scorer = EvidenceScorer(scorer, self.embedder) if self.spec.evidence else scorer
+                self._scorer = self._in_any_language(scorer)
             return self._scorer
+
+    def _in_any_language(self, english: Scorer) -> Scorer:
+        """Before a fit, a text that the default embedder would have to search and cannot read gets another."""
+        spec, stamp = self.spec, self.task.embedder
+        if self.task.fitted or not (spec.profile.multilingual and stamp and stamp.name == DEFAULT_EMBEDDER):
+            return english
+        is_always_searched = spec.evidence or bool(self.tree().script.wording.shortlisted)
+
+        def is_other(text: str) -> bool:
+            return (is_always_searched or is_long(spec, text)) and is_plainly_foreign(text)
+
+        def open_other() -> Scorer:
+            other = Pipeline(replace(self.task, embedder=EmbedderStamp(MULTILINGUAL_EMBEDDER)), self._model)
+            try:
+                other.embedder()
+            except ModelError as error:
+                warnings.warn(f"texts that are not English are searched as if they were: {error}", stacklevel=1)
+                return english
+            return other.scorer()
+
+        return SwitchScorer(english, is_other, open_other)
 
     def unfitted(self) -> Scorer:
         """Reads with the model, whatever has been fitted."""
