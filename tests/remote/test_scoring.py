@@ -285,3 +285,28 @@ def test_a_pattern_as_sent_allows_nothing_more(seed):
     assert not regex.search(r"\\[a-z]|\(\?", sent)
     for text in ("".join(generator.choices("ab1.-x_(] ,", k=generator.randint(0, 3))) for _ in range(400)):
         assert bool(regex.search(sent, text)) == bool(regex.search(pattern, text)), (pattern, sent, text)
+
+
+@pytest.mark.parametrize("is_local", [True, False])
+def test_an_answer_that_begins_another_is_not_lost_when_the_model_ends_its_turn(serve, kind, is_local):
+    def logits(runtime, written):
+        if not written.endswith(b"Answer: 1"):
+            return wants("Answer: 1", '{"answer": "1"}')(runtime, written) * 5
+        odds = [{b"0": 0.02, b"\n": 0.001, b".": 0.979}.get(piece, 1e-12) for piece in runtime.pieces]
+        return np.log(odds)
+
+    server = serve(logits, kind)
+    model = server.local if is_local else Model(base_url=server.url)
+    extractor = Extractor(closed(stars={"enum": [1, 10]}), model=model, independent=True, embedder=None)
+    assert extractor.predict("A note.").fields["/stars"].value == 1
+
+
+def test_a_space_that_leads_to_no_option_is_not_counted_as_unseen_options(serve):
+    def logits(runtime, written):
+        odds = {b'"flag":': {b" true": 0.6, b" false": 0.2, b" ": 0.2}, b'"flag": ': {b"1": 1}}
+        own = next((odds[end] for end in odds if written.endswith(end)), {})
+        return np.log([own.get(piece, 1e-12) for piece in runtime.pieces])
+
+    server, schema = serve(logits, "ollama"), closed(flag={"type": "boolean"}, other={"type": "boolean"})
+    expected = Extractor(schema, model=server.local, effort="fast").predict("A note.").fields["/flag"]
+    assert shares(remote(server, schema).predict("A note.").fields["/flag"]) == pytest.approx(shares(expected), 1e-3)

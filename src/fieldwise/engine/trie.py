@@ -32,6 +32,7 @@ class Fork:
     children: tuple[Fork | int, ...]
     options: NDArray[np.int64]  # all those below
     cost: int  # tokens to compute after `path` to read every fork below
+    rest: int | None = None  # the child that every token leads to but those of the others
 
     @property
     def depth(self) -> int:
@@ -42,8 +43,11 @@ class Fork:
         return [self, *(fork for child in self.children if isinstance(child, Fork) for fork in child.walk())]
 
 
-def build_trie(options: Sequence[Sequence[int]]) -> Fork:
-    """Takes two or more options, each as the tokens of its context and itself."""
+def build_trie(options: Sequence[Sequence[int]], any_end: int | None = None) -> Fork:
+    """Takes two or more options, each as the tokens of its context and itself.
+
+    Plain words may end in many ways, so the delimiter `any_end` stands for all that no other option goes on with.
+    """
 
     def build(members: list[int], depth: int) -> Fork:
         while True:
@@ -57,7 +61,9 @@ def build_trie(options: Sequence[Sequence[int]]) -> Fork:
             depth += 1
         children = tuple(group[0] if len(group) == 1 else build(group, depth + 1) for group in following.values())
         cost = sum(len(child.path) - depth + child.cost for child in children if isinstance(child, Fork))
-        return Fork(tuple(options[members[0]][:depth]), np.array(list(following)), children, np.array(members), cost)
+        path, tokens = tuple(options[members[0]][:depth]), list(following)
+        rest = tokens.index(any_end) if any_end is not None and any_end in following else None
+        return Fork(path, np.array(tokens), children, np.array(members), cost, rest)
 
     return build(list(range(len(options))), 0)
 
@@ -124,10 +130,14 @@ class TrieSearch:
 
     def accept(self, fork: Fork, logprobs: NDArray[np.float32]) -> None:
         """Takes the model's log-probabilities of `fork.tokens`."""
-        total = np.logaddexp.reduce(logprobs.astype(np.float64))
+        allowed = logprobs.astype(np.float64)
+        if fork.rest is not None:
+            left = 1 - np.exp(np.delete(allowed, fork.rest)).sum()
+            allowed[fork.rest] = max(allowed[fork.rest], np.log(max(left, 1e-30)))
+        total = np.logaddexp.reduce(allowed)
         if fork is self._root:
             self._allowed_mass = float(np.exp(total))
-        reached = self._frontier.pop(fork) + logprobs.astype(np.float64) - total
+        reached = self._frontier.pop(fork) + allowed - total
         for child, logprob in zip(fork.children, reached, strict=True):
             if isinstance(child, Fork):
                 self._frontier[child] = float(logprob)

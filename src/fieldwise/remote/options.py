@@ -29,6 +29,7 @@ _GARBLED = "\ufffd".encode()
 _BOUNDARY = re.compile(rb'^ "(?=[A-Za-z0-9])|[A-Za-z](?=[ _./:-])|:(?= )')
 
 Members = tuple[int, ...]  # indexes of endings
+_Groups = dict[Members, tuple[float, bytes]]  # for each: its probability, and its likeliest token
 Send = Callable[[Callable[..., Reply], Ask], Reply]
 
 
@@ -100,7 +101,7 @@ class _Search:
                 groups, bound = self._sorted_out(fork, steps[-1].top if steps else [])
                 if groups and bound < _TIGHT * sum(mass for mass, _ in groups.values()):
                     break
-            frontier += self._share_out(fork, groups, bound)
+            frontier += self._share_out(self._after_space(fork, groups, bound), self._with_end(fork, groups), bound)
         return self._shares() if self._winnable.any() else None
 
     def follow_answer(self, server: Server, send: Send) -> Shares:
@@ -139,6 +140,21 @@ class _Search:
         shares = self._shares()
         shares.exact[self._owners[found[0]]] = True
         return shares
+
+    def _after_space(self, fork: _Fork, groups: _Groups, bound: float) -> _Fork:
+        """Tokenizers part a space from digits alone. Before any other option it mostly leads to something else."""
+        following = (self._bodies[member][len(fork.written) :][:1] for member in fork.members)
+        if self._pieces or not fork.written.endswith(b" ") or any(own.isdigit() for own in following):
+            return fork
+        return fork._replace(mass=fork.mass * (sum(mass for mass, _ in groups.values()) + bound))
+
+    def _with_end(self, fork: _Fork, groups: _Groups) -> _Groups:
+        """An option in plain words that ends here has all that no other goes on with, as in the token tree."""
+        ended = tuple(member for member in fork.members if self._bodies[member] == fork.written)
+        if self._choice.start or not ended:
+            return groups
+        others = sum(mass for members, (mass, _) in groups.items() if members != ended)
+        return groups | {ended: (max(1 - others, _LEAST), b"\n")}
 
     def _ask(self, fork: _Fork, count: int) -> Ask:
         choice = self._choice
@@ -182,9 +198,9 @@ class _Search:
 
     def _sorted_out(
         self, fork: _Fork, top: list[Token], *, strips: bool = False, ceiling: float = 1.0
-    ) -> tuple[dict[Members, tuple[float, bytes]], float]:
+    ) -> tuple[_Groups, float]:
         """The probability and likeliest token of each group that is shown, and the most that the rest can have."""
-        groups: dict[Members, tuple[float, bytes]] = {}
+        groups: _Groups = {}
         left, floor = 1.0, math.exp(min((token.logprob for token in top), default=0.0))
         for text, logprob in sorted(top, key=lambda token: -token.logprob):
             if _GARBLED in text:
@@ -197,11 +213,11 @@ class _Search:
         hidden = self._hidden(fork, groups)
         return groups, max(min(left, len(hidden) * min(floor, ceiling)), _LEAST) if hidden else 0.0
 
-    def _hidden(self, fork: _Fork, groups: dict[Members, Any]) -> list[int]:
+    def _hidden(self, fork: _Fork, groups: _Groups) -> list[int]:
         shown = {member for members in groups for member in members}
         return sorted({self._owners[m] for m in fork.members} - {self._owners[m] for m in shown})
 
-    def _share_out(self, fork: _Fork, groups: dict[Members, tuple[float, bytes]], bound: float) -> list[_Fork]:
+    def _share_out(self, fork: _Fork, groups: _Groups, bound: float) -> list[_Fork]:
         """Gives the fork's probability to the options that it settles, and returns the forks below it."""
         allowed, hidden = sum(mass for mass, _ in groups.values()), self._hidden(fork, groups)
         if self._allowed_mass is None:

@@ -30,10 +30,11 @@ class Questioner:
         self.frame = frame = Frame(
             engine.chat, careful_wording(spec.profile.asking, spec.plan.root, spec.instructions).messages()
         )
+        line_end = frame.branch_tokens("", "a\n")[-1]
 
         @lru_cache(_KEPT_TRIES)
         def trie(asked: Asked) -> Fork:
-            return build_trie([frame.branch_tokens(asked.note, answer) for answer in asked.answers])
+            return build_trie([frame.branch_tokens(asked.note, answer) for answer in asked.answers], line_end)
 
         self.trie = trie
 
