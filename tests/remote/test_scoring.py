@@ -307,6 +307,6 @@ def test_a_space_that_leads_to_no_option_is_not_counted_as_unseen_options(serve)
         own = next((odds[end] for end in odds if written.endswith(end)), {})
         return np.log([own.get(piece, 1e-12) for piece in runtime.pieces])
 
-    server, schema = serve(logits, "ollama"), closed(flag={"type": "boolean"}, other={"type": "boolean"})
+    server, schema = serve(logits), closed(flag={"type": "boolean"}, other={"type": "boolean"})
     expected = Extractor(schema, model=server.local, effort="fast").predict("A note.").fields["/flag"]
     assert shares(remote(server, schema).predict("A note.").fields["/flag"]) == pytest.approx(shares(expected), 1e-3)
