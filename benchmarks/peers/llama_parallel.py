@@ -42,15 +42,14 @@ class ParallelFields:
         context.share(self._sequences)
         start = context.position
         context.decode([(token, start + depth, sequences, read) for token, depth, sequences, read in self._nodes])
-        value = {choice.name: choice.options[self._best(choice.trie)[1]] for choice in self._case.choices}
+        value = {own.name: own.options[self._best(own.trie, len(own.options))[1]] for own in self._case.choices}
         return {"value": value, **context.counts()}
 
-    def _best(self, node: Fork | int) -> tuple[float, int]:
-        """The log-probability and the index of the likeliest option below `node`."""
+    def _best(self, node: Fork | int, count: int) -> tuple[float, int]:
+        """The log-probability and index of the likeliest of `count` options below `node`. A further one is null."""
         if not isinstance(node, Fork):
-            return 0.0, node
+            return (0.0 if node < count else -np.inf), node
         logits = self._context.logits(self._rows[node.path])[node.tokens]
         steps = logits - np.logaddexp.reduce(logits)
-        return max(
-            (step + rest, option) for step, (rest, option) in zip(steps, map(self._best, node.children), strict=True)
-        )
+        below = (self._best(child, count) for child in node.children)
+        return max((step + rest, option) for step, (rest, option) in zip(steps, below, strict=True))
