@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import signal
 import subprocess
 import sys
 import threading
@@ -182,3 +183,31 @@ def test_the_command_goes_on_after_a_kill(browser, tiny_folder, tmp_path):
             finally:
                 process.kill()
     assert len({row["text"] for row in saved(tmp_path / "l.csv")}) == 4
+
+
+ALWAYS_FITTING = """
+from fieldwise.cli.main import main
+from fieldwise.core.runtime import DEFAULT_EMBEDDER
+from fieldwise.pages.label.session import Session
+from fieldwise.runtimes.loading import open_embedder
+
+def learn(self):
+    embedder = open_embedder(DEFAULT_EMBEDDER)
+    print("fitting", flush=True)
+    while True:
+        embedder.embed(["a few words"])
+
+Session._learn = learn
+main()
+"""
+
+
+def test_ctrl_c_in_the_middle_of_a_fit_ends_cleanly(tiny_folder, tmp_path):
+    (tmp_path / "rows.csv").write_text("text\nrefund now\nlate parcel\n")
+    command = [sys.executable, "-c", ALWAYS_FITTING, "label", "--field", "urgent:bool", "rows.csv", "-o", "l.csv"]
+    command += ["--model", tiny_folder, "--threads", "1"]
+    with subprocess.Popen(command, cwd=tmp_path, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout.readline() == "fitting\n"
+        assert any("Ctrl-C" in line for line in process.stderr)
+        process.send_signal(signal.SIGINT)
+        assert (process.wait(60), process.stderr.read()) == (0, "l.csv has 0 checked rows.\n")

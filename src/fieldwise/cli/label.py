@@ -1,5 +1,6 @@
 """`fieldwise label`."""
 
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
@@ -59,7 +60,9 @@ def label(
                 server.serve_forever()
     except Timeout:
         raise InputError(f"another fieldwise label is writing {output}; end it, or choose another name") from None
-    print(f"{output} has {store.counts()['checked']:,} checked rows.", file=sys.stderr)
+    print(f"{output} has {store.counts()['checked']:,} checked rows.", file=sys.stderr, flush=True)
+    if server.session.is_running:
+        os._exit(0)  # all is on disk, and Python's own exit aborts if a thread is inside ONNX Runtime
 
 
 def _without_bad_rows(rows: Iterable[tuple[str, str | Exception]]) -> Iterator[str]:

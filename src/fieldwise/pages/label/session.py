@@ -75,12 +75,18 @@ class Session:
         self._lock, self._due, self._ended = threading.Lock(), threading.Event(), threading.Event()
         self._reader, self._learnt_from, self._is_learning = ThreadPoolExecutor(1), len(store), True
         self._due.set()
-        threading.Thread(target=self._learn_forever, name="fieldwise-refit", daemon=True).start()
+        self._learner = threading.Thread(target=self._learn_forever, name="fieldwise-refit", daemon=True)
+        self._learner.start()
 
     def close(self) -> None:
         self._ended.set()
         self._due.set()
         self._reader.shutdown(cancel_futures=True)
+
+    @property
+    def is_running(self) -> bool:
+        """Also after `close`, while a fit goes on: it cannot be stopped."""
+        return self._learner.is_alive()
 
     def row(self) -> dict[str, Any]:
         """Waits for the model's answer."""
