@@ -78,6 +78,11 @@ def test_nothing_but_a_schema_error(make):
     assert 10 < sum(compiles(make, seed) for seed in range(300)) < 290
 
 
+def test_a_fault_in_a_draft_that_has_no_boolean_schemas():
+    with pytest.raises(SchemaError, match="nowhere"):
+        compile_plan({"minimum": 0, "exclusiveMinimum": True, "allOf": [{"$ref": "#/nowhere"}]})
+
+
 if __name__ == "__main__":  # PYTHONPATH=tests python tests/schema/test_fuzz.py damaged_schema 120
     import faulthandler
     import itertools

@@ -147,7 +147,7 @@ def _read(source: Any) -> tuple[Checked, Inlined]:
     newest = next(readings)
     draft, inlined = newest if newest[1].fits_draft else next((r for r in readings if r[1].fits_draft), newest)
     # A document with problems is refused before any value is checked, and a validator might choke on it.
-    validator = validator_for(not inlined.problems and document, draft)
+    validator = validator_for({} if inlined.problems else document, draft)
     doubts = () if isinstance(source, Stored) else _doubts(document, inlined)
     return Checked(document, validator, python_type_of(source), doubts), inlined
 
