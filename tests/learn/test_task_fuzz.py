@@ -79,3 +79,15 @@ def test_an_edited_task_answers_or_is_refused(tmp_path):
         assert 0 <= result.confidence <= 1, seed
     print(f"{seed} files, {refused} refused")
     assert seed / 2 < refused < seed
+
+
+@pytest.mark.parametrize("part", ["centre", "scale"])
+def test_a_number_in_place_of_an_array_is_refused(tmp_path, part):
+    Extractor(tickets.schema("queue"), model=tickets.model()).fit(*tickets.rows(60, "queue")).save(tmp_path / "a.task")
+    with zipfile.ZipFile(tmp_path / "a.task") as whole, zipfile.ZipFile(tmp_path / "b.task", "w") as changed:
+        document = json.loads(whole.read("task.json"))
+        document["fitted"]["heads"]["spaces"]["embedding"][part] = 1e30
+        changed.writestr("task.json", json.dumps(document))
+        changed.writestr("arrays.safetensors", whole.read("arrays.safetensors"))
+    with pytest.raises(FieldwiseError, match="damaged"):
+        Extractor.load(tmp_path / "b.task")

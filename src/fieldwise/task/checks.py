@@ -48,6 +48,7 @@ def _try_fitted(plan: Plan, fitted: Fitted) -> None:
     _require(_are(int, fitted.layer) and fitted.layer >= (HIDDEN in heads.spaces) and _are(str, *fitted.uncalibrated))
     _require(_are(bool, fitted.calibrated, fitted.whole_texts))
     _require({*heads.spaces} <= {EMBEDDING, TOKENS, HIDDEN} and heads.terms.codes.shape == heads.terms.rarity.shape)
+    _require(all(space.centre.ndim == space.scale.ndim == 1 for space in heads.spaces.values()))
     for key, head in heads.by_question.items():
         _require(head.by_term is None or len(head.by_term) == len(heads.terms.codes))
         _require(not head.uses_retrieval or has_retrieval(questions[key]))
