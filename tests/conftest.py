@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from support import SMALL_MODEL
@@ -7,6 +8,11 @@ from support.tiny import write_checkpoint
 from fieldwise import Model
 from fieldwise.prompts.profiles import PROFILES
 from fieldwise.scoring.spec import TaskSpec
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and so would the commands that tests start and then interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)
