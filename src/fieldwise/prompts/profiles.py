@@ -125,6 +125,25 @@ class Windows:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Verdicts:
+    """A choice of three options, one from each of these, is a verdict. Lengths are in bytes of UTF-8."""
+
+    affirming: tuple[str, ...] = ("yes", "true", "entailed", "entailment", "supported", "supports", "confirmed")
+    denying: tuple[str, ...] = ("no", "false", "contradicted", "contradiction", "refuted", "refutes", "denied")
+    silent: tuple[str, ...] = (
+        *("not mentioned", "not stated", "not specified", "not addressed", "unspecified", "unknown", "unclear"),
+        *("neutral", "not enough info", "not enough information"),
+    )
+    longest_whole: int = 2400  # a text in which there is too little to choose from is read as for any choice
+    size: int = 1200  # of the passages that a statement is judged on
+    most: int = 12  # passages
+    # For the log-odds of affirming, and of denying, against silence: the weight of the log-odds that the statement
+    # is true, that of the nearest passage's score, and a constant.
+    weights: tuple[tuple[float, float, float], ...] = ((0.4, 5.5, -5.3), (-0.7, 1.5, -2.8))
+    usual_cosine: float = 0.55  # what that score lacks where there is no embedder
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class PromptProfile:
     """The defaults are version 1. Tasks and unfinished runs store `version`, so a released profile never changes."""
 
@@ -207,6 +226,7 @@ The desk lamp came with a cracked shade.""",
     asking: Asking | None = None
     copying: Copying | None = None
     windows: Windows | None = None
+    verdicts: Verdicts | None = None
     early_exit: bool = False  # see `Segment.shallow`
     multilingual: bool = False  # whether the default embedder gives way for a text that is not English
 
@@ -221,6 +241,7 @@ _SECOND = PromptProfile(
     asking=Asking(),
     copying=Copying(),
     windows=Windows(),
+    verdicts=Verdicts(),
     early_exit=True,
     multilingual=True,
 )

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fieldwise.core.values import to_json
-from fieldwise.prompts.profiles import Asking
+from fieldwise.prompts.profiles import Asking, Verdicts
 from fieldwise.prompts.wording import ANSWER_KEY, Wording, plain_words, worked_lines
 from fieldwise.schema.fields import ABSENT, STATED, ChoiceField, Field, Question, SetField
 
@@ -72,6 +72,27 @@ def _known(seen: Mapping[Field, Any]) -> list[str]:
 def confirm(field: Field, value: Any, meaning: str = "") -> Asked:
     label = to_json(_label(value)) + f" ({meaning})" * bool(meaning)
     return Asked(f"\n\n{_name(field)}: {_subject(field)}\nDoes the text give {label} as the {_name(field)}?", YES_NO)
+
+
+def verdict_options(field: ChoiceField, verdicts: Verdicts) -> tuple[int, ...]:
+    """The indexes of the options that affirm, deny and say neither, if the field has just those. Else none."""
+    if len(field.options) != 3 or field.ordered or not all(isinstance(own, str) for own in field.options):
+        return ()
+    labels = [plain_words(option).replace("-", " ").casefold() for option in field.options]
+    kinds = (verdicts.affirming, verdicts.denying, verdicts.silent)
+    found = [[index for index, label in enumerate(labels) if label in words] for words in kinds]
+    return tuple(own[0] for own in found) if all(found) else ()
+
+
+def is_it_true(field: Field, options: Sequence[int]) -> dict[str, Any]:
+    """The schema of a boolean that asks for a verdict's first two `options`."""
+    assert isinstance(field, ChoiceField)
+    subject = _subject(field)
+    meanings = [field.option_descriptions[index] for index in options[:2]]
+    return {
+        "description": subject if "?" in subject else f"According to the text, is this true? {subject}",
+        "oneOf": [{"const": value, "description": own} for value, own in zip((True, False), meanings, strict=True)],
+    }
 
 
 def _name(field: Field) -> str:

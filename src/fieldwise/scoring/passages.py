@@ -50,6 +50,11 @@ def _trimmed(text: str, start: int, end: int) -> Iterator[Place]:
         yield end - len(piece.lstrip()), start + len(piece.rstrip())
 
 
+def size_of(text: str) -> int:
+    """In bytes, which follow tokens better than characters do, across scripts."""
+    return len(text) if text.isascii() else len(text.encode())
+
+
 def query_for(field: Field, *answers: object) -> str:
     words = [*(f"{plain_words(name)}:" for name in field.path[-1:]), field.description]
     return " ".join([*words, *(plain_words(own) if isinstance(own, str) else to_json(own) for own in answers)])
@@ -63,6 +68,7 @@ class Queries:
     def __init__(self, queries: Sequence[str], embedder: Embedder | None) -> None:
         self._embedder, self._stems = embedder, list(map(stems, queries))
         self._vectors = embedder.embed(queries) if embedder and queries else None
+        self.by_meaning = embedder is not None
 
     def nearness(self, text: str) -> Iterator[tuple[Place, NDArray[np.float64]]]:
         """Each passage with a score for each query, from about 0 to 2. Memory does not grow with the text.

@@ -17,7 +17,7 @@ from fieldwise.prompts.wording import empty_option
 from fieldwise.schema.fields import Field, ObjectField, OpenField, Question, SetField
 from fieldwise.schema.narrowed import patterns_of
 from fieldwise.schema.patterns import places_matching
-from fieldwise.scoring.passages import Place, Queries, query_for
+from fieldwise.scoring.passages import Place, Queries, query_for, size_of
 from fieldwise.scoring.reading import Reading
 from fieldwise.scoring.scorer import Readings, Request, Scorer
 from fieldwise.scoring.spec import TaskSpec
@@ -57,7 +57,7 @@ class WindowScorer:
         plan = self._spec.plan
         wanted = [f for f in self._fields if request.only is None or f in request.only]
         wanted = [f for f in wanted if isinstance(f, OpenField) or not self._is_given(f, request)]
-        windows = self._choose(request, wanted)
+        windows = self._choose(request, wanted) if wanted else {}
         looks: dict[Field, list[_Look]] = {field: [] for field in wanted}
         failure = None
         remaining = iter(windows.items())
@@ -125,7 +125,7 @@ class WindowScorer:
         assert self._settings is not None
         text, held, size, is_new = request.text, list[tuple[Place, Any, int]](), 0, False
         for place, nearness in self._queries.nearness(text):
-            own = _size(text[slice(*place)]) + 1
+            own = size_of(text[slice(*place)]) + 1
             if is_new and size + own > self._settings.size:
                 if request.cancelled and request.cancelled():
                     raise CancelledError("the request was cancelled")
@@ -180,12 +180,7 @@ class WindowScorer:
 def is_long(spec: TaskSpec, text: str) -> bool:
     """Whether it is read in windows."""
     settings = spec.profile.windows
-    return settings is not None and not spec.truncate and _size(text) > settings.longest_whole
-
-
-def _size(text: str) -> int:
-    """Bytes follow tokens better than characters do, across scripts."""
-    return len(text) if text.isascii() else len(text.encode())
+    return settings is not None and not spec.truncate and size_of(text) > settings.longest_whole
 
 
 def _may_hold(field: Field, window: str) -> bool:

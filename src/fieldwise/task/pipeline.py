@@ -27,7 +27,9 @@ from fieldwise.scoring.predict import opened, predict, unwrapped
 from fieldwise.scoring.remembering import Memory, RememberingEmbedder, RememberingScorer
 from fieldwise.scoring.scorer import Scorer
 from fieldwise.scoring.script import write_wording
+from fieldwise.scoring.spec import TaskSpec
 from fieldwise.scoring.switch import SwitchScorer
+from fieldwise.scoring.verdicts import VerdictScorer, is_judged
 from fieldwise.scoring.windows import WindowScorer, is_long
 from fieldwise.task import models
 from fieldwise.task.format import digest, outline, prompt_settings
@@ -92,7 +94,7 @@ class Pipeline:
         is_always_searched = spec.evidence or bool(self.tree().script.wording.shortlisted)
 
         def is_other(text: str) -> bool:
-            return (is_always_searched or is_long(spec, text)) and is_plainly_foreign(text)
+            return (is_always_searched or is_long(spec, text) or is_judged(spec, text)) and is_plainly_foreign(text)
 
         def open_other() -> Scorer:
             other = Pipeline(replace(self.task, embedder=EmbedderStamp(MULTILINGUAL_EMBEDDER)), self._model)
@@ -107,8 +109,12 @@ class Pipeline:
 
     def unfitted(self) -> Scorer:
         """Reads with the model, whatever has been fitted."""
-        scorer = WindowScorer(self.spec, self.tree(), self.embedder)
+        windows = WindowScorer(self.spec, self.tree(), self.embedder)
+        scorer = VerdictScorer(self.spec, windows, self._model_scorer, self.embedder)
         return scorer if self._memories is None else RememberingScorer(self.spec.plan, scorer, self._memories)
+
+    def _model_scorer(self, spec: TaskSpec) -> ModelScorer:
+        return Pipeline(Task(spec, None), self.engine()).tree()
 
     def tree(self) -> ModelScorer:
         from fieldwise.scoring.remote import model_scorer

@@ -1,0 +1,69 @@
+"""Whether a document affirms a statement, denies it, or is silent."""
+
+import json
+
+import pytest
+from support.stub import stub_model, wants
+
+from fieldwise import Extractor
+
+STATEMENTS = {
+    "pets": "The tenant may keep pets.",
+    "smoking": "The tenant may smoke indoors.",
+    "parking": "Is a garage included?",
+}
+FILLER = " ".join(f"Clause {number} concerns how notices are served by post." for number in range(400))
+LEASE = (
+    f"{FILLER} The tenant may keep pets. {FILLER} Smoking: the tenant may not smoke indoors. {FILLER} Signed by Z41."
+)
+
+
+def reader(shown):
+    def logits(runtime, written):
+        text, _, question = written.rpartition(b"user\n")[2].decode().partition("\n\nAccording to the text")
+        shown.append(text)
+        is_true = "may keep pets" in text and "pets" in question
+        signer = [json.dumps({"signer": "Z41"})[:-1] + end for end in ",}"] * ("Z41" in text)
+        is_asked = "smoke" in question or "pets" in question
+        yes_or_no = ["Yes" if is_true or "Does the text give" in text else "No"] if is_asked else ["Yes", "No"]
+        return wants(*signer, *yes_or_no)(runtime, written)
+
+    return stub_model(logits)
+
+
+def schema(options, **others):
+    fields = {name: {"enum": options, "description": own} for name, own in STATEMENTS.items()} | others
+    return {"properties": fields, "required": list(fields)}
+
+
+@pytest.mark.parametrize(
+    ("yes", "no", "silent"),
+    [
+        ("entailed", "contradicted", "not mentioned"),
+        ("Yes", "No", "NotStated"),
+        ("SUPPORTS", "REFUTES", "not_enough_info"),
+    ],
+)
+def test_each_statement_is_judged_on_its_nearest_passages(yes, no, silent):
+    shown = []
+    result = Extractor(schema([silent, yes, no]), model=reader(shown), embedder=None).predict(LEASE)
+    assert result.value == {"pets": yes, "smoking": no, "parking": silent}
+    assert max(map(len, shown)) < 1500 < len(LEASE) / 40
+
+
+def test_the_other_fields_are_read_beside_them_whatever_the_batch():
+    signer = {"type": ["string", "null"], "x-span": True, "description": "Who signed"}
+    extractor = Extractor(schema(["yes", "no", "unknown"], signer=signer), model=reader([]), embedder=None)
+    alone = extractor.predict(LEASE)
+    assert alone.value == {"pets": "yes", "smoking": "no", "parking": "unknown", "signer": "Z41"}
+    assert list(extractor.predict_many(["A short note.", LEASE, FILLER]))[1].fields == alone.fields
+
+
+@pytest.mark.parametrize(
+    ("options", "text"),
+    [(["yes", "no", "unknown"], "The tenant may keep pets."), (["yes", "no", "later"], LEASE[:5000])],
+)
+def test_a_short_text_or_another_choice_is_read_whole(options, text):
+    shown = []
+    Extractor(schema(options), model=reader(shown), embedder=None).predict(text)
+    assert any(text.strip() in own for own in shown)
