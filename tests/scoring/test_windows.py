@@ -55,6 +55,19 @@ def test_a_fact_is_found_anywhere_by_reading_few_windows(share):
     assert model._engine.runtime.computed < 20_000
 
 
+def test_a_sentence_that_restates_the_field_is_narrowed_to_its_value():
+    fact = "The door code is Z41."
+
+    def logits(runtime, written):
+        text = written.rpartition(b"user\n")[2].decode()
+        code = None if fact not in text else fact if "was seen on" in text else "Z41"
+        return wants(*(json.dumps({"code": code})[:-1] + end for end in ",}"), "Yes")(runtime, written)
+
+    text = f"{filler(300)} {fact} {filler(300, 1)}"
+    found = Extractor(schema("code"), model=stub_model(logits), embedder=None).predict(text).fields["/code"]
+    assert (found.value, found.span) == ("Z41", (text.index("Z41"), text.index("Z41") + 3))
+
+
 def test_lists_are_merged_without_repeats_and_a_conflict_is_flagged():
     facts = ["Take key K1. The door code is A1.", "Take key K2.", "Take key K1. The door code is B2."]
     text = f" {filler(130)} ".join(facts)

@@ -17,7 +17,7 @@ from fieldwise.prompts.wording import empty_option
 from fieldwise.schema.fields import Field, ObjectField, OpenField, Question, SetField
 from fieldwise.schema.narrowed import patterns_of
 from fieldwise.schema.patterns import places_matching
-from fieldwise.scoring.passages import Place, Queries, query_for, size_of
+from fieldwise.scoring.passages import Place, Queries, query_for, size_of, stems
 from fieldwise.scoring.reading import Reading
 from fieldwise.scoring.scorer import Readings, Request, Scorer
 from fieldwise.scoring.spec import TaskSpec
@@ -25,6 +25,7 @@ from fieldwise.scoring.written import Written
 
 _AT_ONCE = 4  # windows under way, which bounds the memory
 _MATCH = 2.0  # as near as a passage can be
+_RESTATED = 0.75  # of the words of a field's name and description, which a value itself seldom has
 
 
 class _Look(NamedTuple):
@@ -93,8 +94,20 @@ class WindowScorer:
                     return found
                 looks[field] = [best._replace(reading=found)]
             self._merge(field, [look for look in looks[field] if field in look.reading.written], reading)
+            reading.written[field] = self._narrowed(request, field, reading.written[field])
         reading.careful = {field for field, own in looks.items() if any(field in look.reading.careful for look in own)}
         return reading
+
+    def _narrowed(self, request: Request, field: OpenField, written: Written) -> Written:
+        """In a long text, a model may copy the whole sentence that names a field. Shown that alone, it does not."""
+        place, asked = written.span, stems(query_for(field))
+        if field.is_prose or not (place and isinstance(written.value, str) and len(asked) > 2):
+            return written
+        if len(asked & stems(written.value)) < _RESTATED * len(asked):
+            return written
+        (found,) = self._inner.score([self._part(request, place, {field: 0}, given={}, revise=_unchanged)])
+        own = found.written.get(field) if isinstance(found, Reading) else None
+        return own.moved(place[0]) if own and own.span else written
 
     def _is_given(self, field: Field, request: Request) -> bool:
         return all(q.key in request.given for q in self._spec.plan.questions if q.field is field)
