@@ -169,7 +169,9 @@ def zero_shot(task):
     def answer(rows):
         from transformers import pipeline
 
-        classify = pipeline("zero-shot-classification", model=ZERO_SHOT_MODEL, batch_size=16)
+        classify = pipeline(
+            "zero-shot-classification", model=ZERO_SHOT_MODEL, batch_size=16, dtype=task.arguments.peer_dtype
+        )
         return clocked(map(partial(read, classify), texts_of(rows)))
 
     def read(classify, text):
@@ -266,6 +268,7 @@ def main():
     parser.add_argument("--first-rows", type=int, default=100, help="rows for the other efforts and the peers")
     parser.add_argument("--timed-rows", type=int, default=8)
     parser.add_argument("--threads", type=int)
+    parser.add_argument("--peer-dtype", default="float32", help="for the zero-shot peer; bfloat16 is faster with AMX")
     parser.add_argument("--plot", type=Path, help="draw score against time there, for the tasks that were timed")
     arguments = parser.parse_args()
     folders = {path.parent.name: path.parent for path in sorted(arguments.data.glob("*/schema.json"))}
