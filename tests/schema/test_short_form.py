@@ -58,6 +58,11 @@ def test_what_it_stands_for(text, expected):
     assert to_document(parse_schema(text)) == expected == to_document(expected)
 
 
+@pytest.mark.parametrize("field", [{"type": "boolean"}, {"enum": ["a", "b"], "description": "Which"}])
+def test_every_field_may_be_json_schema(field):
+    assert compile_plan({"first": field}).schema.document == record(first=field)
+
+
 def test_python_types_in_a_dict():
     assert to_document({"a": bool, "b": [float], "c": datetime.date}) == to_document(
         {"a": "bool", "b": ["number"], "c": "date"}

@@ -43,7 +43,12 @@ def is_short_form(document: Schema) -> bool:
     if any(key in ASSERTIONS and key not in wrong and not _is_short(value) for key, value in document.items()):
         return False
     only_types = all(isinstance(value, str) and _named(value) for value in document.values())
-    return bool(short_fields(document)) or (only_types and bool(document) and ASSERTIONS.isdisjoint(document))
+    has_schemas = any(
+        isinstance(own := document[key], dict) and is_json_schema(own) and not likely_keyword(key)
+        for key in unknown_keys(document)
+    )
+    is_all_fields = (only_types or has_schemas) and bool(document) and ASSERTIONS.isdisjoint(document)
+    return bool(short_fields(document)) or is_all_fields
 
 
 def unknown_keys(document: Schema) -> list[str]:
