@@ -68,6 +68,19 @@ def test_a_sentence_that_restates_the_field_is_narrowed_to_its_value():
     assert (found.value, found.span) == ("Z41", (text.index("Z41"), text.index("Z41") + 3))
 
 
+@pytest.mark.parametrize(("name", "alone"), [("notice_period", None), ("notice_clause", "30 days")])
+def test_a_sentence_stays_whole_if_it_is_asked_for_or_has_no_value_inside(name, alone):
+    fact = "Notice clause: the notice period is 30 days."
+
+    def logits(runtime, written):
+        text = written.rpartition(b"user\n")[2].decode()
+        value = None if fact not in text else fact if "was seen on" in text else alone
+        return wants(*(json.dumps({name: value})[:-1] + end for end in ",}"), "Yes")(runtime, written)
+
+    extractor = Extractor({name: "span"}, model=stub_model(logits), embedder=None)
+    assert extractor.predict(f"{filler(300)} {fact} {filler(300, 1)}").value == {name: fact}
+
+
 def test_lists_are_merged_without_repeats_and_a_conflict_is_flagged():
     facts = ["Take key K1. The door code is A1.", "Take key K2.", "Take key K1. The door code is B2."]
     text = f" {filler(130)} ".join(facts)

@@ -26,6 +26,7 @@ from fieldwise.scoring.written import Written
 _AT_ONCE = 4  # windows under way, which bounds the memory
 _MATCH = 2.0  # as near as a passage can be
 _RESTATED = 0.75  # of the words of a field's name and description, which a value itself seldom has
+_PASSAGES = stems("clause sentence paragraph passage provision quote wording")  # these ask for more than a value
 
 
 class _Look(NamedTuple):
@@ -101,13 +102,13 @@ class WindowScorer:
     def _narrowed(self, request: Request, field: OpenField, written: Written) -> Written:
         """In a long text, a model may copy the whole sentence that names a field. Shown that alone, it does not."""
         place, asked = written.span, stems(query_for(field))
-        if field.is_prose or not (place and isinstance(written.value, str) and len(asked) > 2):
+        if field.is_prose or asked & _PASSAGES or not (place and isinstance(written.value, str) and len(asked) > 1):
             return written
         if len(asked & stems(written.value)) < _RESTATED * len(asked):
             return written
         (found,) = self._inner.score([self._part(request, place, {field: 0}, given={}, revise=_unchanged)])
-        own = found.written.get(field) if isinstance(found, Reading) else None
-        return own.moved(place[0]) if own and own.span else written
+        own = found.written.get(field) if isinstance(found, Reading) and found.is_stated(field) else None
+        return own.moved(place[0]) if own and own.span and own.unstated < 0.5 else written
 
     def _is_given(self, field: Field, request: Request) -> bool:
         return all(q.key in request.given for q in self._spec.plan.questions if q.field is field)
