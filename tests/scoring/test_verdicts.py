@@ -1,11 +1,13 @@
 """Whether a document affirms a statement, denies it, or is silent."""
 
 import json
+import math
 
 import pytest
 from support.stub import stub_model, wants
 
 from fieldwise import Extractor
+from fieldwise.scoring.explain import explanation
 
 STATEMENTS = {
     "pets": "The tenant may keep pets.",
@@ -67,3 +69,49 @@ def test_a_short_text_or_another_choice_is_read_whole(options, text):
     shown = []
     Extractor(schema(options), model=reader(shown), embedder=None).predict(text)
     assert any(text.strip() in own for own in shown)
+
+
+def saying_yes(probability):
+    def logits(runtime, written):
+        scores = wants("Yes", "No")(runtime, written)
+        for index, piece in enumerate(runtime.pieces if written.endswith(b"assistant\n") else ()):
+            for word, share in ((b"Yes", probability), (b"No", 1 - probability)):
+                if piece and word.startswith(piece):
+                    scores[index] = 20 + math.log(share)
+        return scores
+
+    return stub_model(logits)
+
+
+@pytest.mark.parametrize(("probability", "verdict"), [(0.005, "no"), (0.9, "yes")])
+def test_however_near_the_passage_is_the_model_tells_yes_from_no(probability, verdict):
+    field = {"enum": ["yes", "no", "unknown"], "description": STATEMENTS["pets"]}
+    extractor = Extractor({"pets": field}, model=saying_yes(probability), embedder=None)
+    assert extractor.predict(f"{FILLER} Pets: the tenant may not keep pets.").value == {"pets": verdict}
+
+
+def test_the_statement_may_describe_the_object_around_the_verdict_or_the_whole_answer():
+    answer, about = {"enum": ["yes", "no", "unknown"]}, {"description": STATEMENTS["pets"]}
+    nested = {"lease": about | {"type": "object", "properties": {"answer": answer}, "required": ["answer"]}}
+    assert Extractor(nested, model=reader([]), embedder=None).predict(LEASE).value == {"lease": {"answer": "yes"}}
+    shown = []
+    Extractor(answer | about, model=reader(shown), embedder=None).predict(FILLER)
+    assert not any("may keep pets" in own.partition("\n\nAccording")[0] for own in shown)
+
+
+@pytest.mark.parametrize("about", [{}, {"description": "Whether the article supports the claim"}])
+def test_where_the_schema_holds_no_statement_the_text_is_read_whole(about):
+    shown, text = [], LEASE[:5000].strip()
+    field = {"enum": ["supported", "refuted", "not enough info"]} | about
+    Extractor({"label": field}, model=reader(shown), embedder=None).predict(text)
+    assert any(text in own for own in shown)
+
+
+def test_silence_has_no_evidence_and_an_explanation_names_the_verdicts():
+    extractor = Extractor(schema(["yes", "no", "unknown"]), model=reader([]), embedder=None, evidence=True)
+    fields = extractor.predict(LEASE).fields
+    assert LEASE[slice(*fields["/pets"].evidence[0])] == STATEMENTS["pets"]
+    assert not fields["/parking"].evidence
+    explained = explanation(extractor._pipeline.tree(), LEASE, ())
+    assert explained.endswith("nearest passages alone:\n  /pets\n  /smoking\n  /parking")
+    assert "scored exactly" not in explained

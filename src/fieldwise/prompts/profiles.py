@@ -126,10 +126,10 @@ class Windows:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Verdicts:
-    """A choice of three options, one from each of these, is a verdict. Lengths are in bytes of UTF-8."""
+    """A statement with three options, one from each of these, is a verdict. Lengths are in bytes of UTF-8."""
 
-    affirming: tuple[str, ...] = ("yes", "true", "entailed", "entailment", "supported", "supports", "confirmed")
-    denying: tuple[str, ...] = ("no", "false", "contradicted", "contradiction", "refuted", "refutes", "denied")
+    affirming: tuple[str, ...] = ("yes", "true", "entailed", "entailment", "supported", "supports")
+    denying: tuple[str, ...] = ("no", "false", "contradicted", "contradiction", "refuted", "refutes")
     silent: tuple[str, ...] = (
         *("not mentioned", "not stated", "not specified", "not addressed", "unspecified", "unknown", "unclear"),
         *("neutral", "not enough info", "not enough information"),
@@ -137,9 +137,10 @@ class Verdicts:
     longest_whole: int = 2400  # a text in which there is too little to choose from is read as for any choice
     size: int = 1200  # of the passages that a statement is judged on
     most: int = 12  # passages
-    # For the log-odds of affirming, and of denying, against silence: the weight of the log-odds that the statement
-    # is true, that of the nearest passage's score, and a constant.
-    weights: tuple[tuple[float, float, float], ...] = ((0.4, 5.5, -5.3), (-0.7, 1.5, -2.8))
+    toward_affirming: float = 1.0  # log-odds against denying, since the model also says no where it is unsure
+    # For the log-odds that the text does either: the weight of the lead of one over the other, that of the nearest
+    # passage's score, and a constant.
+    speaks: tuple[float, float, float] = (0.3, 4.8, -4.65)
     usual_cosine: float = 0.55  # what that score lacks where there is no embedder
 
 

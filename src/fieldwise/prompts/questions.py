@@ -14,6 +14,7 @@ _NOT_STATED = "not stated"
 _ABOUT_NULL = re.compile(
     r"(?<=[.!?])\s+[^.!?]*\bnull\b[^.!?]*[.!?]?", re.IGNORECASE
 )  # a later sentence, meant for JSON
+_STATEMENT_IN_TEXT = re.compile(r"\bthe (?:claim|hypothesis|statement)\b", re.IGNORECASE)
 
 
 class Asked(NamedTuple):
@@ -78,10 +79,17 @@ def verdict_options(field: ChoiceField, verdicts: Verdicts) -> tuple[int, ...]:
     """The indexes of the options that affirm, deny and say neither, if the field has just those. Else none."""
     if len(field.options) != 3 or field.ordered or not all(isinstance(own, str) for own in field.options):
         return ()
+    if not any(own.description for own in field.line()[1:] or [field]) or _STATEMENT_IN_TEXT.search(_subject(field)):
+        return ()
     labels = [plain_words(option).replace("-", " ").casefold() for option in field.options]
     kinds = (verdicts.affirming, verdicts.denying, verdicts.silent)
     found = [[index for index, label in enumerate(labels) if label in words] for words in kinds]
     return tuple(own[0] for own in found) if all(found) else ()
+
+
+def statement_of(field: Field) -> str:
+    """With its name, as a query for passages."""
+    return f"{_name(field)}: {_subject(field)}".removeprefix(": ")
 
 
 def is_it_true(field: Field, options: Sequence[int]) -> dict[str, Any]:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from heapq import nlargest
 
 from fieldwise.core.runtime import Embedder
+from fieldwise.prompts.profiles import Verdicts
+from fieldwise.prompts.questions import verdict_options
 from fieldwise.schema.fields import ABSENT, ChoiceField, Field, ObjectField, OpenField
 from fieldwise.scoring.passages import Place, Queries, passages, query_for
 from fieldwise.scoring.reading import Reading
@@ -35,7 +37,7 @@ class EvidenceScorer:
         sought = [
             field
             for field, value in values.items()
-            if not (field in spans or isinstance(field, ObjectField) or value is ABSENT or value in (None, []))
+            if not (field in spans or isinstance(field, ObjectField) or _is_silence(field, value))
         ]
         queries = Queries([_query(field, values[field]) for field in sought], self._embedder)
         nearest: list[list[tuple[float, Place]]] = [[] for _ in sought]
@@ -45,6 +47,11 @@ class EvidenceScorer:
             least = max(best[0][0] - _MARGIN, _DENIAL if values[field] is False else 0.0)
             found[field] = [place for score, place in best if score > least]
         return found
+
+
+def _is_silence(field: Field, value: object) -> bool:
+    neither = verdict_options(field, Verdicts())[2:] if isinstance(field, ChoiceField) else ()
+    return value is ABSENT or value in (None, [], *(field.options[index] for index in neither))
 
 
 def _query(field: Field, value: object) -> str:

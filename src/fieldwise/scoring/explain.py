@@ -11,6 +11,8 @@ from fieldwise.scoring.reading import Reading
 from fieldwise.scoring.remote import ModelScorer
 from fieldwise.scoring.scorer import Readings, Request, Scorer
 from fieldwise.scoring.tree import TreeScorer
+from fieldwise.scoring.verdicts import judged_in
+from fieldwise.scoring.windows import is_long
 
 _SHOWN = 4000  # characters of the text
 
@@ -29,8 +31,17 @@ class Watched:
 
 def explanation(scorer: ModelScorer, text: str, careful: Collection[Field]) -> str:
     """`careful` are the fields that were asked in full for this text."""
-    if not isinstance(scorer, TreeScorer):
-        return scorer.explanation(text)
+    spec, judged = scorer.spec, judged_in(scorer.spec, text)
+    lines = [_of_tree(scorer, text, careful, judged) if isinstance(scorer, TreeScorer) else scorer.explanation(text)]
+    if is_long(spec, text):
+        lines.append("The text is too long for one prompt, so each window that is read takes its place in turn.")
+    if judged:
+        lines.append("These verdicts are read otherwise, each as a yes or no about its nearest passages alone:")
+        lines += [f"  {field.pointer or '(root)'}" for field in judged]
+    return "\n".join(lines)
+
+
+def _of_tree(scorer: TreeScorer, text: str, careful: Collection[Field], judged: Collection[Field]) -> str:
     spec, frame, chat = scorer.spec, scorer.script.frame, scorer.engine.chat
     length, shown = len(frame.text_tokens(text.strip())), textwrap.shorten(text, _SHOWN) if len(text) > _SHOWN else text
     lines = [
@@ -39,7 +50,7 @@ def explanation(scorer: ModelScorer, text: str, careful: Collection[Field]) -> s
         "Fields, each on a branch after that:",
     ]
     for field in spec.plan.fields:
-        if how := _method(scorer, field):
+        if field not in judged and (how := _method(scorer, field)):
             level = f", on dependency level {field.level + 1}" if field.level else ""
             effort = f"; {'asked in full' if field in careful else 'read cheaply'}" * bool(scorer.questioner)
             lines.append(f"  {field.pointer or '(root)'}  {prompt.opening(field, {})}  {how}{level}{effort}")

@@ -15,11 +15,11 @@ import numpy as np
 from fieldwise.core.errors import CancelledError, RowError
 from fieldwise.core.runtime import Embedder
 from fieldwise.engine.trie import Scores, normalised
-from fieldwise.prompts.questions import is_it_true, verdict_options
+from fieldwise.prompts.questions import is_it_true, statement_of, verdict_options
 from fieldwise.schema.fields import ChoiceField, Field, OpenField
 from fieldwise.schema.plan import compile_plan
 from fieldwise.scoring.effort import log_odds
-from fieldwise.scoring.passages import Place, Queries, query_for, size_of
+from fieldwise.scoring.passages import Place, Queries, size_of
 from fieldwise.scoring.reading import Reading
 from fieldwise.scoring.scorer import Readings, Request, Scorer
 from fieldwise.scoring.spec import TaskSpec, default_gate
@@ -39,7 +39,7 @@ class VerdictScorer:
         self._settings, self._options = spec.profile.verdicts, _verdicts(spec)
 
     def score(self, requests: Sequence[Request]) -> Readings:
-        for judged, alike in groupby(requests, lambda own: bool(self._options) and is_judged(self._spec, own.text)):
+        for judged, alike in groupby(requests, lambda own: bool(self._options and judged_in(self._spec, own.text))):
             run = list(alike)
             yield from map(self._read, run) if judged else self._inner.score(run)
 
@@ -59,14 +59,14 @@ class VerdictScorer:
     def _asking(self) -> tuple[TaskSpec, Scorer]:
         """Each verdict as an independent boolean, in the same order."""
         booleans = {str(index): is_it_true(field, own) for index, (field, own) in enumerate(self._options.items())}
-        about = self._spec.plan.root.description
+        about = "" if self._spec.plan.root in self._options else self._spec.plan.root.description
         plan = compile_plan({"description": about, "properties": booleans, "required": list(booleans)})
         spec = replace(self._spec, plan=plan, gate=default_gate(plan), examples=(), independent=True)
         return spec, self._open_model(spec)
 
     @cached_property
     def _queries(self) -> Queries:
-        return Queries(list(map(query_for, self._options)), self._open_embedder())
+        return Queries(list(map(statement_of, self._options)), self._open_embedder())
 
     def _judge(self, request: Request) -> Reading | RowError:
         """A reading of the verdicts alone."""
@@ -86,7 +86,10 @@ class VerdictScorer:
             if not isinstance(found, Reading):
                 return found
             answer, logits = found.scores[boolean.key], np.zeros(3)
-            logits[list(self._options[field][:2])] = np.dot(settings.weights, [log_odds(answer), nearness, 1.0])
+            # A denial is as near to a statement as an affirmation, so the model alone tells those two apart.
+            lead = log_odds(answer) + settings.toward_affirming
+            speaks = np.dot(settings.speaks, [abs(lead), nearness, 1.0])
+            logits[list(self._options[field][:2])] = speaks + normalised(np.array([lead, 0.0]))
             scores = Scores(normalised(logits), np.ones(3, np.bool_), answer.allowed_mass)
             reading.scores[field.key] = request.revise(wanted[field], scores) if request.revise else scores
             reading.careful.add(field)
@@ -110,10 +113,10 @@ class VerdictScorer:
         return excerpts
 
 
-def is_judged(spec: TaskSpec, text: str) -> bool:
-    """Whether some field is read from its nearest passages."""
+def judged_in(spec: TaskSpec, text: str) -> list[Field]:
+    """The fields that are read from their nearest passages."""
     settings = spec.profile.verdicts
-    return settings is not None and size_of(text) > settings.longest_whole and bool(_verdicts(spec))
+    return list(_verdicts(spec)) if settings and size_of(text) > settings.longest_whole else []
 
 
 def _verdicts(spec: TaskSpec) -> dict[Field, tuple[int, ...]]:

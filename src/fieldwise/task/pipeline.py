@@ -29,7 +29,7 @@ from fieldwise.scoring.scorer import Scorer
 from fieldwise.scoring.script import write_wording
 from fieldwise.scoring.spec import TaskSpec
 from fieldwise.scoring.switch import SwitchScorer
-from fieldwise.scoring.verdicts import VerdictScorer, is_judged
+from fieldwise.scoring.verdicts import VerdictScorer, judged_in
 from fieldwise.scoring.windows import WindowScorer, is_long
 from fieldwise.task import models
 from fieldwise.task.format import digest, outline, prompt_settings
@@ -94,7 +94,7 @@ class Pipeline:
         is_always_searched = spec.evidence or bool(self.tree().script.wording.shortlisted)
 
         def is_other(text: str) -> bool:
-            return (is_always_searched or is_long(spec, text) or is_judged(spec, text)) and is_plainly_foreign(text)
+            return bool(is_always_searched or is_long(spec, text) or judged_in(spec, text)) and is_plainly_foreign(text)
 
         def open_other() -> Scorer:
             other = Pipeline(replace(self.task, embedder=EmbedderStamp(MULTILINGUAL_EMBEDDER)), self._model)
