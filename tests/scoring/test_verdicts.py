@@ -107,6 +107,15 @@ def test_where_the_schema_holds_no_statement_the_text_is_read_whole(about):
     assert any(text in own for own in shown)
 
 
+def test_a_verdict_of_neither_has_the_passages_on_its_subject_as_evidence():
+    near = "Parking: whether a garage is included will be agreed later."
+    model = stub_model(wants(*(json.dumps({name: "unknown"})[:-1] for name in STATEMENTS)))
+    extractor = Extractor(schema(["yes", "no", "unknown"]), model=model, embedder=None, evidence=True, effort="fast")
+    fields = extractor.predict(text := f"The tenant pays monthly. {near}").fields
+    assert [own.value for own in fields.values()] == ["unknown"] * 3
+    assert [[text[slice(*place)] for place in own.evidence] for own in fields.values()] == [[], [], [near]]
+
+
 def test_silence_has_no_evidence_and_an_explanation_names_the_verdicts():
     extractor = Extractor(schema(["yes", "no", "unknown"]), model=reader([]), embedder=None, evidence=True)
     fields = extractor.predict(LEASE).fields

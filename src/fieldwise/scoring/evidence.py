@@ -5,7 +5,7 @@ from heapq import nlargest
 
 from fieldwise.core.runtime import Embedder
 from fieldwise.prompts.profiles import Verdicts
-from fieldwise.prompts.questions import verdict_options
+from fieldwise.prompts.questions import statement_of, verdict_options
 from fieldwise.schema.fields import ABSENT, ChoiceField, Field, ObjectField, OpenField
 from fieldwise.scoring.passages import Place, Queries, passages, query_for
 from fieldwise.scoring.reading import Reading
@@ -14,6 +14,7 @@ from fieldwise.scoring.scorer import Readings, Request, Scorer
 _MOST = 3
 _MARGIN = 0.2  # behind the nearest passage
 _DENIAL = 0.9  # a text mostly says "no" by silence, so a passage must be this near to count for one
+_ON_SUBJECT = 0.7  # a verdict of neither is checked in what is this near; passages about other things stay below it
 
 
 class EvidenceScorer:
@@ -37,26 +38,28 @@ class EvidenceScorer:
         sought = [
             field
             for field, value in values.items()
-            if not (field in spans or isinstance(field, ObjectField) or _is_silence(field, value))
+            if not (field in spans or isinstance(field, ObjectField) or value is ABSENT or value in (None, []))
         ]
         queries = Queries([_query(field, values[field]) for field in sought], self._embedder)
         nearest: list[list[tuple[float, Place]]] = [[] for _ in sought]
         for place, scores in queries.nearness(text) if sought else ():
             nearest = [nlargest(_MOST, [*own, (score, place)]) for own, score in zip(nearest, scores, strict=True)]
         for field, best in zip(sought, nearest, strict=True):
-            least = max(best[0][0] - _MARGIN, _DENIAL if values[field] is False else 0.0)
+            least = max(best[0][0] - _MARGIN, _least_nearness(field, values[field]))
             found[field] = [place for score, place in best if score > least]
         return found
 
 
-def _is_silence(field: Field, value: object) -> bool:
+def _least_nearness(field: Field, value: object) -> float:
     neither = verdict_options(field, Verdicts())[2:] if isinstance(field, ChoiceField) else ()
-    return value is ABSENT or value in (None, [], *(field.options[index] for index in neither))
+    return _DENIAL if value is False else _ON_SUBJECT if value in (field.options[index] for index in neither) else 0.0
 
 
 def _query(field: Field, value: object) -> str:
     if isinstance(value, bool):
         return query_for(field)
+    if isinstance(field, ChoiceField) and verdict_options(field, Verdicts()):
+        return statement_of(field)  # which finds the passages that it was judged on
     if isinstance(field, ChoiceField):
         return query_for(field, value, field.option_descriptions[field.options.index(value)])
     return query_for(field, *(value if isinstance(value, list) and not isinstance(field, OpenField) else [value]))
