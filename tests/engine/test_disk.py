@@ -13,7 +13,7 @@ def test_a_second_process_starts_warm_with_the_same_numbers_and_survives_damage(
 
     def predict():
         model = Model(tiny_folder, runtime="onnx", threads=1)
-        model._engine.keep_schemas_on_disk()
+        model._engine.expect_one_text()
         return Extractor(SCHEMA, model=model, effort="fast").predict("The north gate.")
 
     cold, warm = predict(), predict()

@@ -116,6 +116,25 @@ def test_int8_is_bit_identical_whatever_shares_the_pass(tiny_folder):
     np.testing.assert_array_equal(runtime.features(longer, 2), [runtime.features([text], 2)[0] for text in longer])
 
 
+def test_a_quick_start_changes_no_bit_and_ends_when_there_is_much_work(tmp_path):
+    folder = write_checkpoint(tmp_path, "smollm3", hidden_size=512, intermediate_size=1024, num_hidden_layers=4)
+    usual, quick, chance = runtime_of(folder, "int8"), runtime_of(folder, "int8"), random.Random(2)
+    quick.expect_little_work()
+    for count, packed in ((2, False), (300, False), (900, True), (2, True)):
+        tokens = chance.choices(range(400), k=count)
+        np.testing.assert_array_equal(every_position(quick, tokens), every_position(usual, tokens))
+        options = [session.get_session_options() for session in quick._stages._sessions.values()]
+        assert {own.get_session_config_entry("session.disable_prepacking") for own in options} == {str(int(not packed))}
+
+
+def test_a_conversion_without_attention_graphs_gives_the_same_numbers(tmp_path):
+    folder, tokens = write_checkpoint(tmp_path, "llama"), list(range(5, 90))
+    runtime = runtime_of(folder, "int8")
+    for name in ("attention.onnx", "biased_attention.onnx", "checksums.json"):
+        (runtime._folder / name).unlink()
+    np.testing.assert_array_equal(every_position(runtime_of(folder, "int8"), tokens), every_position(runtime, tokens))
+
+
 @pytest.mark.parametrize(
     ("family", "settings", "named"),
     [

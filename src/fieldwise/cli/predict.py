@@ -36,7 +36,7 @@ def predict(
     document = read_document(file, encoding=encoding) if file else Document(common.text_for(schema, text, encoding))
     pipeline = flags.open_pipeline(schema)
     if pipeline.task.fitted is None or pipeline.task.fitted.needs_prompt(pipeline.spec.plan):
-        pipeline.engine().keep_schemas_on_disk()
+        pipeline.engine().expect_one_text()
     if explain:
         from fieldwise.scoring import predict as loop
         from fieldwise.scoring.explain import Watched, explanation

@@ -105,6 +105,14 @@ class Chunks(Protocol):
         """Takes the place of `extend`, with the same numbers. It pauses between chunks of `pass_tokens`."""
 
 
+@runtime_checkable
+class QuickStart(Protocol):
+    """A runtime that can start sooner, at the price of slower passes, with the same numbers."""
+
+    def expect_little_work(self) -> None:
+        """A hint, before the first pass. Where it proves wrong, the runtime returns to its usual speed."""
+
+
 class Embedder(Protocol):
     """A sentence embedder. Safe to share between threads."""
 

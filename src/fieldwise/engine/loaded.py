@@ -4,7 +4,7 @@ from functools import cached_property
 from importlib.metadata import version
 
 from fieldwise.core.cache import cache_folder
-from fieldwise.core.runtime import Runtime
+from fieldwise.core.runtime import QuickStart, Runtime
 from fieldwise.engine.chat import ChatFormat
 from fieldwise.engine.disk import ArrayCache, DiskCache
 from fieldwise.engine.grammar import Vocabulary
@@ -22,8 +22,10 @@ class Engine:
         self.prefixes = PrefixCache(runtime, cache_bytes)
         self.arrays = ArrayCache()
 
-    def keep_schemas_on_disk(self) -> None:
-        """For processes that answer one text and end."""
+    def expect_one_text(self) -> None:
+        """For processes that answer one text and end: schemas are kept on disk, and the model starts sooner."""
+        if isinstance(runtime := vars(self).get("runtime"), QuickStart):  # a server's engine has none
+            runtime.expect_little_work()
         scope = (version("fieldwise"), self.info.revision, self.info.runtime, self.info.recipe)
         self.arrays.disk = DiskCache(cache_folder() / "schemas", scope)
 

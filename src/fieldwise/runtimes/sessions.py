@@ -11,7 +11,8 @@ from fieldwise.runtimes.cores import usable_cores
 _MOST_THREADS = 16  # each session owns a pool, and a model of this size gains little from more
 
 
-def open_session(graph: Path | bytes, threads: int | None) -> onnxruntime.InferenceSession:
+def open_session(graph: Path | bytes, threads: int | None, *, packed: bool = True) -> onnxruntime.InferenceSession:
+    """Weights that are not `packed` for the kernel stay mapped from their file, and are laid out again in each run."""
     _share_one_arena()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads or _default_threads()
@@ -20,6 +21,7 @@ def open_session(graph: Path | bytes, threads: int | None) -> onnxruntime.Infere
     options.add_session_config_entry("session.use_env_allocators", "1")
     # A pool that spun on after its run would take the cores from the next stage's.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.add_session_config_entry("session.disable_prepacking", str(int(not packed)))
     source = graph if isinstance(graph, bytes) else str(graph)
     return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 

@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +22,7 @@ from fieldwise.runtimes.sessions import open_session
 Floats = NDArray[np.float32]
 _TILE = 96  # the most queries in a kernel call, which holds all their scores and skips the keys after them
 _FEWEST_UNMASKED = 64  # fewer queries than this save less than a kernel call of their own costs
+_FILES = {False: "attention.onnx", True: "biased_attention.onnx"}
 _SPARE_TOKENS = 640  # room kept after a prefix; pages that are never written cost no memory
 _HIDDEN = np.float32(-1e30)
 
@@ -149,8 +151,12 @@ def _cut(start: int, stop: int) -> Iterable[tuple[int, int]]:
 
 
 class Attention:
-    def __init__(self, shape: Architecture, threads: int | None) -> None:
-        self._causal, self._biased = (open_session(_graph(shape, biased), threads) for biased in (False, True))
+    def __init__(self, folder: Path, shape: Architecture, threads: int | None) -> None:
+        """A conversion need not hold the graphs. They only spare a start the import of `onnx`."""
+        self._causal, self._biased = (
+            open_session(folder / name if (folder / name).exists() else _graph(shape, biased), threads)
+            for biased, name in _FILES.items()
+        )
 
     def __call__(
         self,
@@ -190,6 +196,11 @@ class Attention:
                     binding.bind_output(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)
                 session.run_with_iobinding(binding)
         return attended.reshape(attended.shape[1:])
+
+
+def write_attention(folder: Path, shape: Architecture) -> None:
+    for biased, name in _FILES.items():
+        (folder / name).write_bytes(_graph(shape, biased))
 
 
 def _graph(shape: Architecture, biased: bool) -> bytes:

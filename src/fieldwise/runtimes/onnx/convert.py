@@ -13,6 +13,7 @@ from fieldwise.core.progress import progress
 from fieldwise.runtimes.checkpoint import Checkpoint, conversions_folder
 from fieldwise.runtimes.checksums import is_intact, write_checksums
 from fieldwise.runtimes.onnx.architecture import Architecture
+from fieldwise.runtimes.onnx.attention import write_attention
 
 # Raise a recipe's number whenever its graphs or its arithmetic change: it keys the cache and calibration.
 RECIPES = {"int8": "int8-1", "float32": "float32-1"}
@@ -86,6 +87,7 @@ def _write_stages(checkpoint: Checkpoint, shape: Architecture, folder: Path, *, 
         )
     writer = StageWriter(weights, shape, folder, quantised=quantised)
     with progress(f"Converting {checkpoint.name} (once)", shape.layers + 1) as advance:
+        write_attention(folder, shape)
         writer.write_embedding()
         for index in range(shape.layers + 1):
             writer.write_stage(index)

@@ -1,8 +1,6 @@
 """Takes token trees through the converted stages."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,21 +10,19 @@ from fieldwise.core.runtime import RuntimeInfo
 from fieldwise.core.tree import Group, Segment, token_count
 from fieldwise.runtimes.checkpoint import Checkpoint
 from fieldwise.runtimes.checks import check_tokens
-from fieldwise.runtimes.cores import usable_cores
 from fieldwise.runtimes.onnx.architecture import read_architecture, unsupported_feature
 from fieldwise.runtimes.onnx.attention import Attention, KeyValueBuffer, Layout, SparseLayout
 from fieldwise.runtimes.onnx.convert import RECIPES, converted_folder
+from fieldwise.runtimes.onnx.loading import Stages, damaged
 from fieldwise.runtimes.onnx.rotation import RESIDUAL_BLOCK, hadamard
-from fieldwise.runtimes.sessions import open_session
 from fieldwise.runtimes.tokenizer import load_tokenizer
 
 Floats = NDArray[np.float32]
 _PASS_TOKENS = 512
-_MOST_LOADING = 8  # stages at once, each of which is held twice while it is packed
 
 
 class OnnxRuntime:
-    """Implements `Runtime`, `Snapshots` and `Chunks`. A stage is loaded when first needed, so a head loads few."""
+    """Implements `Runtime`, `Snapshots`, `Chunks` and `QuickStart`."""
 
     def __init__(self, checkpoint: Checkpoint, *, precision: str, device: str | None, threads: int | None) -> None:
         config = checkpoint.read_json("config.json")
@@ -53,19 +49,22 @@ class OnnxRuntime:
             feature_layers=shape.layers - 1,
         )
         self._folder = converted_folder(checkpoint, shape, precision)
-        self._threads = threads
-        self._stages: dict[int | str, Any] = {}
-        self._attention = Attention(shape, threads)
+        self._stages = Stages(self._folder, shape, threads)
         try:
+            self._attention = Attention(self._folder, shape, threads)
             self._embedding = np.load(self._folder / "embedding.npy", mmap_mode="r")
-        except (OSError, ValueError) as error:
-            raise self._damaged() from error
+        except Exception as error:  # ONNX Runtime's errors share no narrower base
+            raise damaged(self._folder) from error
+
+    def expect_little_work(self) -> None:
+        if self.info.recipe == RECIPES["int8"]:  # sums of floats would come out in another order
+            self._stages.put_off_packing()
 
     def extend(self, groups: Sequence[Group]) -> None:
         if groups[0][0].parent is None:
             list(self.extend_prefix(groups[0][0]))
             return
-        self._load(self._shape.layers)
+        self._stages.load(self._shape.layers, sum(map(token_count, groups)))
         layouts, row = [], 0
         for group in groups:
             prefix, count = group[0].prefix, token_count(group)
@@ -108,7 +107,7 @@ class OnnxRuntime:
             layer[:, :, : prefix.end] = snapshot.pop(0)
 
     def features(self, texts: Sequence[Sequence[int]], layer: int) -> Floats:
-        self._load(layer)
+        self._stages.load(layer, sum(map(len, texts)))
         sums = np.zeros((len(texts), self._shape.hidden), np.float32)
         # Short texts take turns in one buffer. A text that is cut between passes is last in one and first in
         # the next, so its rows are still there.
@@ -126,7 +125,7 @@ class OnnxRuntime:
             tokens = [texts[index][place] for index, places in batch for place in places]
             positions = [place for _, places in batch for place in places]
             hidden, attended = self._attend(tokens, positions, layouts, layer)
-            states = self._stage(layer, {"hidden": hidden, "attended": attended, **self._rope(positions)})[3]
+            states = self._stages.run(layer, {"hidden": hidden, "attended": attended, **self._rope(positions)})[3]
             states = states / np.sqrt(np.mean(states * states, axis=1, keepdims=True) + 1e-12)
             for row, (index, places) in zip(rows, batch, strict=False):
                 sums[index] += states[row + (places.start == 0) : row + len(places)].sum(axis=0)
@@ -137,7 +136,7 @@ class OnnxRuntime:
         return unrotated.reshape(means.shape)
 
     def extend_prefix(self, prefix: Segment) -> Iterator[None]:
-        self._load(self._shape.layers)
+        self._stages.load(self._shape.layers, prefix.end)
         prefix.state = KeyValueBuffer(self._shape, self._shape.layers, prefix.end)
         for start in range(0, prefix.end, _PASS_TOKENS):
             if start:
@@ -154,7 +153,7 @@ class OnnxRuntime:
         check_tokens(self.info, [tokens])
         inputs = {"hidden": self._embedding[list(tokens)].astype(np.float32), **self._rope(positions)}
         for layer in range(layers):
-            queries, keys, values, *hidden = self._stage(layer, inputs)
+            queries, keys, values, *hidden = self._stages.run(layer, inputs)
             if hidden:
                 inputs["hidden"] = hidden[0]
             inputs["attended"] = self._attention(layer, layouts, queries, keys, values)
@@ -166,8 +165,8 @@ class OnnxRuntime:
         """As `_attend` through all layers, with rows only for the `live` tokens: the others exit early."""
         first, rope = self._shape.exit_layer, self._rope(positions)
         hidden, attended = self._attend(tokens, positions, layouts, first)
-        queries, keys, values, hidden = self._stage(first, {"hidden": hidden, "attended": attended, **rope})
-        exited = [keys, values, *self._stage("upper_keys", {"hidden": hidden, **rope})]
+        queries, keys, values, hidden = self._stages.run(first, {"hidden": hidden, "attended": attended, **rope})
+        exited = [keys, values, *self._stages.run("upper_keys", {"hidden": hidden, **rope})]
         upper: list[Layout | SparseLayout] = []
         for layout in layouts:
             row, own = int(live[: layout.rows.start].sum()), np.flatnonzero(live[layout.rows])
@@ -181,7 +180,7 @@ class OnnxRuntime:
         projected = [np.ascontiguousarray(own[:, live]) for own in (queries, keys, values)]
         for layer in range(first, self._shape.layers):
             if layer > first and live.any():
-                *projected, inputs["hidden"] = self._stage(layer, inputs)
+                *projected, inputs["hidden"] = self._stages.run(layer, inputs)
             (queries, keys, values), place = projected, 2 * (layer - first)
             inputs["attended"] = self._attention(layer, upper, queries, keys, values, exited[place : place + 2])
         return inputs["hidden"], inputs["attended"]
@@ -189,7 +188,7 @@ class OnnxRuntime:
     def _read(self, readers: Sequence[Segment], hidden: Floats, attended: Floats) -> None:
         """Finishes the last layer, given a row for each reader."""
         if readers:
-            (logprobs,) = self._stage(self._shape.layers, {"hidden": hidden, "attended": attended})
+            (logprobs,) = self._stages.run(self._shape.layers, {"hidden": hidden, "attended": attended})
             for reader, scores in zip(readers, logprobs, strict=True):
                 reader.logprobs = np.array(scores[reader.read])
 
@@ -197,27 +196,3 @@ class OnnxRuntime:
         angles = np.asarray(positions, np.float32)[:, None] * self._shape.rope_frequencies
         gain = np.float32(self._shape.rope_gain)
         return {"cos": np.cos(angles) * gain, "sin": np.sin(angles) * gain}
-
-    def _load(self, layers: int) -> None:
-        """Opens the stages that `layers` layers need. Packing their weights is most of a start, so all cores do it."""
-        shape = self._shape
-        names: list[int | str] = list(range(layers + 1))
-        names += ["upper_keys"] * (shape.exit_layer < layers == shape.layers)
-        if missing := [name for name in reversed(names) if name not in self._stages]:  # the largest first
-            with ThreadPoolExecutor(min(self._threads or usable_cores(), _MOST_LOADING)) as pool:
-                self._stages |= zip(missing, pool.map(self._open, missing), strict=True)
-
-    def _open(self, name: int | str) -> Any:
-        try:
-            return open_session(
-                self._folder / f"{name if isinstance(name, str) else f'stage{name}'}.onnx", self._threads
-            )
-        except Exception as error:  # ONNX Runtime's errors share no narrower base
-            raise self._damaged() from error
-
-    def _stage(self, index: int | str, inputs: dict[str, Floats]) -> list[Floats]:
-        outputs: list[Floats] = self._stages[index].run(None, inputs)
-        return outputs
-
-    def _damaged(self) -> ModelError:
-        return ModelError(f"the converted model cannot be loaded; delete {self._folder} to convert it again")
