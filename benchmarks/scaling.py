@@ -1,12 +1,9 @@
-"""Measures start-up, memory, and how time grows with fields, options and text. See README.md in this folder."""
+"""Measures how time grows with fields, options and text. See README.md in this folder."""
 
 import argparse
 import json
-import os
 import random
 import secrets
-import subprocess
-import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
@@ -14,14 +11,14 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from peers.case import example_schema, example_texts, schema_path
+from peers.case import example_schema, example_texts
 from speed import conditions, default_threads, positive, spread
 
 from fieldwise import Extractor, Model
 from fieldwise.core.runtime import DEFAULT_MODEL
 
 EXAMPLE = "support_triage"
-SHORT_TEXT_TOKENS, TICKET_TOKENS = 64, 280
+SHORT_TEXT_TOKENS = 64
 SWEEPS = {
     "fields": f"Yes-or-no fields ({SHORT_TEXT_TOKENS}-token text)",
     "options": f"Options of one field ({SHORT_TEXT_TOKENS}-token text)",
@@ -122,31 +119,6 @@ def sweep_points(model: Model, sweep: str, arguments: argparse.Namespace) -> Ite
         yield {"size": size, **time_warm_calls(extractor, made_up_texts(model, size), arguments)}
 
 
-def time_command(command: Sequence[str]) -> dict[str, float]:
-    """The seconds until a fresh process prints its answer, and its peak resident memory."""
-    started = time.perf_counter()
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process:
-        answer = process.stdout.readline()
-        seconds = time.perf_counter() - started
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise SystemExit(f"`fieldwise predict` failed with status {process.returncode}")
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return {"seconds": seconds, "request_seconds": json.loads(answer)["usage"]["seconds"], "peak_bytes": peak}
-
-
-def time_startup(arguments: argparse.Namespace) -> dict[str, Any]:
-    """Call this before loading a model: on Linux a child's peak memory starts from its parent's."""
-    predict = [sys.executable, "-m", "fieldwise", "predict", "--json", "--runtime", "onnx"]
-    predict += ["--model", arguments.model, "--threads", str(arguments.threads)]
-    texts = example_texts(EXAMPLE)
-    # Downloading and converting happen once, and are no part of starting up.
-    time_command([*predict, str(schema_path("fraud_routing")), "Warm up."])
-    predict += ["--instructions", unseen_instructions(), "--", str(schema_path(EXAMPLE))]
-    return {"first": time_command([*predict, texts[0]]), "second": time_command([*predict, texts[1]])}
-
-
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
     started, results = time.perf_counter(), {}
 
@@ -156,17 +128,10 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         arguments.output.write_text(json.dumps(results, indent=1) + "\n", encoding="utf-8")
         print(f"{results['total_seconds']:.0f} s: measured {step}", flush=True)
 
-    if "startup" in arguments.parts:
-        results["startup"] = time_startup(arguments)
-        save("start-up")
     model = Model(arguments.model, runtime="onnx", threads=arguments.threads)
     results["conditions"] = conditions(model, arguments.threads)
     # Weights load on first use, and so does the embedder.
     Extractor(sweep_schema("options", 64), model=model).predict("Warm up.")
-    if "startup" in arguments.parts:
-        texts = made_up_texts(model, TICKET_TOKENS)
-        results["new_schema"] = time_calls(model, example_schema(EXAMPLE), texts, arguments)
-        save("a new schema")
     for sweep in (part for part in SWEEPS if part in arguments.parts):
         for point in sweep_points(model, sweep, arguments):
             results.setdefault(sweep, []).append(point)
@@ -176,14 +141,6 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def report(results: Mapping[str, Any]) -> None:
     print(f"\n{describe(results)}; seconds, as medians (least to most)")
-    if "startup" in results:
-        print(f"\n{EXAMPLE}")
-        for which, command in results["startup"].items():
-            peak = command["peak_bytes"] / 2**30
-            print(f"  {which} `fieldwise predict`, to its answer: {command['seconds']:.2f}, peak memory {peak:.2f} GiB")
-    if point := results.get("new_schema"):
-        print(f"  first call with the schema, model loaded: {point['first_seconds']:.2f}")
-        print(f"  warm calls: {spread(point['warm_seconds'])}")
     for sweep in (sweep for sweep in SWEEPS if sweep in results):
         print(f"\n{SWEEPS[sweep]}\n{'size':>8}{'prompt':>8}{'passes':>8}{'first':>8}  warm")
         for point in results[sweep]:
@@ -225,7 +182,7 @@ def plot(results: Mapping[str, Any], path: Path) -> None:
 
 
 def main() -> None:
-    here, parts = Path(__file__).resolve().parent, ["startup", *SWEEPS]
+    here, parts = Path(__file__).resolve().parent, list(SWEEPS)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts, help="the plot needs all three sweeps")
