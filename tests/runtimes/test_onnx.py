@@ -120,7 +120,7 @@ def test_a_quick_start_changes_no_bit_and_ends_when_there_is_much_work(tmp_path)
     folder = write_checkpoint(tmp_path, "smollm3", hidden_size=512, intermediate_size=1024, num_hidden_layers=4)
     usual, quick, chance = runtime_of(folder, "int8"), runtime_of(folder, "int8"), random.Random(2)
     quick.expect_little_work()
-    for count, packed in ((2, False), (300, False), (900, True), (2, True)):
+    for count, packed in ((2, False), (900, False), (900, False), (900, True), (2, True)):
         tokens = chance.choices(range(400), k=count)
         np.testing.assert_array_equal(every_position(quick, tokens), every_position(usual, tokens))
         options = [session.get_session_options() for session in quick._stages._sessions.values()]
