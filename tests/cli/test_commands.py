@@ -37,6 +37,11 @@ def test_explain_goes_to_standard_error(command):
         assert shown in errors
 
 
+def test_explain_shows_no_prompt_that_goes_unused(command):
+    errors = command("predict", "--field", "late: bool", "It came late.", "--explain", answers=["Yes"])[2]
+    assert ("asked in full" in errors, "It came late." in errors, "computed once" in errors) == (True, True, False)
+
+
 def test_a_preset_brings_its_own_text_and_says_so(command, tmp_path):
     preset = {"context": "It came late.", "schema": {"late": {"type": "boolean"}}}
     (tmp_path / "preset.json").write_text(json.dumps(preset))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import typer
+from rich.text import Text
 from support import tickets
 from support.stub import stub_model, wants
 
@@ -42,6 +43,13 @@ def test_every_command_with_a_model_takes_all_of_its_options(name):
     assert ("--model-api-key" in flags) == (name == "serve")
     assert "--fallback" in flags or name not in ("run", "eval", "serve")
     assert "--examples" in flags or name in ("generate", "demo", "bench")
+
+
+@pytest.mark.parametrize("name", typer.main.get_command(app).commands)
+def test_help_loses_no_words_to_markup(name):
+    own = typer.main.get_command(app).commands[name]
+    for text in filter(None, [own.help, *(parameter.help for parameter in own.params)]):
+        assert Text.from_markup(text).plain == text
 
 
 def test_the_models_options_reach_it(command, opened):

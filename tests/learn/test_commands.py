@@ -45,6 +45,8 @@ def test_fit_then_predict_and_eval(files, tiny_folder, capsys, monkeypatch):
     assert (result["value"], result["review_reasons"]) == ({"urgent": True, "queue": "billing" + HOSTILE}, [])
     # Heads alone answer here, so the model's arithmetic is of no account.
     assert run("predict", task, "refund now 7", "--precision", "float32")[1]["fields"] == result["fields"]
+    explained = CliRunner().invoke(app, ["predict", str(task), "refund now 7", "--explain"]).stderr
+    assert ("/queue  words" in explained, "Prompt" in explained, "cheaply" in explained) == (True, False, False)
 
     status, report = run("eval", task, files / "dev.csv", "--html", page, "--baseline", schema)
     baseline = report.pop("baseline")

@@ -35,15 +35,19 @@ def predict(
         print(f"warning: {text} names a file, but is read as the text itself; use --file to read it", file=sys.stderr)
     document = read_document(file, encoding=encoding) if file else Document(common.text_for(schema, text, encoding))
     pipeline = flags.open_pipeline(schema)
-    if pipeline.task.fitted is None or pipeline.task.fitted.needs_prompt(pipeline.spec.plan):
+    fitted, plan = pipeline.task.fitted, pipeline.spec.plan
+    if needs_prompt := fitted is None or fitted.needs_prompt(plan):
         pipeline.engine().expect_one_text()
     if explain:
         from fieldwise.scoring import predict as loop
-        from fieldwise.scoring.explain import Watched, explanation
+        from fieldwise.scoring.explain import Watched, explanation, fitted_explanation
 
         watched = Watched(pipeline.scorer())
         (outcome,) = loop.predict(pipeline.spec, watched, [document])
-        print(explanation(pipeline.tree(), document.text, watched.careful), file=sys.stderr)
+        if fitted:
+            print(fitted_explanation(fitted, plan), file=sys.stderr)
+        if needs_prompt:
+            print(explanation(pipeline.tree(), document.text, watched.careful, fitted), file=sys.stderr)
         result = loop.unwrapped(outcome)
     else:
         result = pipeline.predict(document)

@@ -6,6 +6,8 @@ from collections.abc import Collection, Sequence
 from fieldwise.engine.trie import WHOLE_TRIE_TOKENS
 from fieldwise.prompts import wording as prompt
 from fieldwise.schema.fields import ChoiceField, Field, ObjectField, OpenField, SetField
+from fieldwise.schema.plan import Plan
+from fieldwise.scoring.fitted import Fitted
 from fieldwise.scoring.open_fields import token_budget
 from fieldwise.scoring.reading import Reading
 from fieldwise.scoring.remote import ModelScorer
@@ -29,10 +31,18 @@ class Watched:
             yield reading
 
 
-def explanation(scorer: ModelScorer, text: str, careful: Collection[Field]) -> str:
+def fitted_explanation(fitted: Fitted, plan: Plan) -> str:
+    methods = {field.pointer: fitted.method(plan, field.pointer) for field in plan.fields}
+    lines = [f"  {pointer or '(root)'}  {', '.join(own)}" for pointer, own in methods.items() if own]
+    return "\n".join(["The task is fitted, and answers each field from these sources:", *lines])
+
+
+def explanation(scorer: ModelScorer, text: str, careful: Collection[Field], fitted: Fitted | None = None) -> str:
     """`careful` are the fields that were asked in full for this text."""
     spec, judged = scorer.spec, judged_in(scorer.spec, text)
-    lines = [_of_tree(scorer, text, careful, judged) if isinstance(scorer, TreeScorer) else scorer.explanation(text)]
+    learnt = [f for f in spec.plan.fields if fitted and "branch" not in fitted.method(spec.plan, f.pointer)]
+    unread = [*judged, *learnt]
+    lines = [_of_tree(scorer, text, careful, unread) if isinstance(scorer, TreeScorer) else scorer.explanation(text)]
     if is_long(spec, text):
         lines.append("The text is too long for one prompt, so each window that is read takes its place in turn.")
     if judged:
@@ -41,21 +51,24 @@ def explanation(scorer: ModelScorer, text: str, careful: Collection[Field]) -> s
     return "\n".join(lines)
 
 
-def _of_tree(scorer: TreeScorer, text: str, careful: Collection[Field], judged: Collection[Field]) -> str:
+def _of_tree(scorer: TreeScorer, text: str, careful: Collection[Field], unread: Collection[Field]) -> str:
     spec, frame, chat = scorer.spec, scorer.script.frame, scorer.engine.chat
     length, shown = len(frame.text_tokens(text.strip())), textwrap.shorten(text, _SHOWN) if len(text) > _SHOWN else text
+    fields = {field: how for field in spec.plan.fields if field not in unread and (how := _method(scorer, field))}
+    keyed = {question.field for question in scorer.script.depths}
     lines = [
         f"Prompt ({len(frame.prefix):,} tokens, computed once), then the text ({length:,}):",
         chat.show([*frame.before, shown.strip(), *frame.after]),
         "Fields, each on a branch after that:",
     ]
-    for field in spec.plan.fields:
-        if field not in judged and (how := _method(scorer, field)):
-            level = f", on dependency level {field.level + 1}" if field.level else ""
-            effort = f"; {'asked in full' if field in careful else 'read cheaply'}" * bool(scorer.questioner)
-            lines.append(f"  {field.pointer or '(root)'}  {prompt.opening(field, {})}  {how}{level}{effort}")
+    if scorer.questioner and careful and not any(field in keyed or isinstance(field, OpenField) for field in fields):
+        lines = ["Fields, of which none has a cheap reading:"]
+    for field, how in fields.items():
+        level = f", on dependency level {field.level + 1}" if field.level else ""
+        effort = f"; {'asked in full' if field in careful else 'read cheaply'}" * bool(scorer.questioner)
+        lines.append(f"  {field.pointer or '(root)'}  {prompt.opening(field, {})}  {how}{level}{effort}")
     if scorer.questioner and careful:
-        lines += ["A field is asked in full after this prompt and the text:", chat.show(scorer.questioner.frame.before)]
+        lines += ["A field is asked in full after this:", chat.show([*scorer.questioner.frame.before, shown.strip()])]
     return "\n".join(lines)
 
 

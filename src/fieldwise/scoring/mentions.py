@@ -86,7 +86,8 @@ class PrintedValues:
         )
         swapped = value[:5] + value[8:10] + "-" + value[5:7] + value[10:]  # the text says which is the month
         same = [own for own in printed if own.value == value] or [own for own in printed if own.value == swapped]
-        return _as_mentions(same) or [Mention(value, None, "not_stated" if printed else None)]
+        is_made_up = bool(printed) or kind != "time"  # a time may be told in words, but a whole date seldom is
+        return _as_mentions(same) or [Mention(value, None, "not_stated" if is_made_up else None)]
 
     def as_amount(self, mention: Mention, words: str, *, in_row: bool) -> Mention:
         """A number's mention, or the one beside it that a field with these words must have meant."""
@@ -114,7 +115,8 @@ class PrintedValues:
         cut = [own for own in printed if regex.match(rf"{regex.escape(str(abs(number)))}[,.' ]\d", shown[own])]
         # Small whole numbers are often words, counts or judgements, but seldom money.
         is_small = abs(number) <= 100 and number == number.to_integral_value()
-        is_made_up = bool(printed) and (not is_small or is_money(self._description))
+        is_doubted = bool(printed) or number == 0  # where none is printed, any other may be spelt out
+        is_made_up = is_doubted and (not is_small or is_money(self._description))
         return [own._replace(review="ambiguous_value") for own in _as_mentions(cut)] or [
             Mention(number, None, "not_stated" if is_made_up else None)
         ]
