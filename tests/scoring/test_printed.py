@@ -101,6 +101,34 @@ def test_each_cell_of_a_row_has_its_own_place_and_probability():
     assert reasons == []
 
 
+@pytest.mark.parametrize(
+    ("written", "count", "item"),
+    [
+        ("4 x Desk lamp", 4, "Desk lamp"),
+        ("4X Desk lamp", 4, "Desk lamp"),
+        ("4×緑茶", 4, "緑茶"),
+        ("Desk lamp x4", 4, "Desk lamp"),
+        ("Desk lamp × 4", 4, "Desk lamp"),
+        ("4 x Zoom lens", 1, "4 x Zoom lens"),
+        ("2 x 4 timber", 2, "2 x 4 timber"),
+        ("Frame 10 x 15", 15, "Frame 10 x 15"),
+        ("4 xylophones", 4, "4 xylophones"),
+        ("Box 4", 4, "Box 4"),
+    ],
+)
+def test_a_count_that_has_its_own_cell_is_no_part_of_the_name(written, count, item):
+    text = f"Order\n{written} | {count} | 35.00"
+    result, _, reasons = read(ROWS, text, [{"item": written, "count": count, "price": "35.00"}], name="rows")
+    assert (result.value["rows"], reasons) == ([{"item": item, "count": count, "price": 35}], [])
+    assert text[slice(*result.fields["/rows/0/item"].span)] == item
+
+
+def test_a_count_stays_in_a_name_whose_schema_needs_it():
+    rows = {"type": "array", "items": record(item={"type": "string", "minLength": 6}, count={"type": "integer"})}
+    written = [{"item": "4 x Lamp", "count": 4}]
+    assert read(rows, "4 x Lamp", written, name="rows")[1].value == written
+
+
 def test_doubt_about_one_cell_stays_in_that_cell():
     lamp, desk = {"item": "Lamp", "count": 2, "price": "9.50"}, {"item": "Desk", "price": "4.00"}
     torn = wants(*(json.dumps({"rows": [lamp, {"item": "Desk", "count": count} | desk]}) for count in (3, 5)))

@@ -18,6 +18,7 @@ from fieldwise.schema.fields import OpenField
 from fieldwise.schema.keywords import MEANING, Schema
 from fieldwise.schema.narrowed import patterns_of
 from fieldwise.schema.validation import validator_for
+from fieldwise.scoring.amounts import without_count
 from fieldwise.scoring.mentions import Mention, PrintedValues, nearest_piece, places_of, without_zone
 from fieldwise.scoring.passages import query_for, stems
 from fieldwise.scoring.written import Path, Written
@@ -90,11 +91,10 @@ class Aligner:
         def walk(item: Any, schemas: list[Any], was: Path, path: Path) -> Any:
             cases = [case for schema in schemas for case in _cases(schema)]
             if isinstance(item, dict):
-                order = sorted(item, key=lambda name: _distinctness(item[name]), reverse=True)
-                inner = {
-                    n: walk(item[n], [c.get("properties", {}).get(n) for c in cases], (*was, n), (*path, n))
-                    for n in order
-                }
+                allowed = {name: [case.get("properties", {}).get(name) for case in cases] for name in item}
+                row = {name: _trimmed(cell, list(item.values()), allowed[name]) for name, cell in item.items()}
+                order = sorted(row, key=lambda name: _distinctness(row[name]), reverse=True)
+                inner = {name: walk(row[name], allowed[name], (*was, name), (*path, name)) for name in order}
                 return {name: inner[name] for name in item}
             if isinstance(item, list):
                 kept: list[Any] = []
@@ -184,6 +184,12 @@ class Aligner:
             self._taken.add(best.span)
             self._row = self._row or best.span
         return best
+
+
+def _trimmed(cell: Any, row: list[Any], schemas: list[Any]) -> Any:
+    if not isinstance(cell, str) or (bare := without_count(cell, row)) == cell:
+        return cell
+    return bare if any(_fits(case, bare) for schema in schemas for case in _cases(schema)) else cell
 
 
 def _distinctness(value: Any) -> tuple[int, int]:

@@ -1,8 +1,9 @@
-"""Two slips with money that the line itself gives away. A field's English name and description say what it wants."""
+"""Slips with money and counts that the line itself gives away. A field's English words say what it wants."""
 
 import re
 from collections.abc import Sequence
 from decimal import Decimal
+from typing import Any
 
 from fieldwise.values.printed import Printed
 
@@ -11,6 +12,9 @@ _RATE = re.compile(r"%|\b(rate|percent|per cent|pct|share|ratio)", re.IGNORECASE
 _WHOLE_LINE = re.compile(r"\b(amount|total|subtotal|sum)\b", re.IGNORECASE)
 _ONE_UNIT = re.compile(r"\b(unit|each|per|single)\b", re.IGNORECASE)
 _PERCENT = re.compile(r"\)?\s?[%％]")
+# A number on the other side of the sign makes a size, as in "2 x 4 timber" and "Frame 10 x 15".
+_COUNT_FIRST = re.compile(r"(?P<count>\d{1,9}) ?(?:[xX] |× ?)(?P<name>[^\d\s].*)")
+_COUNT_LAST = re.compile(r"(?P<name>.*[^\d\s])(?: [xX]| ?×) ?(?P<count>\d{1,9})")
 
 
 def is_money(words: str) -> bool:
@@ -19,6 +23,13 @@ def is_money(words: str) -> bool:
 
 def is_rate_for_amount(text: str, read: Printed, words: str) -> bool:
     return is_money(words) and bool(_PERCENT.match(text, read.end))
+
+
+def without_count(name: str, row: Sequence[Any]) -> str:
+    """The "Lamp" of "2 x Lamp" or "Lamp x 2", where another cell of its row holds the 2. Otherwise `name` itself."""
+    found = _COUNT_FIRST.fullmatch(name) or _COUNT_LAST.fullmatch(name)
+    is_held = found and any(cell == int(found["count"]) and not isinstance(cell, bool) for cell in row)
+    return found["name"] if found and is_held else name
 
 
 def meant(text: str, printed: Sequence[Printed], read: Printed, words: str, *, in_row: bool) -> Printed:
