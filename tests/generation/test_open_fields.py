@@ -74,7 +74,8 @@ def test_every_kind_of_open_value_comes_back_typed(tokenizer):
     assert [pointer for pointer in result.fields if pointer.count("/") == 1] == [f"/{name}" for name in INVOICE]
     assert result.fields["/lines/1/count"].value == 1
     assert all(0 < answer.probability <= 1 for answer in result.fields.values())
-    assert not result.needs_review
+    # The text prints no date.
+    assert [(reason.code, reason.field) for reason in result.review_reasons] == [("not_stated", "/issued")]
 
 
 class Strict(BaseModel):
