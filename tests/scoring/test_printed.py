@@ -114,6 +114,8 @@ def test_each_cell_of_a_row_has_its_own_place_and_probability():
         ("Frame 10 x 15", 15, "Frame 10 x 15"),
         ("4 xylophones", 4, "4 xylophones"),
         ("Box 4", 4, "Box 4"),
+        ("Laptop X1", 1, "Laptop X1"),
+        ("Console Series X 2", 2, "Console Series X 2"),
     ],
 )
 def test_a_count_that_has_its_own_cell_is_no_part_of_the_name(written, count, item):

@@ -14,7 +14,8 @@ _ONE_UNIT = re.compile(r"\b(unit|each|per|single)\b", re.IGNORECASE)
 _PERCENT = re.compile(r"\)?\s?[%％]")
 # A number on the other side of the sign makes a size, as in "2 x 4 timber" and "Frame 10 x 15".
 _COUNT_FIRST = re.compile(r"(?P<count>\d{1,9}) ?(?:[xX] |× ?)(?P<name>[^\d\s].*)")
-_COUNT_LAST = re.compile(r"(?P<name>.*[^\d\s])(?: [xX]| ?×) ?(?P<count>\d{1,9})")
+# A capital X after a name is a model's name, as in "Laptop X1".
+_COUNT_LAST = re.compile(r"(?P<name>.*[^\d\s])(?: x| ?×) ?(?P<count>\d{1,9})")
 
 
 def is_money(words: str) -> bool:
