@@ -8,9 +8,11 @@ from PIL import Image, ImageDraw, ImageFont
 from reportlab.lib.utils import ImageReader
 from reportlab.pdfbase.pdfmetrics import stringWidth
 from reportlab.pdfgen.canvas import Canvas
+from reportlab.platypus import Paragraph, Table
 
 from fieldwise import InputError
 from fieldwise.documents import scans
+from fieldwise.documents.layout import page_text
 from fieldwise.documents.read import document_from_bytes
 
 TABLE = [("Item", "Qty", "Amount"), ("Desk lamp", "2", "1 200.00"), ("Cable, 3 m", "10", "(45.50)")]
@@ -57,6 +59,39 @@ def test_a_row_is_one_line_in_whatever_order_it_is_drawn(seed):
     rng = random.Random(seed)
     pieces = [(x, y + rng.uniform(-1, 1), text) for x, y, text in cells()]
     assert text_of(rng.sample(pieces, len(pieces)) if seed else sorted(pieces)) == ROWS
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_row_is_one_line_however_its_cells_wrap(seed):
+    rng = random.Random(seed)
+    words = ["Oak", "Desk", "With", "Drawers", "Assembled", "Upstairs", "Walnut"]
+    rows = [(" ".join(rng.choices(words, k=rng.randint(1, 7))), str(count), f"{count}0.50") for count in range(1, 6)]
+    style = [("VALIGN", (0, 0), (-1, -1), ("TOP", "MIDDLE", "BOTTOM")[seed % 3])]
+    table = Table([TABLE[0], *((Paragraph(name), *rest) for name, *rest in rows)], [100, 60, 60], style=style)
+
+    def draw(canvas):
+        table.wrapOn(canvas, 600, 800)
+        table.drawOn(canvas, 50, 300)
+
+    assert text_of(draw) == "\n".join(" | ".join(row) for row in [TABLE[0], *rows])
+
+
+def test_a_wrapped_cell_in_a_table_with_no_padding():
+    table = [TABLE[1], ("with a shade",), ("iPad stand", "1", "9.00")]
+    assert text_of(cells(table)) == "Desk lamp with a shade | 2 | 1 200.00\niPad stand | 1 | 9.00"
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        [TABLE[0], TABLE[1]],
+        [("Lighting",), TABLE[1], TABLE[2], ("Thank you",)],
+        [TABLE[1], ("discount", "1", "-5.00")],
+        [TABLE[1], ("less deposit", "", "-5.00")],
+    ],
+)
+def test_a_heading_a_note_or_a_further_amount_is_no_wrapped_cell(table):
+    assert text_of(cells(table)) == "\n".join(" | ".join(filter(None, row)) for row in table)
 
 
 def test_labels_drawn_before_their_values_stay_beside_them():
@@ -168,6 +203,13 @@ def test_a_photograph_that_is_not_straight(degrees):
     picture().rotate(degrees, Image.Resampling.BICUBIC, fillcolor="white").save(buffer, "JPEG")
     text = document_from_bytes(buffer.getvalue(), "a.jpg").text
     assert [line for line in text.splitlines() if line] == ["Corner Shop", "Milk | 1.20", "TOTAL | 14.75"]
+
+
+@pytest.mark.parametrize("rise", [-4, -3, 0, 3, 4])
+def test_rows_hold_where_the_detectors_boxes_slant_and_the_page_does_not(rise):
+    found = [(50 + 700 * i, 30 * j, cell) for j, row in enumerate(TABLE) for i, cell in enumerate(row)]
+    boxes = [[(x, y), (x + 200, y + rise), (x + 200, y + rise + 24), (x, y + 24)] for x, y, _ in found]
+    assert page_text(scans._pieces([cell for *_, cell in found], boxes, [1.0] * len(found))) == ROWS
 
 
 def test_a_scan_with_16_bits_of_grey():

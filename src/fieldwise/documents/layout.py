@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
-from itertools import groupby, pairwise
+from itertools import groupby, pairwise, product
 from statistics import median
 from typing import NamedTuple
 from unicodedata import bidirectional
@@ -15,7 +15,10 @@ _WORD_GAP = 0.15
 _FIGURE_GAP = 0.45  # wider than the space in 1 000
 _CELL_GAP = 0.7
 _PARAGRAPH_GAP = 1.0
+_WRAP_GAP = 0.6  # at most, between the lines of one cell
+_ROW_PADDING = 0.2  # at least, by which rows lie farther apart than those lines
 
+_MOST_WRAPS = 6  # lines of a cell, above its row's figures or below them
 _PROSE_CHARACTERS = 24  # in the usual line of a column of prose
 _LEADER = re.compile(r"\.(?: ?\.){4,}")  # dots that lead the eye to the next cell
 _BULLETS = {"\u2022", "\u25cf", "\u25aa", "\uf0b7"}
@@ -50,7 +53,7 @@ def page_text(pieces: list[Piece]) -> str:
     """Row by row, except that columns of prose and addresses side by side are read one after another."""
     lines: list[Line | None] = []
     # A row that ends in an amount is no part of the columns of small print below it.
-    stretches = groupby(_lines(pieces), key=lambda line: len(line) > 1 and _is_figure(line[-1]))
+    stretches = groupby(_unwrapped(_lines(pieces)), key=lambda line: len(line) > 1 and _is_figure(line[-1]))
     for band in (band for _, stretch in stretches for band in _bands(list(stretch), math.inf)):
         for part in [band] if _is_prose(_columns(band)) else _bands(band, _PARAGRAPH_GAP):
             columns = _columns(part)
@@ -103,6 +106,49 @@ def _cells(line: Line) -> Line:
             text = (RAISED * is_raised if -_FIGURE_GAP < gap < _WORD_GAP else " ").join(words)
             cells[-1] = last._replace(text=text, right=max(last.right, piece.right))
     return cells
+
+
+def _unwrapped(lines: list[Line]) -> list[Line]:
+    """A row of figures takes in the lines that its other cells wrap onto, however they are aligned."""
+    # gaps[i] is above line i. A word in lower case goes on from the line before, even in a table with no padding.
+    between = (_gap(a, b) - 1.5 * _ROW_PADDING * b[0].text.split()[0].islower() for a, b in pairwise(lines))
+    gaps = [math.inf, *between, math.inf]
+    joined: list[Line] = []
+    done = 0
+    for index, row in enumerate(lines):
+        if index < done or not _is_figure(row[-1]) or sum(map(_is_figure, row)) < 2:
+            continue
+        starts = range(max(done, index - _MOST_WRAPS), index + 1)
+        ends = range(min(len(lines), index + 1 + _MOST_WRAPS), index, -1)
+        for start, end in product(starts, ends):
+            widest = min(_WRAP_GAP, gaps[start] - _ROW_PADDING, gaps[end] - _ROW_PADDING)
+            is_tight = end - start > 1 and max(gaps[start + 1 : end]) < widest
+            if is_tight and (whole := _as_one_row(lines[start:end], row)):
+                joined += [*lines[done:start], whole]
+                done = end
+                break
+    return joined + lines[done:]
+
+
+def _as_one_row(lines: list[Line], row: Line) -> Line | None:
+    """None unless the other lines only add to the row's words, or give it the name that it lacks."""
+    columns = [sorted(column, key=lambda cell: cell.top) for column in _columns(lines)]
+    for index, column in enumerate(columns):
+        own = [cell for cell in column if cell in row]
+        if len(own) > 1 or (len(column) > 1 and any(map(_is_figure, own))):
+            return None
+        if not own and (len(column) < 2 or index == len(columns) - 1 or all(map(_is_figure, column))):
+            return None
+    return [
+        row[0]._replace(
+            text=" ".join(cell.text for cell in column),
+            left=min(cell.left for cell in column),
+            top=column[0].top,
+            right=max(cell.right for cell in column),
+            bottom=column[-1].bottom,
+        )
+        for column in columns
+    ]
 
 
 def _gap(above: Line, below: Line) -> float:

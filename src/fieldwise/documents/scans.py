@@ -9,6 +9,8 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
+import numpy as np
+
 from fieldwise.core.errors import InputError
 from fieldwise.documents.layout import Piece, page_text, turned
 from fieldwise.documents.limits import MOST_PIXELS, MOST_SCANNED_PAGES, check_limit
@@ -18,6 +20,7 @@ _REMEDY = 'install the ocr extra with pip install ".[ocr]" in a clone of fieldwi
 _FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF")
 _SURE = 0.85  # the mean score of a page that is the right way up
 _LEGIBLE = 0.5  # the score of a line worth keeping
+_OFF_LEVEL = 0.2  # of their height, by which the middles of the boxes in one row may differ
 _BOX_MARGIN = 0.12  # of its height, which the detector adds on each side of the letters
 
 
@@ -68,8 +71,7 @@ def scanned_text(image: Any) -> str:
 
 
 def _pieces(texts: list[str], boxes: list[Any], scores: list[float]) -> list[Piece]:
-    longest = sorted(boxes, key=lambda box: math.dist(box[0], box[1]))[len(boxes) // 2 :]
-    skew = median(math.atan2(b[1] - a[1], b[0] - a[0]) for a, b, _, _ in longest)
+    skew = _skew(boxes)
     pieces = [
         turned(text.strip(), box, skew)
         for text, box, score in zip(texts, boxes, scores, strict=True)
@@ -79,6 +81,23 @@ def _pieces(texts: list[str], boxes: list[Any], scores: list[float]) -> list[Pie
     return [
         p._replace(left=p.left + 2 * _BOX_MARGIN * p.height, right=p.right - 2 * _BOX_MARGIN * p.height) for p in pieces
     ]
+
+
+def _skew(boxes: list[Any]) -> float:
+    """Near the boxes' own slant, the angle that puts the most of them level with one another.
+
+    That slant alone may be a degree off, which across a page moves an amount into the next row.
+    """
+    longest = sorted(boxes, key=lambda box: math.dist(box[0], box[1]))[len(boxes) // 2 :]
+    slant = median(math.atan2(b[1] - a[1], b[0] - a[0]) for a, b, _, _ in longest)
+    height = max(median(math.dist(b, c) for _, b, c, _ in boxes), 1)
+    xs, ys = np.mean(boxes, axis=1).T / height
+
+    def alignment(angle: float) -> float:
+        downs = ys * math.cos(angle) - xs * math.sin(angle)
+        return float(np.exp(-(((downs[:, None] - downs) / _OFF_LEVEL) ** 2)).sum())
+
+    return max((slant + math.radians(tenths / 10) for tenths in sorted(range(-15, 16), key=abs)), key=alignment)
 
 
 @cache
