@@ -88,6 +88,7 @@ def test_a_wrapped_cell_in_a_table_with_no_padding():
         [("Lighting",), TABLE[1], TABLE[2], ("Thank you",)],
         [TABLE[1], ("discount", "1", "-5.00")],
         [TABLE[1], ("less deposit", "", "-5.00")],
+        [("Words of prose", ",", "->"), ("go on here",)],
     ],
 )
 def test_a_heading_a_note_or_a_further_amount_is_no_wrapped_cell(table):

@@ -116,7 +116,8 @@ def _unwrapped(lines: list[Line]) -> list[Line]:
     joined: list[Line] = []
     done = 0
     for index, row in enumerate(lines):
-        if index < done or not _is_figure(row[-1]) or sum(map(_is_figure, row)) < 2:
+        figures = [_is_figure(cell) and any(map(str.isdigit, cell.text)) for cell in row]
+        if index < done or not figures[-1] or sum(figures) < 2:
             continue
         starts = range(max(done, index - _MOST_WRAPS), index + 1)
         ends = range(min(len(lines), index + 1 + _MOST_WRAPS), index, -1)
