@@ -60,6 +60,27 @@ def test_strings_that_stand_in_the_text_are_copied_with_no_model(tmp_path):
         assert (origin.span and text[slice(*origin.span)]) == label["origin"]
 
 
+def test_a_new_value_is_found_though_the_labelled_ones_are_few():
+    generator = random.Random(0)
+    forms = ["We ate at {} today", "{} was shut", "Is {} open late?", "Try the soup of {}."]
+    rows = [(generator.choice(forms), generator.choice(["Oak Inn", "Bella", None, None])) for _ in range(400)]
+    texts = [form.format(name or "the canteen") for form, name in rows]
+    tagger = tagging.train_tagger(texts, [tagging.tags_of(t, [n]) for t, (_, n) in zip(texts, rows, strict=True)], 1)
+    for form in forms:
+        for name in ("Oak Inn", "Harbour Grill", "Zinc"):
+            ((stated, ranked),) = tagger.read(text := form.format(name))
+            assert (text[slice(*ranked[0][0])], stated * ranked[0][1] > 0.9) == (name, True)
+        assert tagger.read(form.format("the canteen"))[0][0] < 0.1
+
+
+@pytest.mark.parametrize("value", ["Straße 9-b", "İzmir", "東京 Tower", "ǅa", "Ⅷ ⓐx", "Мост"])
+def test_a_disguised_value_keeps_its_tokens(value):
+    text = f"to {value} now"
+    texts = list(tagging._disguised([text] * 80, [tagging.tags_of(text, [value])] * 80))
+    assert set(texts[:40]) == {text} != set(texts)
+    assert all(tagging.tokens_of(own) == tagging.tokens_of(text) and own.startswith("to ") for own in texts)
+
+
 def test_a_copy_obeys_the_schema_beside_a_field_that_the_model_reads():
     fields = {"origin": {"type": ["string", "null"], "pattern": "^[A-Za-z ]+$"}, "odd": tickets.FIELDS["odd"]}
     texts, labels = trips(120, 0)

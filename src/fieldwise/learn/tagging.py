@@ -4,10 +4,12 @@ Tag 0 is outside, and field `f` begins at tag `2f + 1` and goes on at `2f + 2`. 
 the tokens and their features.
 """
 
+import random
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 from zlib import crc32
 
@@ -23,6 +25,7 @@ Candidates = list[tuple[Span, float]]  # offsets in the text with their probabil
 _TOKEN = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]|[^\W\u0e00-\u0eff\u3040-\u9fff]+|\S")
 _LONGEST, _STARTS, _CANDIDATES = 40, 8, 5
 _STEPS, _RATE, _PENALTY = 80, 0.15, 0.1
+_PLAIN_REPEATS = 40
 
 
 def tokens_of(text: str) -> list[Span]:
@@ -122,10 +125,31 @@ def tags_of(text: str, values: Sequence[str | None]) -> Indexes | None:
     return tags
 
 
+def _disguised(texts: Sequence[str], tagged: Sequence[Indexes]) -> Iterator[str]:
+    """Gives random letters to half of a value's further repeats, and keeps its tokens and their shapes.
+
+    Trained on a few values that recur, a tagger would learn those by heart, and be sure that a new one is no value.
+    """
+    generator, seen = random.Random(0), Counter[tuple[int, str]]()
+
+    def other(letter: str) -> str:
+        return generator.choice({"X": ascii_uppercase, "x": ascii_lowercase}[_kind(letter)])
+
+    for text, tags in zip(texts, tagged, strict=True):
+        tokens, letters = tokens_of(text), list(text)
+        for first in np.flatnonzero(tags % 2):
+            start, end = tokens[first][0], tokens[first + np.sum(tags == tags[first] + 1)][1]
+            seen[value := (int(tags[first]), text[start:end])] += 1
+            if seen[value] > _PLAIN_REPEATS and generator.random() < 0.5:
+                letters[start:end] = [other(c) if c.isalpha() and c.lower() != c.upper() else c for c in value[1]]
+        yield "".join(letters)
+
+
 def train_tagger(texts: Sequence[str], tagged: Sequence[Indexes], fields: int) -> Tagger:
     """Adam on the penalised likelihood of all the texts at once."""
     from scipy.sparse import csr_array
 
+    texts = list(_disguised(texts, tagged))
     order, count = sorted(range(len(texts)), key=lambda row: -len(tagged[row])), 2 * fields + 1
     # Tokens are laid out by position, so that each step of a sweep is one slice.
     positions = np.concatenate([np.arange(len(tagged[row])) for row in order])
