@@ -9,8 +9,6 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
-import numpy as np
-
 from fieldwise.core.errors import InputError
 from fieldwise.documents.layout import Piece, page_text, turned
 from fieldwise.documents.limits import MOST_PIXELS, MOST_SCANNED_PAGES, check_limit
@@ -88,6 +86,8 @@ def _skew(boxes: list[Any]) -> float:
 
     That slant alone may be a degree off, which across a page moves an amount into the next row.
     """
+    import numpy as np  # every PDF loads this module, and few are scans
+
     longest = sorted(boxes, key=lambda box: math.dist(box[0], box[1]))[len(boxes) // 2 :]
     slant = median(math.atan2(b[1] - a[1], b[0] - a[0]) for a, b, _, _ in longest)
     height = max(median(math.dist(b, c) for _, b, c, _ in boxes), 1)
