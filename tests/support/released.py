@@ -111,3 +111,30 @@ CASES = {
     "one-boolean": (tickets.schema("urgent"), {}, None, {}),
     "one-enum": (tickets.schema("queue"), {}, None, {}),
 }
+
+_FILLER = "The committee met again and noted the minutes of its last meeting. "
+LONG_TEXTS = [f"{_FILLER * 60}\n\nrefund now 41\n\n{_FILLER * 60}", f"{_FILLER * 45}\n\nA parcel may come later."]
+_VERDICT = {"description": "A parcel may come later.", "enum": ["entailed", "contradicted", "not mentioned"]}
+
+
+def tagged_rows():
+    texts, labels = tickets.rows(140, "queue")
+    for text, label in zip(texts, labels, strict=True):
+        label["number"] = None if "later" in text else text.split()[-1]
+    return texts, labels
+
+
+def half_labelled_rows():
+    texts, labels = tickets.rows(260, "queue", "urgent")
+    return texts, labels[:40] + [{}] * 220
+
+
+# What format 2 added. Each is asked about the long texts too.
+CASES_2 = {
+    "tagger": (record(queue=tickets.FIELDS["queue"], number={"type": ["string", "null"]}), {}, tagged_rows(), {}),
+    "taught": (tickets.schema("queue", "urgent"), {}, half_labelled_rows(), {}),
+    "few-labels": (tickets.schema("queue", "odd"), {"effort": "fast"}, tickets.rows(6, "queue", "odd"), {}),
+    "windows": (SHAPES, {"evidence": True, "locale": "de_DE", "effort": "careful"}, None, {}),
+    "windows-fitted": _fitted("queue", "odd"),
+    "verdict": (record(late=_VERDICT, urgent=tickets.FIELDS["urgent"]), {}, None, {}),
+}

@@ -1,0 +1,1 @@
+{"type": "object", "properties": {"queue": {"enum": ["billing", "shipping", "tech"]}, "urgent": {"type": "boolean"}}, "required": ["queue", "urgent"]}
