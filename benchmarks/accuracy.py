@@ -22,10 +22,10 @@ from raw_scores import remembering
 
 from fieldwise import Extractor, GenerationError, InputError, Model, Result
 from fieldwise.core.runtime import DEFAULT_EMBEDDER, DEFAULT_MODEL
+from fieldwise.read.retrieval import option_texts
 from fieldwise.runtimes.loading import open_embedder
 from fieldwise.schema.fields import ChoiceField
 from fieldwise.schema.plan import compile_plan
-from fieldwise.scoring.shortlist import option_texts
 
 STAGES = (
     "majority",
@@ -142,8 +142,8 @@ def embedder(task):
 
 def unfitted(task, effort="auto"):
     def answer(rows):
-        with remembering(task.out / "scores.jsonl"):
-            yield from answers(task.extractor(effort), rows)
+        with remembering(task.extractor(effort), task.out / "scores") as extractor:
+            yield from answers(extractor, rows)
 
     rows = task.dev[: task.arguments.dev_rows] if effort == "auto" else task.first
     return resumed(task.out / f"{effort}.jsonl", rows, answer)
@@ -201,12 +201,12 @@ def fit(task, max_error=None):
 
 def fitted(task, max_error=None):
     extractor, found = fit(task, max_error)
-    if max_error is None and not extractor._pipeline.task.fitted.needs_prompt(task.plan):
+    if max_error is None and not extractor._pipeline.task.needs_prompt:
         extractor.predict("ok")
         started = time.perf_counter()
         count = len(list(answers(extractor, task.dev[:_TIMED_ROWS])))
         found["seconds_a_row"] = (time.perf_counter() - started) / count
-    with remembering(task.out / "scores.jsonl"):
+    with remembering(extractor, task.out / "scores"):
         return found | {"rows": list(answers(extractor, task.dev))}
 
 

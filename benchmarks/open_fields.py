@@ -10,8 +10,9 @@ from unittest import mock
 
 from fieldwise import Extractor, Model
 from fieldwise.core.runtime import DEFAULT_MODEL
-from fieldwise.engine.rounds import together
-from fieldwise.scoring import script, tree
+from fieldwise.engine.branches import RequestTree
+
+together = RequestTree.together
 
 TEXT = (
     "Invoice INV-20418 from Harbour Rope Works to Northern Ferry Lines, issued 4 March 2025 and due 3 April 2025, "
@@ -72,10 +73,7 @@ def eight_fields(model, repeats):
     runs = {"together": [], "one after another": []}
     for _ in range(repeats):
         runs["together"].append(extractor.predict(TEXT))
-        with (
-            mock.patch.object(tree, "together", one_after_another),
-            mock.patch.object(script, "together", one_after_another),
-        ):
+        with mock.patch.object(RequestTree, "together", one_after_another):
             runs["one after another"].append(extractor.predict(TEXT))
     seconds = {name: statistics.median(result.usage.seconds for result in results) for name, results in runs.items()}
     for name, results in runs.items():

@@ -50,7 +50,7 @@ def speed(arguments):
     finds its own prompts cached and no other's. Each starts its texts otherwise, so that none finds those cached."""
     example, model = load_example(arguments.example), Model(base_url=arguments.url)
     auto, fast = (Extractor(example.schema, model=model, embedder=None, effort=own) for own in ("auto", "fast"))
-    messages, now = fast._pipeline.tree().script.messages, partial(clock, arguments.pid)
+    messages, now = fast._pipeline.reader().backend.messages, partial(clock, arguments.pid)
 
     def timed(name, read, lead):
         seconds = []

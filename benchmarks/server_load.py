@@ -214,9 +214,9 @@ def run_schemas(url: str, schemas: int, resident_bytes: Callable[[], int]) -> di
 
 
 def stall(options: argparse.Namespace) -> dict[str, Any]:
+    from fieldwise.backends.models import ModelOptions, open_engine
     from fieldwise.serve.running import address_of, bind, http_server
     from fieldwise.serve.service import Service
-    from fieldwise.task.models import ModelOptions, open_engine
 
     engine = open_engine(ModelOptions(options.model, "onnx", threads=options.threads))
     server = http_server(Service(engine=engine))

@@ -1,16 +1,11 @@
 """From few labels or none to a fast task: teaching, suggested rows, the error bound and drift.
 
-    python benchmarks/teaching.py DATA --out RESULTS [--stages labelled,bounded] [--teacher FOLDER]
+    python benchmarks/teaching.py DATA --out RESULTS [--stages labelled,bounded]
 
 DATA is as for accuracy.py. Each figure is kept under RESULTS and is not measured again; delete its file to repeat it.
-A teacher's answers are kept in FOLDER/TASK.jsonl (RESULTS/teacher by default) as lines of
-{"text": ..., "scores": {question key: [a log-probability for each option]}}, and only those that are missing are
-read. Checking is simulated from the training labels. `--split` scores the last 300 training rows in place of dev.jsonl,
-for trying things out. A full run has the model read for hours, and these options make do with less:
+Checking is simulated from the training labels. `--split` scores the last 300 training rows in place of dev.jsonl, for
+trying things out. A full run has the model read for hours, though `fit` keeps what the teacher has answered.
 
-  --kept-only     The teacher reads nothing new: a task is taught on the texts that its file has.
-  --answers DIR   accuracy.py's answers to dev.jsonl give the teacher's score, and teach too: each fifth of dev.jsonl is
-                  scored by a task that was taught on the other four, without their labels.
   --heads-alone   The model reads nothing but what it teaches: no hidden states, and no branch where a head is weak.
 """
 
@@ -18,7 +13,7 @@ import argparse
 import json
 import sys
 import time
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 from unittest import mock
 
@@ -28,14 +23,16 @@ from accuracy import read_lines, texts_of, write_json
 from fieldwise import Extractor, Model
 from fieldwise.core.runtime import DEFAULT_EMBEDDER, DEFAULT_MODEL
 from fieldwise.fit import distilling, fitting
-from fieldwise.fit.labelled import gather
-from fieldwise.fit.teaching import read_lessons
+from fieldwise.fit.steps import fit
+from fieldwise.labels.labelled import gather
+from fieldwise.predict.pipeline import Pipeline
+from fieldwise.read.raw_scores import Memory
 from fieldwise.schema.plan import compile_plan
 
-SEEDS, FOLDS, MAX_ERROR = 5, 5, 0.05
+SEEDS, MAX_ERROR = 5, 0.05
 ROUNDS = (40, 30, 30)  # rows checked between one fit and the next
 CURVE = (0, 20, 50, 100, 200, 400, 1000)
-MEMORIES = {}  # by task and embedder, so that each text is embedded once
+MEMORY = Memory()  # so that each text is embedded once
 
 
 class Task:
@@ -47,42 +44,23 @@ class Task:
             self.train, self.dev = self.train[:-300] or self.train, self.train[-300:]
         else:
             self.dev = read_lines(folder / "dev.jsonl")
-        self.path = (arguments.teacher or arguments.out / "teacher") / f"{name}.jsonl"
-
-    @cached_property
-    def kept(self):
-        return {row["text"]: row["scores"] for row in read_lines(self.path)} if self.path.exists() else {}
 
     def teacher(self):
         return Extractor(self.schema, model=self.open_model(), effort=self.arguments.teacher_effort)
-
-    def teach(self, texts):
-        if missing := [text for text in dict.fromkeys(texts) if text not in self.kept]:
-            careful = self.teacher()._pipeline
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self.path.open("a", encoding="utf-8") as file:
-                for text, lesson in zip(
-                    missing, read_lessons(careful.spec.plan, careful.scorer(), missing), strict=True
-                ):
-                    self.kept[text] = {key: own.tolist() for key, own in lesson.items()}
-                    print(json.dumps({"text": text, "scores": self.kept[text]}), file=file, flush=True)
-        return [{key: np.maximum(own, -30.0) for key, own in self.kept[text].items()} for text in texts]
-
-    def teachable(self, rows):
-        return [row for row in rows if not self.arguments.kept_only or row["text"] in self.kept]
 
     def fitted(self, checked, unlabelled=(), max_error=None, embedder="auto"):
         extractor, texts = (
             Extractor(self.schema, model=self.open_model(), embedder=embedder),
             texts_of([*checked, *unlabelled]),
         )
-        extractor._pipeline = extractor._pipeline.for_texts(texts)
+        pipeline = extractor._pipeline.for_texts(texts)
         if self.arguments.heads_alone:
-            extractor._pipeline = extractor._pipeline.remembering()
-            extractor._pipeline._memories = MEMORIES.setdefault((self.name, extractor._pipeline.task.embedder.name), {})
-        pipeline, labels = extractor._pipeline, [row["labels"] for row in checked] + [{}] * len(unlabelled)
-        rows = gather(pipeline.spec.plan, texts, labels)
-        extractor._use(pipeline.fit(rows, pipeline.spec.gate, max_error, self.teach))
+            pipeline = Pipeline(pipeline.task, pipeline.model, memory=MEMORY)
+        labels = [row["labels"] for row in checked] + [{}] * len(unlabelled)
+        rows = gather(pipeline.task.plan, texts, labels)
+        extractor._use(
+            fit(pipeline, rows, pipeline.task.gate, max_error, self.teacher()._pipeline if unlabelled else None)
+        )
         return extractor
 
     def score(self, values, rows=None):
@@ -142,35 +120,10 @@ def bounded(task):
 
 
 def taught(task):
-    if task.arguments.answers:
-        return taught_by_answers(task)
-    rows = task.teachable(task.train)
-    found = task.measured(student := task.fitted([], rows)) | {"texts": len(rows)}
-    if not task.arguments.kept_only:
-        questions, lessons = task.plan.questions, task.teach(texts_of(task.dev))
-        picks = [{q.field.path[0]: q.options[lesson[q.key].argmax()] for q in questions} for lesson in lessons]
-        found["teacher"] = task.score(picks)
-        found["times as fast"] = seconds_a_row(task.teacher(), texts_of(rows[:8])) / timed(task, student)
+    found = task.measured(student := task.fitted([], task.train))
+    found["teacher"] = task.score([result.value for result in task.teacher().predict_many(texts_of(task.dev))])
+    found["times as fast"] = seconds_a_row(task.teacher(), texts_of(task.train[:8])) / timed(task, student)
     return found
-
-
-def taught_by_answers(task):
-    """They hold the chosen option's probability alone, so the other options share the rest evenly."""
-    answers, rows = read_lines(task.arguments.answers / task.name / "auto.jsonl"), task.teachable(task.train)
-    for row, answer in zip(task.dev, answers, strict=True):
-        task.kept[row["text"]] = lesson = {}
-        for question in task.plan.questions:
-            name, options = question.field.path[0], question.options
-            chance = min(answer["probabilities"][name], 1 - 1e-9)
-            chosen = [option == answer["value"][name] for option in options]
-            lesson[question.key] = np.log(np.where(chosen, chance, (1 - chance) / (len(options) - 1)))
-    values = [None] * len(task.dev)
-    for fold in range(FOLDS):
-        texts = [*rows, *(row for index, row in enumerate(task.dev) if index % FOLDS != fold)]
-        student = task.fitted([], texts)
-        values[fold::FOLDS] = [own.value for own in student.predict_many(texts_of(task.dev[fold::FOLDS]))]
-    teacher = task.score([answer["value"] for answer in answers])
-    return {"score": task.score(values), "teacher": teacher, "texts": len(texts), "seconds a row": timed(task, student)}
 
 
 def checked(task, seed, rounds, suggested):
@@ -181,12 +134,12 @@ def checked(task, seed, rounds, suggested):
     for count in rounds if suggested else [sum(rounds)]:
         picks = extractor.suggest(texts_of(pool), count) if suggested else range(count)
         done, pool = done + [pool[row] for row in picks], [own for row, own in enumerate(pool) if row not in picks]
-        extractor = task.fitted(done, task.teachable(pool))
-    return task.measured(extractor) | {"taught": len(task.teachable(pool))}
+        extractor = task.fitted(done, pool)
+    return task.measured(extractor) | {"taught": len(pool)}
 
 
 def curve(task, count):
-    return task.measured(task.fitted(task.train[:count], task.teachable(task.train[count:])))
+    return task.measured(task.fitted(task.train[:count], task.train[count:]))
 
 
 def foreign(task):
@@ -257,17 +210,12 @@ def main():
     parser.add_argument("--tasks", help="names, separated by commas (default: all)")
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--threads", type=int)
-    parser.add_argument("--teacher", type=Path, metavar="FOLDER")
-    parser.add_argument("--kept-only", action="store_true")
-    parser.add_argument("--teacher-effort", default="careful", help="give each its own --teacher folder")
-    parser.add_argument("--answers", type=Path, metavar="DIR")
+    parser.add_argument("--teacher-effort", default="careful")
     parser.add_argument("--heads-alone", action="store_true")
     parser.add_argument("--split", action="store_true")
     parser.add_argument("--plot", type=Path, help="draw the learning curve there")
     arguments = parser.parse_args()
-    settings = {
-        name: getattr(arguments, name) for name in ("model", "teacher_effort", "kept_only", "heads_alone", "split")
-    }
+    settings = {name: getattr(arguments, name) for name in ("model", "teacher_effort", "heads_alone", "split")}
     arguments.out.mkdir(parents=True, exist_ok=True)
     if (kept := arguments.out / "settings.json").exists() and json.loads(kept.read_text("utf-8")) != settings:
         parser.error(f"{arguments.out} holds results for {kept.read_text('utf-8')}; choose another folder")

@@ -1,13 +1,47 @@
 import os
 import signal
+from pathlib import Path
 
 import pytest
-from support import SMALL_MODEL
+from support import SMALL_MODEL, fake
 from support.tiny import write_checkpoint
 
 from fieldwise import Model
-from fieldwise.prompts.profiles import PROFILES
-from fieldwise.scoring.spec import TaskSpec
+from fieldwise.backends import models
+
+# These need the test-all extra even to be imported, or take long.
+SLOW_FILES = (
+    "backends/remote/test_live.py",
+    "backends/test_local.py",
+    "batch/test_ray.py",
+    "batch/test_resume.py",
+    "fit/test_certificate.py",
+    "fit/test_docs.py",
+    "learn/test_arrays.py",
+    "pages",
+    "runtimes",
+    "schema/test_always_valid.py",
+    "serve/test_docs.py",
+    "serve/test_fuzz.py",
+    "serve/test_mcp.py",
+    "serve/test_system_one.py",
+)
+SLOW_FIXTURES = {"tiny_folder", "small_model"}
+
+
+def is_slow(path):
+    return any(path.is_relative_to(Path(__file__).parent / name) for name in SLOW_FILES)
+
+
+def pytest_ignore_collect(collection_path, config):
+    return True if config.option.markexpr == "not slow" and is_slow(collection_path) else None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if is_slow(item.path) or SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_configure():
@@ -23,10 +57,10 @@ def private_cache(tmp_path_factory):
         os.environ.pop(name, None)
 
 
-@pytest.fixture
-def profile_1(monkeypatch):
-    """For tests of the prompt and corrections that format 1 tasks are still read with."""
-    monkeypatch.setitem(TaskSpec.__init__.__kwdefaults__, "profile", PROFILES[1])
+@pytest.fixture(autouse=True)
+def fake_backends(monkeypatch):
+    """Only a `fake_model` gets one."""
+    monkeypatch.setattr(models, "open_backend", fake.open_backend(models.open_backend))
 
 
 @pytest.fixture(scope="session")

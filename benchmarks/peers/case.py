@@ -9,12 +9,12 @@ from typing import Any
 import jsonschema
 
 from fieldwise import Extractor
+from fieldwise.backends.local import LocalBackend
 from fieldwise.engine.chat import Frame
 from fieldwise.engine.trie import Fork
-from fieldwise.prompts import wording as prompt
+from fieldwise.read import wording as prompt
 from fieldwise.schema.fields import ChoiceField
-from fieldwise.schema.sources import read_schema
-from fieldwise.scoring.script import Script
+from fieldwise.schema.sources.reading import read_schema
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 _FULL_TICKET_CHARACTERS = 900
@@ -68,15 +68,13 @@ def example_texts(example: str) -> list[str]:
 
 def case_for(extractor: Extractor[Any]) -> Case:
     """The extractor's own prompt, except that a list which it would shortlist is written out in full."""
-    reader = extractor._pipeline.tree()
-    plan, script = reader.spec.plan, reader.script
+    backend = extractor._pipeline.reader().backend
+    plan = backend.task.plan
     fields = plan.fields[1:]
     if not all(isinstance(field, ChoiceField) and field.parent is plan.root for field in fields):
-        return Case(script.frame, plan.schema.document["properties"], ())
-    if script.wording.shortlisted:
-        wording = prompt.compose(
-            reader.spec.profile, plan.root, instructions=None, examples=(), shortlisted=(), independent=False
-        )
-        script = Script(reader.spec, wording, reader.engine)
-    choices = [Choice(q.field.path[-1], q.field.description, q.options, script.trie(q, {})) for q in plan.questions]
-    return Case(script.frame, {choice.name: {"enum": list(choice.options)} for choice in choices}, tuple(choices))
+        return Case(backend.frame, plan.schema.document["properties"], ())
+    if extractor._pipeline.wording().shortlisted:
+        wording = prompt.compose(plan.root, instructions=None, examples=(), shortlisted=(), independent=False)
+        backend = LocalBackend(backend.task, wording, backend.engine)
+    choices = [Choice(q.field.path[-1], q.field.description, q.options, backend.trie(q, {})) for q in plan.questions]
+    return Case(backend.frame, {choice.name: {"enum": list(choice.options)} for choice in choices}, tuple(choices))

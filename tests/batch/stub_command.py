@@ -18,7 +18,7 @@ def open_pipeline(schema, *, threshold, folder, **options):
     from support.stub import stub_model
 
     from fieldwise import Extractor
-    from fieldwise.schema.sources import read_schema
+    from fieldwise.schema.sources.reading import read_schema
 
     model = stub_model(lambda runtime, written: np.random.default_rng(zlib.crc32(written)).normal(size=runtime.size))
     pipeline = Extractor(read_schema(schema), model=model, threshold=threshold, embedder=None)._pipeline

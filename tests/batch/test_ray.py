@@ -40,8 +40,10 @@ from fieldwise.batch.ray_session import ray_session
 from fieldwise.batch.worker import Item
 
 def open_pipeline(threads, resumed):
+    from fieldwise.batch import worker
+    worker.identity = lambda pipeline: {}
     pages = lambda texts: (f"page {text.page_of(9)}" for text in texts)
-    return SimpleNamespace(identity=dict, caveats=list, fallback=None, predict_many=pages)
+    return SimpleNamespace(caveats=list, fallback=None, predict_many=pages)
 
 def batches():
     import ray.data
@@ -144,7 +146,7 @@ def test_a_class_travels_with_the_modules_beside_it_and_its_examples(tmp_path):
     shutil.rmtree(sent)
     program = (
         "import pickle, sys\nfrom fieldwise.cli.flags import Flags\nFlags.open_pipeline = Flags.read_task\n"
-        "spec = pickle.load(sys.stdin.buffer)().spec\nprint(spec.plan.schema.document, spec.examples)"
+        "task = pickle.load(sys.stdin.buffer)()\nprint(task.plan.schema.document, task.examples)"
     )
     shown = subprocess.run([sys.executable, "-c", program], input=packed, capture_output=True)
     assert (b"billing" in shown.stdout, b"No sound" in shown.stdout) == (True, True), shown.stderr

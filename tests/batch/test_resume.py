@@ -39,7 +39,7 @@ def test_a_full_disk_loses_one_batch_at_most(folder):
     expected = uninterrupted(folder)
 
     def limit_file_size():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (70_000, 70_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (90_000, 90_000))
 
     status, message = folder.finish("--audit", "9", preexec_fn=limit_file_size)
     assert (status, "free some space" in message) == (1, True)
@@ -63,7 +63,7 @@ def test_a_second_run_on_the_same_output_is_refused(folder):
     first.wait()
     # The documented format, read by a plain client.
     database = sqlite3.connect(folder.path / "out.jsonl.unfinished")
-    assert database.execute("PRAGMA user_version").fetchone() == (1,)
+    assert database.execute("PRAGMA user_version").fetchone() == (2,)
     assert database.execute("SELECT row FROM outcomes WHERE failed").fetchall() == [(6,)]
     assert database.execute("SELECT value FROM facts WHERE name = 'rows'").fetchone() == ("80",)
     database.close()

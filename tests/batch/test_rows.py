@@ -28,7 +28,7 @@ from fieldwise.batch.stream import stream_file
 from fieldwise.batch.worker import answer_here
 from fieldwise.core.arguments import as_text
 from fieldwise.core.results import FieldResult, Result, ReviewReason, Usage
-from fieldwise.files.labels import read_labels
+from fieldwise.labels.label_file import read_labels
 from fieldwise.schema.plan import compile_plan
 
 
@@ -37,6 +37,11 @@ def record(**fields):
 
 
 ECHO = record(read={"type": "string"})
+
+
+@pytest.fixture(autouse=True)
+def echo_identity(monkeypatch):
+    monkeypatch.setattr("fieldwise.batch.worker.identity", lambda echo: echo.identity())
 
 
 class Echo:
@@ -160,7 +165,7 @@ def test_a_file_that_is_edited_before_its_turn_gets_no_answer(tmp_path):
     assert written(tmp_path)[1]["error"].startswith("b: it changed")
 
 
-def test_a_folder_run_from_before_there_were_documents_ends_as_it_began(tmp_path):
+def test_a_folder_run_from_before_there_were_documents_keeps_its_rows(tmp_path):
     """The file was left by a run that stopped after one batch, whose answers begin with "old". Never make it again."""
     (tmp_path / "in").mkdir()
     texts = {f"{i:02}.txt": f"Ticket {i}" for i in range(36)} | {"00.eml": "Subject: a\n\nb", "99.html": "<p>café"}
@@ -169,9 +174,10 @@ def test_a_folder_run_from_before_there_were_documents_ends_as_it_began(tmp_path
     write_pdf(tmp_path / "in" / "00.pdf", "Invoice")
     shutil.copy(Path(__file__).with_name("format-1-folder.unfinished"), tmp_path / "out.jsonl.unfinished")
     tally = run(tmp_path, "in")
-    expected = [(name, texts[name], "old " * (i < 32) + texts[name]) for i, name in enumerate(sorted(texts))]
-    assert [(row["id"], row["text"], row["value"]["read"]) for row in written(tmp_path)] == expected
-    assert "38 of the folder's 39 files" in tally.notes[0]
+    expected = [(name, texts[name], f"old {texts[name]}") for name in sorted(texts)[:32]]
+    found = [(row["id"], row["text"], row["value"]["read"]) for row in written(tmp_path)]
+    assert [row for row in found if row[2].startswith("old")] == expected
+    assert (tally.resumed, found[1], found[-1]) == (32, ("00.pdf", "Invoice", "Invoice"), ("99.html", "café", "café"))
 
 
 def run_until_killed(steps, work):
@@ -180,7 +186,13 @@ def run_until_killed(steps, work):
         calls = iter(range(steps))
 
         def count(frame, event, argument):
-            is_ours = event in ("c_call", "c_return") and f"fieldwise{os.sep}batch" in frame.f_code.co_filename
+            is_ours = event in ("c_call", "c_return") and Path(frame.f_code.co_filename).stem in (
+                "run",
+                "rows",
+                "worker",
+                "journal",
+                "atomic",
+            )
             if is_ours and next(calls, None) is None:
                 os.kill(os.getpid(), signal.SIGKILL)
 

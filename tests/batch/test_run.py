@@ -24,7 +24,7 @@ from fieldwise.batch.worker import answer_here
 from fieldwise.cli.flags import Flags
 from fieldwise.cli.main import app
 from fieldwise.core.results import ReviewReason
-from fieldwise.files.labels import read_labels
+from fieldwise.labels.label_file import read_labels
 
 
 def record(**fields):
@@ -146,10 +146,10 @@ def test_a_reviewed_output_reads_back_as_the_values_that_were_written(tmp_path, 
     extractor, output = extractor_for(AWKWARD), tmp_path / f"out{suffix}"
     run(tmp_path, output.name, extractor=extractor, audit=5)
     with pytest.raises(InputError, match=r"no row .* is marked"):
-        read_labels(output, extractor._pipeline.spec.plan)
+        read_labels(output, extractor._pipeline.task.plan)
     rows, prefix = read_rows(output), "fieldwise_" * (suffix != ".jsonl")
     write_rows(output, [row | {prefix + "reviewed": "Yes" if i else None} for i, row in enumerate(rows)])
-    labelled = read_labels(output, extractor._pipeline.spec.plan)
+    labelled = read_labels(output, extractor._pipeline.task.plan)
     assert labelled.texts == texts[1:]
     assert json.dumps(labelled.labels) == json.dumps([result.value for result in extractor.predict_many(texts[1:])])
     audited = [row[prefix + "audit"] in (True, "true") for row in rows]
@@ -165,7 +165,7 @@ def test_review_confirms_a_field_left_out_and_not_a_failed_row(tmp_path, suffix)
     write_rows(output, [row | {"reviewed": "x"} for row in read_rows(output)])
     expected = [{"queue": None} | result.value for result in extractor.predict_many(texts)]
     assert any(label["queue"] is None for label in expected)
-    assert read_labels(output, extractor._pipeline.spec.plan).labels == expected
+    assert read_labels(output, extractor._pipeline.task.plan).labels == expected
 
 
 def test_the_audit_sample_ignores_the_answers_and_skips_errors(tmp_path):
@@ -199,7 +199,7 @@ def test_a_changed_run_is_refused_and_loses_nothing(tmp_path, changed):
     assert run(tmp_path).resumed > 0
 
 
-@pytest.mark.parametrize(("harm", "message"), [("none", None), ("garbage", "damaged"), ("newer", "format 2")])
+@pytest.mark.parametrize(("harm", "message"), [("none", None), ("garbage", "damaged"), ("newer", "format 3")])
 def test_restart_discards_an_unfinished_run(tmp_path, harm, message):
     write_tickets(tmp_path)
     interrupt(tmp_path)
@@ -207,27 +207,23 @@ def test_restart_discards_an_unfinished_run(tmp_path, harm, message):
         (tmp_path / "out.jsonl.unfinished").write_text("not a database " * 50)
     if harm == "newer":
         with closing(sqlite3.connect(tmp_path / "out.jsonl.unfinished")) as database:
-            database.execute("PRAGMA user_version = 2")
+            database.execute("PRAGMA user_version = 3")
     if message:
         with pytest.raises(InputError, match=message):
             run(tmp_path)
     assert run(tmp_path, restart=True).resumed == 0
 
 
-@pytest.mark.usefixtures("profile_1")
-def test_an_unfinished_run_of_format_1_still_resumes(tmp_path, monkeypatch):
+def test_an_unfinished_run_of_format_1_still_resumes(tmp_path):
     """The file was left by a run that stopped after one batch. Never make it again: add one for a new format."""
     write_csv(tmp_path / "in.csv", [["id", "text"], *([f"{i:03}", f"Ticket {i}" * (i != 1)] for i in range(40))])
     shutil.copy(Path(__file__).with_name("format-1.unfinished"), tmp_path / "out.csv.unfinished")
     extractor = extractor_for()
-    identity = extractor._pipeline.identity() | {
-        "wording": "format 1"
-    }  # a new prompt is rightly refused, and is no new format
-    monkeypatch.setattr(extractor._pipeline, "identity", lambda: identity)
     tally = run(tmp_path, "out.csv", extractor=extractor)
     rows = read_rows(tmp_path / "out.csv")
     assert (tally.resumed, tally.errors, [row["id"] for row in rows]) == (32, 1, [f"{i:03}" for i in range(40)])
     assert [rows[0][name] for name in ("queue", "urgent", "confidence")] == ["tech", "true", "0.871889480022057"]
+    assert "the reading changed at row 33." in tally.notes[-1]
     assert rows[1]["error"].startswith("row 3: the text is empty")
     assert float(rows[39]["confidence"]) == pytest.approx(extractor.predict("Ticket 39").confidence)
 
@@ -259,7 +255,8 @@ def test_nothing_is_overwritten_unasked(tmp_path):
 def test_a_run_that_dies_just_after_publishing_ends_cleanly(tmp_path, monkeypatch):
     write_tickets(tmp_path, 3)
     with monkeypatch.context() as patch:
-        patch.setattr("fieldwise.batch.run._sync_folder", lambda folder: 1 / 0)
+        rename = Path.replace
+        patch.setattr(Path, "replace", lambda draft, target: (rename(draft, target), 1 / 0))
         with pytest.raises(ZeroDivisionError):
             run(tmp_path)
     assert run(tmp_path).resumed == 3
@@ -289,13 +286,13 @@ def test_the_command_says_at_the_start_which_column_it_chose(tmp_path, monkeypat
 
 def test_the_command_streams_and_counts_what_a_fallback_answered(tmp_path, monkeypatch):
     own = extractor_for()._pipeline.with_fallback(extractor_for()._pipeline)
-    alone, strange = own._predict_alone, (ReviewReason("unfamiliar_text"),)
+    alone, strange = own._predict, (ReviewReason("unfamiliar_text"),)
 
     def judged(texts, cancelled):
         for text, result in zip(texts, alone(texts, cancelled), strict=True):
             yield replace(result, review_reasons=strange * ("ł" in text))
 
-    monkeypatch.setattr(own, "_predict_alone", judged)
+    monkeypatch.setattr(own, "_predict", judged)
     monkeypatch.setattr(Flags, "open_pipeline", lambda *given, **options: own)
     content = "Late\nNo sound\nNie działa\nBroken\n".encode("cp1250")
     finished = CliRunner().invoke(

@@ -12,9 +12,9 @@ from support import tickets
 from support.stub import stub_model, wants
 
 from fieldwise import Extractor, InputError
+from fieldwise.backends import models
 from fieldwise.cli.flags import Flags
 from fieldwise.cli.main import app
-from fieldwise.task import models
 
 ROOT = Path(__file__).parents[2]
 FIELDS = ["--field", "queue: [billing, tech]", "--field=urgent: bool"]
@@ -83,7 +83,7 @@ def test_examples_come_from_a_file_of_labels(tmp_path):
     }
     (tmp_path / "schema.json").write_text(json.dumps(schema))
     (path := tmp_path / "rows.csv").write_text("Text;Urgent;total;town\nPay 5 now;yes;5;Ribe\nHello;no;;\n")
-    assert Flags(examples=str(path)).read_task(str(tmp_path / "schema.json")).spec.examples == (
+    assert Flags(examples=str(path)).read_task(str(tmp_path / "schema.json")).examples == (
         ("Pay 5 now", {"urgent": True, "total": 5, "town": "Ribe"}),
         ("Hello", {"urgent": False, "total": None}),
     )
@@ -95,7 +95,7 @@ def test_examples_come_from_a_file_of_labels(tmp_path):
 def test_effort_applies_to_a_task_until_it_is_fitted(tmp_path):
     extractor, path = Extractor(tickets.schema("queue"), model=tickets.model(), embedder=None), str(tmp_path / "a.task")
     extractor.save(path)
-    assert Flags(effort="careful").read_task(path).spec.effort == "careful"
+    assert Flags(effort="careful").read_task(path).effort == "careful"
     extractor.fit(*tickets.rows(30, "queue")).save(path)
     for flags, cause in ((Flags(effort="careful"), "own effort"), (Flags(examples="rows.csv"), "own prompt")):
         with pytest.raises(InputError, match=cause):
@@ -113,7 +113,7 @@ def test_a_fallback_is_a_model_or_a_task(command, opened, tmp_path):
 
 
 def test_the_manuals_examples_of_predict(command, tmp_path):
-    page = (ROOT / "docs/commands.md").read_text()
+    page = (ROOT / "docs/reference/commands.md").read_text()
     lines = re.findall(r"^fieldwise (predict .*)", page, re.MULTILINE)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     (tmp_path / "rows.csv").write_text(re.search(r"printf '(.*)'", page)[1].replace("\\n", "\n"))

@@ -55,7 +55,7 @@ def test_removing_one_model_leaves_the_others(command, download, tmp_path):
         return {name: own for name, own in sizes.items() if any(own)}
 
     assert on_disk() == {SMALL: (1000, 500), f"{SMALL}-fork": (300, 150)}
-    page = (Path(__file__).parents[2] / "docs/commands.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/commands.md").read_text()
     listing, removal = (line.split() for line in re.findall(r"^fieldwise (models.*)", page, re.MULTILINE))
     assert SMALL in command(*listing)[1]
     assert command(*removal) == (0, f"Removed {SMALL}, which frees 1.5 kB.\n", "")

@@ -1,4 +1,4 @@
-"""A result as a notebook shows it, and the first example of docs/python.md."""
+"""A result as a notebook shows it, and the first example of docs/reference/python.md."""
 
 import re
 from pathlib import Path
@@ -9,7 +9,7 @@ from support.stub import stub_model, wants
 import fieldwise
 from fieldwise import Extractor
 
-PAGE = (Path(__file__).parents[2] / "docs/python.md").read_text("utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/reference/python.md").read_text("utf-8")
 
 
 def shown(result):

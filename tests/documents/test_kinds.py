@@ -249,14 +249,27 @@ def test_a_path(tmp_path):
             read_document(given)
 
 
+def damaged(whole, rng):
+    content = bytearray(whole)
+    for _ in range(rng.randrange(1, 5)):
+        start = rng.randrange(len(content))
+        content[start : start + rng.randrange(4)] = rng.randbytes(rng.randrange(1, 3))
+    return bytes(content)
+
+
 @pytest.mark.parametrize("name", ["a.pdf", "a.docx", "a.eml", "a.html"])
 def test_damaged_bytes_give_a_document_or_an_input_error(name):
-    rng = random.Random(0)
+    rng, read = random.Random(0), 0
     whole = {"a.pdf": pdf(BODY), "a.docx": word(run(BODY)), "a.eml": mail().as_bytes()}.get(name)
     for _ in range(40):
-        content = bytearray(whole or b"<table><tr><td>a<table><td>b</table><pre>c</td></tr></table><p>d")
-        for _ in range(rng.randrange(1, 5)):
-            start = rng.randrange(len(content))
-            content[start : start + rng.randrange(4)] = rng.randbytes(rng.randrange(1, 3))
+        content = damaged(whole or b"<table><tr><td>a<table><td>b</table><pre>c</td></tr></table><p>d", rng)
+        if name == "a.docx" and rng.random() < 0.75:  # a checksum refuses nearly any damage to the archive itself
+            with zipfile.ZipFile(io.BytesIO(whole)) as old, zipfile.ZipFile(buffer := io.BytesIO(), "w") as new:
+                part = rng.choice(old.namelist())
+                for member in old.namelist():
+                    new.writestr(member, damaged(old.read(member), rng) if member == part else old.read(member))
+            content = buffer.getvalue()
         with suppress(InputError):
-            assert document_from_bytes(bytes(content), name).text.encode().strip()
+            assert document_from_bytes(content, name).text.encode().strip()
+            read += 1
+    assert read > 0

@@ -192,6 +192,7 @@ def test_what_a_plain_install_cannot_read_names_the_cause(monkeypatch, name, mak
         document_from_bytes(make(), name)
 
 
+@pytest.mark.slow
 def test_a_scanned_page_among_others():
     document = document_from_bytes(pdf(cells(), scan), "a.pdf")
     assert document.text == ROWS + "\n\nCorner Shop\nMilk | 1.20\nTOTAL | 14.75"
@@ -199,6 +200,7 @@ def test_a_scanned_page_among_others():
 
 
 @pytest.mark.parametrize("degrees", [4, 180])
+@pytest.mark.slow
 def test_a_photograph_that_is_not_straight(degrees):
     buffer = io.BytesIO()
     picture().rotate(degrees, Image.Resampling.BICUBIC, fillcolor="white").save(buffer, "JPEG")
@@ -213,12 +215,14 @@ def test_rows_hold_where_the_detectors_boxes_slant_and_the_page_does_not(rise):
     assert page_text(scans._pieces([cell for *_, cell in found], boxes, [1.0] * len(found))) == ROWS
 
 
+@pytest.mark.slow
 def test_a_scan_with_16_bits_of_grey():
     shades = picture().convert("L").convert("I").point(lambda shade: 8000 + 200 * shade)
     shades.convert("I;16").save(buffer := io.BytesIO(), "TIFF")
     assert "TOTAL | 14.75" in document_from_bytes(buffer.getvalue(), "a.tif").text
 
 
+@pytest.mark.slow
 def test_an_image_that_is_damaged_or_too_large():
     buffer = io.BytesIO()
     Image.new("1", (10_000, 9_000)).save(buffer, "PNG")

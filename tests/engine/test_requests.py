@@ -10,7 +10,7 @@ from fieldwise import Extractor, InputError, Model
 from fieldwise.core.errors import CancelledError
 from fieldwise.core.results import Usage
 from fieldwise.engine.scheduler import Job
-from fieldwise.scoring.scorer import Request
+from fieldwise.read.reader import Request
 
 
 def flags(count, description=""):
@@ -121,7 +121,9 @@ def test_a_new_prompt_is_computed_between_the_passes_of_warm_requests(tiny_folde
     def arriving_in_mid_chunk(tokens, *rest):
         sizes.append(len(tokens))
         if len(sizes) == 1:
-            jobs.append(scheduler.submit(Job(warm._pipeline.tree()._read(Request("ok")), Usage())))
+            jobs.append(
+                scheduler.submit(Job(warm._pipeline.reader()._read(Request("ok", warm._pipeline.readout), {}), Usage()))
+            )
             jobs[0].caller = 0  # another thread's
         return attend(tokens, *rest)
 

@@ -28,7 +28,7 @@ def test_every_folder_with_a_schema_is_listed():
 def test_an_example_compiles_and_has_distinct_texts(name):
     example = load_example(name)
     jsonschema.Draft202012Validator.check_schema(example.schema)
-    assert [field.path[0] for field in Extractor(example.schema)._pipeline.spec.plan.fields[1:]] == example.schema[
+    assert [field.path[0] for field in Extractor(example.schema)._pipeline.task.plan.fields[1:]] == example.schema[
         "required"
     ]
     assert len({example.text, *example.texts}) == 1 + len({row["id"] for row in rows(name, "texts.jsonl")}) > 8

@@ -105,11 +105,13 @@ def soup(rng, pieces, most):
 def cells(rng, folder):
     text = soup(rng, IN_CELLS, 8)
     name, reader = rng.choice(READERS)
+    assert unguard_formula(guard_formula(text)) == text
     with suppress(InputError):
         value = reader.read(rng.choice([text, text, text, [text], rng.choice(STORED)]))
         json.dumps(value, allow_nan=False)
         jsonschema.validate(value, {key: rule for key, rule in FIELDS[name].items() if key != "multipleOf"})
-    assert unguard_formula(guard_formula(text)) == text
+        return True
+    return False
 
 
 @cache
@@ -143,6 +145,8 @@ def tables(rng, folder):
         id_column_of(table, None)
         columns = text_columns_of(table, None)
         assert all(text_of(row, columns) for row in rows)
+        return True
+    return False
 
 
 def layouts(rng, folder):
@@ -164,12 +168,13 @@ def layouts(rng, folder):
     assert all(page.count(piece.text) == 1 for piece in pieces)
 
     assert html_text("seen" + soup(rng, IN_PAGES, 30)).strip().startswith("seen")
+    return True
 
 
 @pytest.mark.parametrize(("case", "count"), [(cells, 1500), (tables, 200), (layouts, 200)])
 def test_fuzz(tmp_path, case, count):
-    for seed in range(count):
-        case(random.Random(seed), tmp_path)
+    """A case says whether its input was read, and not refused."""
+    assert sum(case(random.Random(seed), tmp_path) for seed in range(count)) > count / 50
 
 
 if __name__ == "__main__":

@@ -61,8 +61,10 @@ def test_platt_scaling_mends_overconfidence():
     assert apply_platt(stacking, expit(4)) == pytest.approx(expit(1), abs=0.03)
 
 
-@pytest.mark.parametrize(("power", "floor"), [(3, 0.0), (1, 0.03), (1, 0.052)])
-def test_the_bound_holds_at_its_stated_rate(power, floor):
+@pytest.mark.parametrize(
+    ("power", "floor", "counts"), [(3, 0.0, (250, 300)), (1, 0.01, (30, 300)), (1, 0.052, (0, 30))]
+)
+def test_the_bound_holds_at_its_stated_rate(power, floor, counts):
     """A row of confidence c is wrong with chance floor + 0.4 (1 - c)^power, so each threshold's risk is known."""
     generator, broken, certified = np.random.default_rng(4), 0, 0
 
@@ -76,7 +78,7 @@ def test_the_bound_holds_at_its_stated_rate(power, floor):
         certified += threshold is not None
         broken += threshold is not None and floor + 0.4 * (1 - threshold) ** power / (power + 1) > 0.05
     assert broken <= 0.1 * 300
-    assert certified > 250 or floor > 0
+    assert counts[0] <= certified <= counts[1]
 
 
 def test_the_bound_is_the_exact_binomial_one():

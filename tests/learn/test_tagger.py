@@ -4,6 +4,7 @@ import random
 import numpy as np
 import pytest
 from support import tickets
+from support.fitting import full_questions, word_embedder  # noqa: F401
 
 from fieldwise import Extractor
 from fieldwise.learn import tagging
@@ -92,3 +93,6 @@ def test_a_copy_obeys_the_schema_beside_a_field_that_the_model_reads():
     text = "🚆 a ticket from Konal and to Marod, please"
     assert extractor.predict(text).value == {"origin": "Konal", "odd": tickets.answer(text)["odd"]}
     assert "9" not in (extractor.predict(text.replace("Konal", "Ko9al")).value["origin"] or "")
+    del fields["origin"]["pattern"]
+    unbound = Extractor({"type": "object", "properties": fields, "required": list(fields)}, model=tickets.model())
+    assert unbound.fit(texts, labels).predict(text.replace("Konal", "Ko9al")).value["origin"] == "Ko9al"

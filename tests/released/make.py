@@ -16,14 +16,14 @@ from support import SMALL_MODEL, released, tickets
 
 from fieldwise import Extractor, Model
 from fieldwise.core.examples import load_example
-from fieldwise.files.labels import read_labels
+from fieldwise.labels.label_file import read_labels
 from fieldwise.pages.label.form import Form
 from fieldwise.pages.label.store import Store
 from fieldwise.schema.plan import compile_plan
 
 # Runs the command, and stops it as Ctrl-C would when its first rows have been saved.
 STOPPED = """
-from fieldwise.batch.journal import Journal
+from fieldwise.store.journal import Journal
 from fieldwise.cli.main import main
 record = Journal.record
 def stop(journal, outcomes):

@@ -35,7 +35,7 @@ def etag(name, content):
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    state = SimpleNamespace(commits={FIRST: dict(FILES)}, is_gated=False, requests=[])
+    state = SimpleNamespace(commits={FIRST: dict(FILES)}, is_gated=False, is_mirror=False, requests=[], lost=())
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -44,7 +44,13 @@ def hub(tmp_path, monkeypatch):
             commit = revision if revision in state.commits else list(state.commits)[-1]
             files, status, headers = state.commits[commit], 200, {"X-Repo-Commit": commit}
             body = json.dumps({"id": NAME, "sha": commit}).encode()
-            if kind == "tree":
+            if state.is_mirror and (kind != "resolve" or name not in files):
+                status, headers = 404, {}
+            elif kind == "resolve" and name not in files:
+                status, headers["X-Error-Code"] = 404, "EntryNotFound"
+            elif name in state.lost:
+                status = 400
+            elif kind == "tree":
                 listed = [{"type": "file", "path": n, "size": len(c), "oid": etag("", c)} for n, c in files.items()]
                 body = json.dumps(listed).encode()
             elif kind == "resolve" and state.is_gated:
@@ -93,7 +99,46 @@ def test_a_download_that_stopped_early_is_finished_or_refused(with_listing, hub)
     assert (find_checkpoint(NAME).folder / "chat_template.jinja").read_text() == CHATML
 
 
-def test_a_model_that_has_no_template_is_not_asked_about_again(hub):
+def test_a_mirror_that_serves_only_files_gives_a_whole_model_of_one_commit(hub):
+    hub.is_mirror = True
+    checkpoint = find_checkpoint(NAME)
+    hub.commits[SECOND] = FILES | {"model.safetensors": b"newer"}
+    assert (checkpoint.revision, checkpoint.weight_files()[0].read_bytes()) == (FIRST, b"weights")
+    assert (checkpoint.folder / "chat_template.jinja").read_text() == CHATML
+    hub.use_cache("cache", offline=True)
+    assert find_checkpoint(NAME).weight_files() == checkpoint.weight_files()
+
+
+def test_a_mirror_gives_shards_and_names_what_it_lacks(hub):
+    hub.is_mirror, files = True, hub.commits[FIRST]
+    files["model.safetensors.index.json"] = json.dumps({"weight_map": {"a": "a.safetensors"}}).encode()
+    files["a.safetensors"] = files.pop("model.safetensors")
+    assert [path.name for path in find_checkpoint(NAME).weight_files()] == ["a.safetensors"]
+    with pytest.raises(ModelError, match=r"has no other\.gguf"):
+        find_gguf(f"{NAME}:other.gguf")
+
+
+@pytest.mark.parametrize("lost", ["chat_template.jinja", "tokenizer.json"])
+def test_a_file_that_fails_is_not_taken_for_one_that_the_model_lacks(lost, hub):
+    hub.is_mirror, hub.lost = True, [lost]
+    for _ in range(2):
+        with pytest.raises(ModelError, match="cannot download"):
+            find_checkpoint(NAME)
+    hub.lost = ()
+    assert (find_checkpoint(NAME).folder / lost).read_bytes() == FILES[lost]
+
+
+def test_weights_in_the_shared_store_of_xet_match_a_copy(hub, tmp_path):
+    blob = find_checkpoint(NAME).weight_files()[0].resolve()
+    blob.symlink_to(blob.rename(tmp_path / ("c" * 64)))
+    copy = folder_of_files(tmp_path / "same")
+    assert fingerprint(NAME, FIRST) == fingerprint(*copy)
+    assert same_weights(NAME, FIRST, "a fingerprint that was made from Xet's hash", *copy)
+
+
+@pytest.mark.parametrize("is_mirror", [False, True])
+def test_a_model_that_has_no_template_is_not_asked_about_again(is_mirror, hub):
+    hub.is_mirror = is_mirror
     del hub.commits[FIRST]["chat_template.jinja"]
     find_checkpoint(NAME).weight_files()
     hub.requests.clear()

@@ -103,14 +103,16 @@ def test_no_vendor_is_imported_outside_the_runtimes():
 def test_no_runtime_is_named_outside_the_runtimes():
     package = Path(fieldwise.__file__).parent
     outside = [path for path in package.rglob("*.py") if not path.is_relative_to(package / "runtimes")]
-    outside = [path for path in outside if not path.is_relative_to(package / "remote")]  # a server names itself
+    outside = [
+        path for path in outside if not path.is_relative_to(package / "backends/remote")
+    ]  # a server names itself
     name = re.compile('"(onnx|mlx|torch|llamacpp)"')
     assert [path.name for path in outside if name.search(path.read_text(encoding="utf-8"))] == []
 
 
 @pytest.mark.parametrize("runtime", ["auto", "onnx", "llamacpp"])
 def test_other_ways_of_naming_a_gguf_file_are_told_ours(runtime, tmp_path, monkeypatch):
-    monkeypatch.setattr(hub, "download", lambda *_: tmp_path)  # a repository of GGUF files alone
+    monkeypatch.setattr(hub, "_fetch", lambda *_: None)  # a repository of GGUF files alone
     for name in ("llama3:8b", "owner/tiny-GGUF:Q4_K_M", "owner/tiny-GGUF"):
         with pytest.raises(ModelError, match=re.escape("owner/repository:file.gguf")):
             Model(name, runtime=runtime)

@@ -9,7 +9,7 @@ import pytest
 from support import SMALL_MODEL
 from support.tiny import write_checkpoint
 
-from fieldwise import Extractor, Model, ModelError
+from fieldwise import Extractor, Model
 from fieldwise.runtimes import checksums
 from fieldwise.runtimes.onnx import convert
 
@@ -81,13 +81,12 @@ def test_a_start_reads_no_weights_to_check_them_and_a_copied_cache_is_kept(tiny_
     assert len(read) == len(set(read)) > 0
 
 
-def test_damage_where_there_are_no_checksums_names_the_folder_to_delete(tiny_folder, tmp_path, monkeypatch):
+def test_a_conversion_with_no_checksums_is_made_again(tiny_folder, tmp_path, monkeypatch):
     monkeypatch.setenv("FIELDWISE_CACHE", str(tmp_path))
-    Model(tiny_folder, runtime="onnx")
+    expected = confidence(tiny_folder)
     next(tmp_path.glob("onnx/*/checksums.json")).unlink()
     next(tmp_path.glob("onnx/*/stage1.onnx")).write_bytes(b"\xff" * 10)
-    with pytest.raises(ModelError, match=f"delete {tmp_path}"):
-        confidence(tiny_folder)
+    assert confidence(tiny_folder) == expected
 
 
 def test_a_model_that_was_pulled_opens_no_connection(small_model):

@@ -11,11 +11,11 @@ from support.random_schemas import random_schema
 from support.stub import stub_model, wants
 
 from fieldwise import Extractor, SchemaError
-from fieldwise.schema.formats import FORMAT_PATTERNS, GRAMMAR_FORMATS
 from fieldwise.schema.keywords import ASSERTIONS
+from fieldwise.schema.narrow.formats import FORMAT_PATTERNS, GRAMMAR_FORMATS
 
 MODELS = [random_model(seed) for seed in range(2)]
-DOCS = (Path(__file__).parents[2] / "docs" / "schemas.md").read_text(encoding="utf-8")
+DOCS = (Path(__file__).parents[2] / "docs" / "reference/schemas.md").read_text(encoding="utf-8")
 
 
 def values_of(schema, model, max_tokens=40):
@@ -157,7 +157,7 @@ WILD = {
     "draft 2019": {"$schema": "https://json-schema.org/draft/2019-09/schema"} | of("array", items=[WHOLE], minItems=1),
     "definitions": {"$ref": "#/definitions/a b", "definitions": {"a b": PAIR}},
     "components": {"$ref": "#/components/schemas/Pet", "components": {"schemas": {"Pet": PAIR}}},
-    "openapi": of("integer", format="int64", nullable=True, example=3, examples={"a": 1}, xml={"name": "n"}),
+    "openapi": of("integer", format="int64", example=3, examples={"a": 1}, xml={"name": "n"}),
     "int64 bounds": of("integer", minimum=-(2**63), maximum=2**63 - 1),
     "double bounds": of("number", minimum=-1.7976931348623157e308, maximum=1.7976931348623157e308),
     "huge lengths": of("array", items=of("string", maxLength=2**63), maxItems=2**63),

@@ -65,11 +65,11 @@ def test_work_that_no_size_shows_runs_out_of_time(monkeypatch):
 def test_the_limits_themselves_are_allowed():
     Extractor({"type": "string", "pattern": "^([a-z]{50}){40}(-[0-9]{60}){50}(:x{9}){60}$"})
     Extractor({"type": "string", "pattern": "^(x{100}){1000}$"})
-    assert len(Extractor(flags(1000))._pipeline.spec.plan.questions) == 1000
-    assert len(Extractor({"enum": list(range(10_000))})._pipeline.spec.plan.root.options) == 10_000
+    assert len(Extractor(flags(1000))._pipeline.task.plan.questions) == 1000
+    assert len(Extractor({"enum": list(range(10_000))})._pipeline.task.plan.root.options) == 10_000
     deep = nested(32, lambda inner: {"anyOf": [{"properties": {"x": inner}, "type": "object"}, {"type": "null"}]})
-    assert len(Extractor(deep["anyOf"][0]["properties"]["x"])._pipeline.spec.plan.fields) == 32
-    assert len(Extractor(nested(32, lambda inner: {"properties": {"x": inner}}))._pipeline.spec.plan.fields) == 33
+    assert len(Extractor(deep["anyOf"][0]["properties"]["x"])._pipeline.task.plan.fields) == 32
+    assert len(Extractor(nested(32, lambda inner: {"properties": {"x": inner}}))._pipeline.task.plan.fields) == 33
 
 
 @pytest.mark.parametrize(

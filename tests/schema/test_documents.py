@@ -12,11 +12,11 @@ from pydantic import AwareDatetime, BaseModel, Field, NaiveDatetime, create_mode
 from support.stub import stub_model, wants
 
 from fieldwise import Extractor, SchemaError, Span
+from fieldwise.read.task import check_grammars
 from fieldwise.schema.decimals import json_number
 from fieldwise.schema.keywords import MEANING, OPTION_MEANINGS
 from fieldwise.schema.plan import compile_plan, compile_whole
-from fieldwise.schema.sources import as_resumed
-from fieldwise.scoring.open_fields import check_grammars
+from fieldwise.store.migrations import as_resumed
 
 
 def record(annotation):

@@ -12,10 +12,10 @@ import yaml
 from support.random_schemas import random_schema
 
 from fieldwise import SchemaError
+from fieldwise.read.task import check_grammars
 from fieldwise.schema.keywords import ASSERTIONS, HINTS
 from fieldwise.schema.plan import compile_plan, compile_whole
-from fieldwise.schema.sources import parse_schema, schema_from_fields
-from fieldwise.scoring.open_fields import check_grammars
+from fieldwise.schema.sources.reading import parse_schema, schema_from_fields
 
 KEYS = sorted(
     {*ASSERTIONS, *HINTS, "$defs", "$id", "$schema", "dependencies", "id", "schema", "choices", "a", "a?", ""}
@@ -75,7 +75,7 @@ def compiles(make, seed):
 
 @pytest.mark.parametrize("make", [damaged_schema, damaged_text, random_pattern])
 def test_nothing_but_a_schema_error(make):
-    assert 10 < sum(compiles(make, seed) for seed in range(300)) < 290
+    assert 10 < sum(compiles(make, seed) for seed in range(600)) < 590
 
 
 def test_a_fault_in_a_draft_that_has_no_boolean_schemas():

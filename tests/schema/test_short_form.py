@@ -11,7 +11,8 @@ from support.stub import stub_model, wants
 
 from fieldwise import Extractor, SchemaError
 from fieldwise.schema.plan import compile_plan
-from fieldwise.schema.sources import Stored, as_resumed, parse_schema, schema_from_fields, to_document
+from fieldwise.schema.sources.reading import Stored, parse_schema, schema_from_fields, to_document
+from fieldwise.store.migrations import as_resumed
 
 TEXT, FLAG, NUMBER, NULL = ({"type": kind} for kind in ("string", "boolean", "number", "null"))
 
@@ -21,7 +22,7 @@ def record(**properties):
 
 
 def test_the_example_in_the_docs():
-    page = (Path(__file__).parents[2] / "docs" / "schemas.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "reference/schemas.md").read_text(encoding="utf-8")
     schema = parse_schema(re.search(r"## The short form\s+```yaml\n(.*?)```", page, re.DOTALL)[1])
     plan = compile_plan(schema)
     assert [field.pointer for field in plan.fields[1:]] == ["/queue", "/urgent", "/total", "/rating", "/items"]
@@ -81,7 +82,7 @@ def test_python_types_in_a_dict():
         {"items": [{"type": "string"}], "examples": [["a"]]},
         {"items": {"format": "date"}},
         {"$schema": "https://json-schema.org/draft/2020-12/schema", "tags": ["a"]},
-        {"type": "string", "nullable": True, "x-formats": 1, "enumDescriptions": [], "propertyOrder": 1},
+        {"type": "string", "nullable": False, "x-formats": 1, "enumDescriptions": [], "propertyOrder": 1},
     ],
 )
 def test_json_schema_stays_json_schema_with_no_warning(schema):
@@ -131,6 +132,16 @@ def test_a_bad_field(fields, cause):
         (record(a=TEXT | {"max_length": 3}), "#/properties/a/max_length: .* did you mean maxLength?"),
         (record(a={"tpye": "string"}), "did you mean type?"),
         (record(a=TEXT | {"x-spam": True, "x-spans": True}), "did you mean x-span?"),
+    ],
+)
+def test_a_misspelt_keyword_is_an_error(schema, message):
+    with pytest.raises(SchemaError, match=message):
+        compile_plan(schema)
+
+
+@pytest.mark.parametrize(
+    ("schema", "message"),
+    [
         ({"total": "nmber"}, "allows any value.* did you mean number?"),
         ({"type": "string", "number": "int"}, "#/number: this is ignored"),
     ],

@@ -4,7 +4,7 @@ import pytest
 
 from fieldwise import FieldwiseError, SchemaError
 from fieldwise.schema.plan import compile_plan
-from fieldwise.schema.sources import preset_text, read_schema, to_document
+from fieldwise.schema.sources.reading import preset_text, read_schema, to_document
 
 SCHEMA = {"type": "object", "properties": {"town": {"enum": ["Århus", "Nîmes"]}}, "required": ["town"]}
 FIELDS = {

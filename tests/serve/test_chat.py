@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel, Field
 from support.stub import stub_model, wants
 
-from fieldwise.serve.reply import StopFinder
+from fieldwise.serve.openai.reply import StopFinder
 
 HELLO = {"model": "gpt-any", "messages": [{"role": "user", "content": "Hello"}]}
 

@@ -35,7 +35,10 @@ def model():
 
 def test_the_python_examples(serve, model, capsys):
     url = serve(model).url
-    exec(blocks("server.md", "python", url) + blocks("openai-clients.md", "python", url), {"__name__": __name__})
+    exec(
+        blocks("reference/server.md", "python", url) + blocks("reference/openai-clients.md", "python", url),
+        {"__name__": __name__},
+    )
     system_one, chat, response, decision, hinted = capsys.readouterr().out.splitlines()
     assert chat == response == "name='Paris' country='France'"
     assert hinted.startswith("stub {")
@@ -44,7 +47,7 @@ def test_the_python_examples(serve, model, capsys):
 
 def test_the_curl_examples(serve, model):
     server = serve(model, tasks={"fraud_routing": Extractor(FRAUD, model=model, embedder=None)._pipeline})
-    commands = re.findall(r"^curl (?:[^'\n]|'[^']*')*", blocks("server.md", "sh", server.url), re.MULTILINE)
+    commands = re.findall(r"^curl (?:[^'\n]|'[^']*')*", blocks("reference/server.md", "sh", server.url), re.MULTILINE)
     one, many, tasks = (
         json.loads(subprocess.check_output([*shlex.split(c), "-s", "--noproxy", "*"])) for c in commands
     )
@@ -59,14 +62,14 @@ def test_the_mcp_example(tiny_folder, monkeypatch, capfd):
         return make(command=sys.executable, args=["-m", command, *args, *more], env=dict(os.environ), cwd=ROOT)
 
     monkeypatch.setattr(mcp, "StdioServerParameters", on_the_tiny_model)
-    exec(blocks("mcp.md", "python"), {})
+    exec(blocks("reference/mcp.md", "python"), {})
     shown = capfd.readouterr().out
     assert all(repr(name) in shown for name in FRAUD["properties"])
 
 
 def test_the_containers_command_and_health_check(serve, model):
     check, entry = map(json.loads, re.findall(r"(?:CMD|ENTRYPOINT) (\[.*)", (ROOT / "Dockerfile").read_text()))
-    added = re.search(r"docker run .* fieldwise (.*)", blocks("server.md", "sh"))[1].split()
+    added = re.search(r"docker run .* fieldwise (.*)", blocks("reference/server.md", "sh"))[1].split()
     given = typer.main.get_command(app).commands[entry[1]].make_context("serve", [*entry[2:], *added]).params
     assert (given["port"], list(given["tasks"])) == (8000, added)
     server = serve(model, api_key="secret")

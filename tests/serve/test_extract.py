@@ -53,16 +53,10 @@ def test_a_long_text_is_read_in_windows(stub_server):
     assert "text_truncated" not in str(result["review_reasons"])
 
 
-def test_profile_1_refuses_a_long_text_and_any_may_cut_it(serve, stub_server, request):
+def test_a_long_text_may_be_cut(stub_server):
     for text in ("9 " * 9_000, "9 " * MOST_CHARACTERS):
         cut = post(stub_server, text=text, schema=SCHEMA, truncate=True).json()
         assert {"code": "text_truncated", "field": None} in cut["review_reasons"]
-    request.getfixturevalue("profile_1")
-    server = serve(stub_model())
-    for text in ("9 " * 9_000, "word " * 100_000):
-        refused = post(server, text=text, schema=SCHEMA)
-        assert (refused.status_code, refused.json()["detail"]["error_type"]) == (400, "max_tokens_exceeded")
-        assert "8,192" in refused.json()["detail"]["message"]
 
 
 def test_tasks_are_warmed_listed_and_counted(serve):

@@ -9,11 +9,11 @@ from support.model_server import ModelServer
 from support.stub import wants
 
 from fieldwise import Extractor, Model, ModelError
+from fieldwise.backends import models
 from fieldwise.cli.flags import Flags
 from fieldwise.cli.served import Served
 from fieldwise.pages.playground import views
 from fieldwise.pages.playground.runs import Asking, Run, Worker
-from fieldwise.task import models
 
 SCHEMA = tickets.schema("queue")
 LEAK = {"type": "noul", "instructions": "Is there a leak?"}
@@ -106,6 +106,7 @@ def test_a_fallback_is_loaded_once_for_all_tasks_and_schemas(loaded, schema_file
     assert (loaded, service.fallback.info.model) == (names, fallback)
 
 
+@pytest.mark.slow
 def test_a_fitted_task_that_needs_no_model_loads_none(loaded, tmp_path):
     fitted = Extractor(SCHEMA, model=tickets.model(), embedder=None).fit(*tickets.rows(120, "queue"))
     fitted.save(tmp_path / "triage.task")

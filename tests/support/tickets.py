@@ -102,4 +102,4 @@ class WordEmbedder:
         return self.embed(texts), [self.embed((text.split() or [""])[:most]) for text in texts]
 
 
-OPEN_EMBEDDER = "fieldwise.task.models.open_embedder"  # what to patch to put that one in
+OPEN_EMBEDDER = "fieldwise.backends.models.open_embedder"  # what to patch to put that one in

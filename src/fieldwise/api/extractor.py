@@ -11,24 +11,22 @@ from typing import Any, Generic, Literal, Self, overload
 from typing_extensions import TypeVar
 
 from fieldwise.api.model import Model, engine_of
+from fieldwise.backends.models import ModelOptions
 from fieldwise.core.arguments import Text, check_number
 from fieldwise.core.errors import GenerationError, InputError, SchemaError
 from fieldwise.core.results import Report, Result
 from fieldwise.core.runtime import DEFAULT_EMBEDDER, DEFAULT_MODEL
 from fieldwise.engine.loaded import Engine
-from fieldwise.fit import labelled
-from fieldwise.fit.splitting import text_key
-from fieldwise.fit.truth import choose_gate
+from fieldwise.labels import labelled
+from fieldwise.labels.splitting import text_key
+from fieldwise.labels.truth import choose_gate
+from fieldwise.predict.pipeline import UNCOVERED, Pipeline, unwrapped
+from fieldwise.read.task import EmbedderStamp, make_task
 from fieldwise.schema.plan import compile_plan
-from fieldwise.schema.sources import Stored
-from fieldwise.scoring.predict import unwrapped
-from fieldwise.scoring.spec import make_spec
-from fieldwise.task.file import is_task_file, read_task, write_task
-from fieldwise.task.format import outline
-from fieldwise.task.models import ModelOptions
-from fieldwise.task.pickling import pack, unpack
-from fieldwise.task.pipeline import UNCOVERED, Pipeline
-from fieldwise.task.task import EmbedderStamp, Task
+from fieldwise.schema.sources.reading import Stored
+from fieldwise.store.pickling import pack, unpack
+from fieldwise.store.task_document import pinned
+from fieldwise.store.task_file import is_task_file, read_task, write_task
 
 T = TypeVar("T", default=Any)  # a JSON Schema gives no type
 Frame = TypeVar("Frame")
@@ -65,7 +63,8 @@ class Extractor(Generic[T]):
     ) -> None:
         if not isinstance(embedder, str | os.PathLike | None):
             raise InputError(f"embedder is a name, a folder, or None for none, not {embedder!r}")
-        spec = make_spec(
+        named = EmbedderStamp(os.fspath(embedder)) if embedder else None
+        task = make_task(
             schema,
             instructions=instructions,
             examples=examples,
@@ -75,16 +74,15 @@ class Extractor(Generic[T]):
             effort=effort,
             locale=locale,
             evidence=evidence,
+            embedder=EmbedderStamp(DEFAULT_EMBEDDER, by_language=True) if embedder == "auto" else named,
         )
-        named = EmbedderStamp(os.fspath(embedder)) if embedder else None
-        stamp = EmbedderStamp(DEFAULT_EMBEDDER, by_language=True) if embedder == "auto" else named
-        self._pipeline = Pipeline(Task(spec, stamp), engine_of(model))
+        self._pipeline = Pipeline(task, engine_of(model))
         self.fit_report: Report | None = None
         self._suggested: frozenset[str] = frozenset()
 
     def predict(self, text: Text) -> Result[T]:
         """Reads one text: a string, a dict or list, which is shown as JSON, a `Document`, or the `Path` of one."""
-        return self._pipeline.predict(text)
+        return unwrapped(*self._pipeline.predict_many([text]))
 
     @overload
     def predict_many(self, texts: Iterable[Text], *, errors: Literal["raise"] = ...) -> Iterator[Result[T]]: ...
@@ -137,47 +135,55 @@ class Extractor(Generic[T]):
         review threshold so that, with 90% confidence, at most that share of the accepted records has a gated
         field wrong.
         """
+        from fieldwise.fit.steps import fit
+
         if max_error is not None and not (isinstance(max_error, float) and 0 < max_error < 1):
             raise InputError(f"max_error must be a share between 0 and 1, such as 0.05, not {max_error!r}")
-        plan, other = self._pipeline.spec.plan, None if teacher is None else self._other(teacher, "teacher")
+        plan, other = self._pipeline.task.plan, None if teacher is None else self._other(teacher, "teacher")
         rows = labelled.gather(plan, texts, labels, blank_is_null=blank_is_null)
         gated, pipeline = choose_gate(plan, gate), self._pipeline.for_texts(rows.texts)
-        teach = None if other is None else pipeline.careful(other, "teacher").teach
+        teach = None if other is None else pipeline.careful(other, "teacher")
         sampled = [
             own and text_key(text) not in self._suggested for own, text in zip(rows.sampled, rows.texts, strict=True)
         ]
-        self._use(pipeline.fit(replace(rows, sampled=sampled), gated, max_error, teach))
+        self._use(fit(pipeline, replace(rows, sampled=sampled), gated, max_error, teach))
         return self
 
     def evaluate(
         self, texts: Iterable[Text] | Path, labels: Iterable[Any] | None = None, *, blank_is_null: bool = False
     ) -> Report:
         """Scores the answers against labels, given as for `fit`. A row that fails counts as wrong."""
-        rows = labelled.gather(self._pipeline.spec.plan, texts, labels, blank_is_null=blank_is_null)
-        return self._pipeline.evaluate(rows).report
+        from fieldwise.reports.assessing import assess
+
+        rows = labelled.gather(self._pipeline.task.plan, texts, labels, blank_is_null=blank_is_null)
+        return assess(self._pipeline, rows).report
 
     def suggest(self, texts: Iterable[Text], n: int = 50) -> list[int]:
         """The indices of the `n` texts most worth labelling next, best first.
 
         They are no random sample, so this extractor's later fits learn from them but do not certify on them.
         """
+        from fieldwise.fit.suggesting import suggest
+
         check_number("n", n, 0, whole=True)
         read = [labelled.checked_text(text, f"row {row}") for row, text in enumerate(labelled.each_text(texts))]
-        picks = self._pipeline.for_texts(read).suggest(read, n)
+        picks = suggest(self._pipeline.for_texts(read), read, n)
         self._suggested |= {text_key(read[row]) for row in picks}
         return picks
 
     def drift(self, texts: Iterable[Text]) -> Report:
         """Compares texts with those of the fit. `to_dict()` has `drifted`, and `groups` of new texts with examples."""
-        return self._pipeline.drift(
-            labelled.readable((f"row {row}", own) for row, own in enumerate(labelled.each_text(texts)))
+        from fieldwise.reports.drift import drift
+
+        return drift(
+            self._pipeline, labelled.readable((f"row {row}", own) for row, own in enumerate(labelled.each_text(texts)))
         )
 
     def save(self, path: Path) -> None:
         """Writes one task file, atomically. A fallback is no part of it."""
         report = self.fit_report
         report = report and replace(report, notes=[note for note in report.notes if note != UNCOVERED])
-        write_task(path, replace(self._pipeline.pinned(), report=report))
+        write_task(path, replace(pinned(self._pipeline), report=report))
 
     @classmethod
     def load(
@@ -196,14 +202,14 @@ class Extractor(Generic[T]):
         task = read_task(path)
         if schema is not None:
             given = compile_plan(schema)
-            if outline(given) != outline(task.spec.plan):
+            if given.outline() != task.plan.outline():
                 name = os.fspath(path)
                 raise SchemaError(f"the schema has other fields or options than {name} was made with; fit it again")
             task = task.typed_as(given.schema.python_type)
         pipeline = Pipeline(task, engine_of(model))
         if model is not None:
             pipeline.engine()  # other weights are refused now
-        loaded: Extractor[Any] = cls(Stored(task.spec.plan.schema.document))  # type: ignore[arg-type]
+        loaded: Extractor[Any] = cls(Stored(task.plan.schema.document))  # type: ignore[arg-type]
         loaded._use(pipeline if fallback is None else pipeline.with_fallback(cls._other(fallback, "fallback")))
         return loaded
 
@@ -221,7 +227,8 @@ class Extractor(Generic[T]):
         return other
 
     def _use(self, pipeline: Pipeline) -> None:
-        self._pipeline, self.fit_report = pipeline, pipeline.task.report and pipeline.with_caveats(pipeline.task.report)
+        self._pipeline, report = pipeline, pipeline.task.report
+        self.fit_report = report and replace(report, notes=[*report.notes, *pipeline.caveats()])
 
     @staticmethod
     def _other(given: Any, role: str) -> Pipeline | Engine | ModelOptions:

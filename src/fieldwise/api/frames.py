@@ -13,10 +13,9 @@ from fieldwise.core.results import Result
 from fieldwise.files.columns import added_arrays
 from fieldwise.files.table import Row, listed
 from fieldwise.files.texts import text_of
-from fieldwise.fit.evaluation import predict_all
-from fieldwise.fit.typed_labels import is_missing
-from fieldwise.scoring.predict import opened
-from fieldwise.task.pipeline import Pipeline
+from fieldwise.labels.python_values import is_missing
+from fieldwise.predict.pipeline import Pipeline, opened
+from fieldwise.reports.evaluation import predict_all
 
 
 def predict_frame(pipeline: Pipeline, native: Any, text: str | Sequence[str]) -> Any:
@@ -38,8 +37,8 @@ def predict_frame(pipeline: Pipeline, native: Any, text: str | Sequence[str]) ->
         else:
             found = next(answers)
             outcomes.append(found.to_dict() if isinstance(found, Result) else {"error": f"row {index}: {found}"})
-    spec, read = pipeline.spec, [None if isinstance(own, InputError) else own for own in texts]
-    added = added_arrays(spec.plan, names, read, outcomes, evidence=spec.evidence, fallback=bool(pipeline.fallback))
+    task, read = pipeline.task, [None if isinstance(own, InputError) else own for own in texts]
+    added = added_arrays(task.plan, names, read, outcomes, evidence=task.evidence, fallback=bool(pipeline.fallback))
     if frame.implementation.is_pandas():
         pandas = narwhals.get_native_namespace(frame)
         # NumPy's types have no null, so one failed row would turn whole numbers into floats.

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from fieldwise.backends.models import ModelOptions, open_engine
+from fieldwise.backends.remote.engine import RemoteEngine
 from fieldwise.core.arguments import check_number, check_unicode
 from fieldwise.core.errors import InputError, SchemaError
 from fieldwise.core.results import Generation
@@ -13,11 +15,9 @@ from fieldwise.core.runtime import DEFAULT_MODEL, Runtime
 from fieldwise.engine import grammar as grammars
 from fieldwise.engine.generation import GenerationRequest, generation_job, stream, validated
 from fieldwise.engine.loaded import Engine
-from fieldwise.engine.remote import RemoteEngine
 from fieldwise.engine.writer import Sampler
-from fieldwise.schema.narrowed import has_unique_items
+from fieldwise.schema.narrow.narrowed import has_unique_items
 from fieldwise.schema.plan import compile_whole
-from fieldwise.task.models import ModelOptions, open_engine
 
 Prompt = str | Sequence[Mapping[str, str]]
 

@@ -12,16 +12,17 @@ from statistics import median, median_low
 from typing import Any
 
 from fieldwise.api.model import generation_request
+from fieldwise.backends.local import LocalBackend
 from fieldwise.core.arguments import Text, as_text
 from fieldwise.core.errors import InputError, SchemaError
 from fieldwise.core.results import Generation, Result, Usage
 from fieldwise.core.values import identity
 from fieldwise.engine.generation import stream
-from fieldwise.prompts.wording import is_one_question, shortlist_note
+from fieldwise.predict.pipeline import Pipeline
+from fieldwise.read.reader import Request
+from fieldwise.read.retrieval import narrowed_to
+from fieldwise.read.wording import field_note, is_one_question, shortlist_note
 from fieldwise.schema.fields import ABSENT, ChoiceField, ObjectField, SetField
-from fieldwise.scoring.shortlist import narrowed_to
-from fieldwise.scoring.tree import TreeScorer
-from fieldwise.task.pipeline import Pipeline
 
 BASELINE = (
     "Token by token is the same model and runtime with the same cached prompt, constrained to the schema. "
@@ -54,10 +55,10 @@ class Comparison:
 class Race:
     def __init__(self, pipeline: Pipeline) -> None:
         """Raises `SchemaError` where only the parallel side can keep to the schema. Needs no model."""
-        if pipeline.spec.independent and not is_one_question(pipeline.spec.plan.fields):
+        if pipeline.task.independent and not is_one_question(pipeline.task.plan.fields):
             raise InputError("independent fields share no prompt that could be raced; give the task's schema instead")
         self._pipeline = pipeline
-        plan = pipeline.spec.plan
+        plan = pipeline.task.plan
         budget = _BUDGET + _BUDGET_PER_FIELD * (len(plan.fields) + len(plan.questions))
         try:
             self._request = generation_request("text", _without_spans(plan.schema.document), max_tokens=budget)
@@ -70,7 +71,7 @@ class Race:
         engine = self._pipeline.engine()
         _ = engine.vocabulary  # built once for a model, so it belongs to loading
         started = time.perf_counter()
-        prefix = self._tree().script.frame.prefix
+        prefix = self._backend().frame.prefix
         set_up = time.perf_counter()
         with engine.scheduler.runtime_alone(), engine.prefixes.use(prefix, Usage()):
             return set_up - started, time.perf_counter() - set_up
@@ -100,7 +101,7 @@ class Race:
     def compare(self, parallel: Lap, token_by_token: Lap) -> list[Comparison]:
         """Every field that holds a value of its own, in declared order. A set's order does not count."""
         compared = {}
-        for field in self._pipeline.spec.plan.fields:
+        for field in self._pipeline.task.plan.fields:
             ours, theirs = _at(parallel.value, field.path), _at(token_by_token.value, field.path)
             is_opened = isinstance(field, ObjectField) and isinstance(ours, dict) and isinstance(theirs, dict)
             is_reached = all(isinstance(_at(lap.value, field.path[:-1]), dict) for lap in (parallel, token_by_token))
@@ -126,7 +127,7 @@ class Race:
         parallel = _summary(ours, set_up_seconds, prompt_seconds)
         token_by_token = _summary(theirs, 0.0, prompt_seconds)
         return {
-            "fields": sum(not isinstance(field, ObjectField) for field in self._pipeline.spec.plan.fields),
+            "fields": sum(not isinstance(field, ObjectField) for field in self._pipeline.task.plan.fields),
             "parallel": parallel,
             "token_by_token": token_by_token,
             "speedup": token_by_token["warm_seconds"] / parallel["warm_seconds"],
@@ -137,20 +138,19 @@ class Race:
             },
         }
 
-    def _tree(self) -> TreeScorer:
-        if not isinstance(tree := self._pipeline.tree(), TreeScorer):
+    def _backend(self) -> LocalBackend:
+        if not isinstance(backend := self._pipeline.reader().backend, LocalBackend):
             raise InputError("a race needs a model on this machine; leave --base-url out")
-        return tree
+        return backend
 
     def _messages(self, text: str) -> list[dict[str, str]]:
-        tree = self._tree()
-        notes = "".join(tree.script.note(question.field) for question in tree.spec.plan.questions)
-        embedder = self._pipeline.embedder() if tree.indexes else None
-        embedding = embedder.embed([text])[0] if embedder else None
-        for field, index in tree.indexes.items():
-            assert isinstance(field, ChoiceField)
-            notes += shortlist_note(narrowed_to(field, index.shortlist(index.retrieval_scores(text, embedding))))
-        *earlier, last = tree.script.wording.messages()
+        task, reader, notes = self._backend().task, self._pipeline.reader(), ""
+        if task.independent:
+            notes = "".join(field_note(question.field, task.examples) for question in task.plan.questions)
+        for question, scores in reader.retrieve(Request(text, self._pipeline.readout)).items():
+            assert isinstance(question.field, ChoiceField)
+            notes += shortlist_note(narrowed_to(question.field, scores.exact.nonzero()[0].tolist()))
+        *earlier, last = reader.wording.messages()
         return [*earlier, last | {"content": last["content"] + text.strip() + notes}]
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from fieldwise.batch.ray_session import LOCAL, ray_session
 from fieldwise.batch.worker import Answers, Item, Resumed, Worker
 from fieldwise.core.errors import FieldwiseError, InputError, ModelError
-from fieldwise.task.pipeline import Pipeline
+from fieldwise.predict.pipeline import Pipeline
 
 _THREADS = 4  # for each actor: more actors would each hold another copy of the model
 _MOST_ATTEMPTS = 4  # Ray Data retries without end, so a batch that kills every actor would hold the run for ever

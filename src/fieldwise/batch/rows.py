@@ -59,7 +59,7 @@ class Rows:
     """Rows are numbered from 1. A document is read once, when its turn comes."""
 
     def __init__(self, table: Table, request: RunRequest) -> None:
-        self._table = table
+        self._table, self._is_folder = table, Path(request.source).is_dir()
         self._id_column, self._columns = id_column_of(table, request.id), text_columns_of(table, request.text)
         self.tally = Tally(self._columns, sum(1 for _ in self.sources()), list(table.notes))
         if not self.tally.rows:
@@ -67,6 +67,10 @@ class Rows:
 
     def sources(self) -> Iterable[Source]:
         return self._table.files or self._table.rows()
+
+    def key(self, number: int) -> int | str:
+        """What an unfinished run knows the row by."""
+        return self._table.files[number - 1].place if self._is_folder else number
 
     def items(self, skip: Callable[[int], bool] = lambda number: False) -> Iterator[tuple[Source, Item]]:
         for number, source in enumerate(self.sources(), 1):

@@ -4,20 +4,19 @@ import hashlib
 import os
 import random
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
-from typing import Any
 
-from fieldwise.batch.journal import Journal, journal_path, open_journal
-from fieldwise.batch.plain_folders import plain_folder_table
 from fieldwise.batch.rows import Rows, RunRequest, Tally, in_batches
 from fieldwise.batch.worker import Answerer
+from fieldwise.core.atomic import replacing
 from fieldwise.core.errors import InputError
 from fieldwise.files.columns import AnsweredRow, Columns
 from fieldwise.files.table import Table
 from fieldwise.files.writers import writer_for
 from fieldwise.schema.plan import compile_plan
-from fieldwise.schema.sources import Stored
+from fieldwise.schema.sources.reading import Stored
+from fieldwise.store.journal import Journal, journal_path, open_journal
 
 
 def run_file(request: RunRequest, answer: Answerer, on_progress: Callable[[Tally], None] = lambda tally: None) -> Tally:
@@ -32,18 +31,25 @@ def run_file(request: RunRequest, answer: Answerer, on_progress: Callable[[Tally
         rows = Rows(table, request)
         tally = rows.tally
         writer_for(output, tally.rows)
-        journal.insist_on({"input": table.digest(), **_reading(request, table, journal)})
+        if os.path.isdir(request.source):
+            journal.name_rows(Path(request.source), table)
+        journal.insist_on({"input": table.digest(), "encoding": table.encoding, "no_header": request.no_header})
         journal.insist_on({"text_columns": tally.text_columns, "rows": tally.rows})
         tally.resumed = tally.done = journal.count()
         facts = None
-        pending = (item for _, item in rows.items(skip=journal.has))
+        pending = (item for _, item in rows.items(skip=lambda number: journal.has(rows.key(number))))
         with closing(answer(in_batches(pending), journal.resumed())) as answers:
             for answered in answers:
                 if answered.facts != facts:  # also between two machines of a cluster
                     journal.insist_on(facts := answered.facts)
-                journal.record(answered.outcomes)
+                journal.record((rows.key(number), outcome) for number, outcome in answered.outcomes)
                 tally.advance(answered)
                 on_progress(tally)
+        if earlier := journal.fact("reading_changed_after"):
+            tally.notes.append(
+                f"This version reads texts otherwise than the one that began the run: the first {earlier:,} rows keep "
+                f"their answers, and the reading changed at row {earlier + 1:,}. --restart reads them all alike."
+            )
         _publish(request, journal, table, _answered_rows(rows, journal, request.audit))
     if _stamp(request.source) != stamp:
         tally.notes.append(f"{table.name} changed during the run; these are its rows as they were at the start.")
@@ -54,28 +60,10 @@ def _stamp(source: str) -> tuple[int, int] | None:
     return (os.stat(source).st_mtime_ns, os.stat(source).st_size) if os.path.isfile(source) else None
 
 
-def _is_plain(journal: Journal) -> bool:
-    """Whether the run began before there were documents."""
-    return bool(journal.count()) and not journal.fact("documents")
-
-
 def _open_input(request: RunRequest, journal: Journal) -> AbstractContextManager[Table]:
-    if _is_plain(journal) and os.path.isdir(request.source):
-        return nullcontext(plain_folder_table(Path(request.source)))
     path = journal_path(request.output)
     ours = [request.output, _draft_path(request.output), path, path.with_name(path.name + "-journal")]
-    return request.open_input(documents=not _is_plain(journal), ours=ours)
-
-
-def _reading(request: RunRequest, table: Table, journal: Journal) -> dict[str, Any]:
-    """The facts of how bytes became rows. They are null for all that a run which names none could do."""
-    encoding, is_plain = table.encoding or "", _is_plain(journal)
-    is_usual = is_plain and (encoding.startswith("utf") or encoding in ("", "cp1252"))
-    return {
-        "documents": None if is_plain else True,
-        "encoding": None if is_usual else table.encoding,
-        "no_header": request.no_header or None,
-    }
+    return request.open_input(documents=journal.fact("documents") is not False or not journal.count(), ours=ours)
 
 
 def _answered_rows(rows: Rows, journal: Journal, audit: int) -> Iterator[AnsweredRow]:
@@ -83,7 +71,8 @@ def _answered_rows(rows: Rows, journal: Journal, audit: int) -> Iterator[Answere
     tally = rows.tally
     answered = tally.rows - journal.count(failed_only=True)
     sample = set(random.Random(journal.fact("input")).sample(range(answered), min(audit, answered)))
-    for index, (source, outcome) in enumerate(zip(rows.sources(), journal.outcomes(), strict=True)):
+    for index, source in enumerate(rows.sources()):
+        outcome = journal.outcome(rows.key(index + 1))
         yield rows.answered(index + 1, source, outcome, audit=index - tally.errors in sample)
 
 
@@ -100,34 +89,19 @@ def _draft_path(output: Path) -> Path:
 
 
 def _publish(request: RunRequest, journal: Journal, table: Table, rows: Iterator[AnsweredRow]) -> None:
-    output, draft = request.output, _draft_path(request.output)
+    output = request.output
     _protect(request, journal)  # one may have appeared since the run began
     extras = {name: bool(journal.fact(name)) for name in ("evidence", "fallback")}
     try:
-        writer_for(output)(draft, Columns(table, compile_plan(Stored(journal.fact("schema"))), **extras), rows)
-        with draft.open("r+b") as file:
-            os.fsync(file.fileno())
-        journal.note({"output": _digest(draft)})
-        draft.replace(output)
-        _sync_folder(output.parent)
+        with replacing(output, _draft_path(output).name) as draft:
+            writer_for(output)(draft, Columns(table, compile_plan(Stored(journal.fact("schema"))), **extras), rows)
+            journal.note({"output": _digest(draft)})
     except OSError as error:
         raise InputError(
             f"cannot write {output} ({error.strerror or error}); every answer is kept in {journal.path}, "
             "so mend that and run this again"
         ) from error
-    finally:
-        draft.unlink(missing_ok=True)
     journal.is_spent = True
-
-
-def _sync_folder(folder: Path) -> None:
-    """The new name must be on disk before the journal goes."""
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def _digest(path: Path) -> str:

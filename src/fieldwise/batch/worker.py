@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from fieldwise.core.document import Document
 from fieldwise.core.results import Result
 from fieldwise.files.columns import UNFAMILIAR
-from fieldwise.task.pipeline import Pipeline
+from fieldwise.predict.pipeline import Pipeline
+from fieldwise.store.identity import identity
 
 BATCH_ROWS = 32
 
@@ -39,7 +40,7 @@ Answerer = Callable[[Iterator[list[Item]], Resumed], Generator[Answers, None, No
 
 class Worker:
     def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline, self._facts = pipeline, pipeline.identity()
+        self._pipeline, self._facts = pipeline, identity(pipeline)
 
     def answers(self, outcomes: list[tuple[int, dict[str, Any]]]) -> Answers:
         return Answers(self._facts, outcomes, self._pipeline.caveats())

@@ -41,7 +41,7 @@ def bench(
         loaded = pipeline.engine()
         with progress(name, 2 * (1 + runs)) as advance:
             measured = Race(pipeline).measure(first_text, list(islice(cycle(texts), runs)), lambda: advance(1))
-        rows.append({"name": name, "effort": pipeline.spec.effort, **measured})
+        rows.append({"name": name, "effort": pipeline.task.effort, **measured})
     info = pipeline.engine().info
     report = {"model": info.model, "runtime": info.runtime, "runs": runs, "baseline": BASELINE, "schemas": rows}
     if as_json or not sys.stdout.isatty():

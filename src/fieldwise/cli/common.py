@@ -41,6 +41,9 @@ def check_writable(path: Path, *inputs: str | Path) -> None:
 
 def argument_or_input(text: str | None, name: str, encoding: str | None = None) -> str:
     """The argument, or standard input where it is missing or `-`."""
+    if text is not None and os.path.isfile(text):
+        remedy = "--file reads a document" if name == "TEXT" else "send its content on standard input"
+        raise typer.BadParameter(f"{text} names a file; {remedy}, and standard input takes any words", param_hint=name)
     if text is not None and text != "-":
         return text
     if text is None and (sys.stdin is None or sys.stdin.isatty()):
@@ -53,7 +56,7 @@ def argument_or_input(text: str | None, name: str, encoding: str | None = None) 
 def text_for(schema: str, text: str | None, encoding: str | None = None) -> str:
     """As `argument_or_input`, or else the text that a preset carries."""
     from fieldwise.core.arguments import as_text
-    from fieldwise.schema.sources import preset_text
+    from fieldwise.schema.sources.reading import preset_text
 
     carried = preset_text(schema) if text is None else None
     if carried is None or not sys.stdin.isatty():

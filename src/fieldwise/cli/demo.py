@@ -21,10 +21,10 @@ def demo(
     if find_spec("gradio") is None:
         raise FieldwiseError('the playground needs Gradio; run pip install ".[demo]" in a clone of fieldwise')
     from fieldwise.pages.playground.page import playground
-    from fieldwise.scoring.spec import make_spec
+    from fieldwise.read.task import make_task
 
     asking: dict[str, Any] = {"effort": flags.effort or "auto", "locale": flags.locale, "evidence": flags.evidence}
-    make_spec({"type": "boolean"}, **asking)  # checks them before the model loads
+    make_task({"type": "boolean"}, **asking)  # checks them before the model loads
     with playground(flags.open_model(), embedder=flags.embedder_name, port=port, **asking) as page:
         print(f"The playground is at {page.local_url} (Ctrl-C stops it)", flush=True)
         page.block_thread()

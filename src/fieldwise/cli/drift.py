@@ -22,11 +22,12 @@ def drift(
 ) -> None:
     """Compare new texts with those that a task was fitted on. The exit status is 3 if they differ."""
     from fieldwise.cli.tables import print_report
-    from fieldwise.fit.labelled import readable
-    from fieldwise.task.file import read_task
+    from fieldwise.labels.labelled import readable
+    from fieldwise.reports import drift as drifting
+    from fieldwise.store.task_file import read_task
 
     pipeline = flags.attach(read_task(task))
-    content = pipeline.drift(readable(texts_in(file, text, encoding, no_header))).to_dict()
+    content = drifting.drift(pipeline, readable(texts_in(file, text, encoding, no_header))).to_dict()
     print_report(content, as_json=as_json)
     if content["drifted"]:
         raise typer.Exit(3)

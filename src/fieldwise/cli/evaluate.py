@@ -29,20 +29,20 @@ def evaluate(
 ) -> None:
     """Measure accuracy and calibration on labelled rows."""
     from fieldwise.cli.tables import print_report
-    from fieldwise.fit import assessing
-    from fieldwise.fit.labelled import from_file
-    from fieldwise.pages.report import report_page
+    from fieldwise.labels.labelled import from_file
+    from fieldwise.reports import assessing
+    from fieldwise.reports.html import report_page
 
     if html is not None:
         common.check_writable(html, schema, labels, baseline or schema)
     task = flags.read_task(schema)
     other = None if baseline is None else Flags(truncate=flags.truncate).read_task(baseline)
-    shared = assessing.shared_pointers(task.spec.plan, other.spec.plan) if other else set()
+    shared = assessing.shared_pointers(task.plan, other.plan) if other else set()
     rows = from_file(
-        task.spec.plan, labels, blank_is_null=blank_is_null, text_columns=text, encoding=encoding, header=not no_header
+        task.plan, labels, blank_is_null=blank_is_null, text_columns=text, encoding=encoding, header=not no_header
     )
     pipeline = flags.attach(task)
-    report, judged = pipeline.evaluate(rows)
+    report, judged = assessing.assess(pipeline, rows)
     content = report.to_dict()
     if other is not None:
         # A bare schema is read with the same model and embedder.
@@ -51,7 +51,7 @@ def evaluate(
         earlier = replace(flags, model=None, revision=None, fallback=None).attach(
             other, pipeline.engine() if shares else None
         )
-        content["baseline"] = assessing.against_baseline(task.spec, earlier.predict_many, shared, rows, judged)
+        content["baseline"] = assessing.against_baseline(task, earlier.predict_many, shared, rows, judged)
         if added := [pointer for pointer in report.fields if pointer not in shared]:
             content["notes"].append(f"The baseline lacks {', '.join(added)}, and is scored on the other fields.")
     print_report(content, as_json=as_json)

@@ -3,8 +3,8 @@
 from typing import Any
 
 from fieldwise.core.errors import InputError
-from fieldwise.fit.labelled import from_file
-from fieldwise.fit.truth import is_answer
+from fieldwise.labels.labelled import from_file
+from fieldwise.labels.truth import is_answer
 from fieldwise.schema.fields import ABSENT, SetField, build_value
 from fieldwise.schema.plan import compile_plan
 

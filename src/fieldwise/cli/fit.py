@@ -11,7 +11,7 @@ from fieldwise.cli import common
 from fieldwise.cli.flags import READING, Flags, takes
 
 if TYPE_CHECKING:
-    from fieldwise.task.task import Task
+    from fieldwise.read.task import Task
 
 MaxErrorOption = Annotated[
     float | None,
@@ -73,15 +73,16 @@ def fit(
     as_json: common.JsonOption = False,
 ) -> None:
     """Learn from labelled rows, and from a teacher's answers to the others, and write a task file."""
+    from fieldwise.backends.models import has_weights_of
     from fieldwise.cli.tables import print_report
     from fieldwise.core.errors import InputError
     from fieldwise.files.layout import column_name, leaves
     from fieldwise.files.table import listed
-    from fieldwise.fit.labelled import from_file
-    from fieldwise.fit.learning import check_labelled
-    from fieldwise.fit.truth import choose_gate
-    from fieldwise.task.file import holds_task, write_task
-    from fieldwise.task.models import has_weights_of
+    from fieldwise.fit import steps
+    from fieldwise.labels.labelled import from_file
+    from fieldwise.labels.truth import choose_gate
+    from fieldwise.store.task_document import pinned
+    from fieldwise.store.task_file import holds_task, write_task
 
     check_share(max_error)
     if max_error is not None and flags.threshold is not None:
@@ -90,21 +91,21 @@ def fit(
     common.check_writable(output, *labels, *([] if task.model else [schema]))
     if output.is_file() and output.stat().st_size and not overwrite and not holds_task(output):
         raise InputError(f"{output} exists and is not a task file; choose another name, or pass --overwrite")
-    plan, gated = task.spec.plan, choose_gate(task.spec.plan, gate_names(gate))
+    plan, gated = task.plan, choose_gate(task.plan, gate_names(gate))
     rows = from_file(
         plan, *labels, blank_is_null=blank_is_null, text_columns=text, encoding=encoding, header=not no_header
     )
     if max_error is None and not any(map(rows.is_labelled, range(len(rows.texts)))):  # perhaps only a misnamed column
         names, whose = listed([column_name(path) for path in leaves(plan)]), teacher or "the model"
         print(f"{', '.join(labels)} has no labels under {names}, so fit learns from {whose}.", file=sys.stderr)
-    check_labelled(rows, max_error)
+    steps.check_labelled(rows, max_error)
     other, engine = flags.other(teacher) if teacher else None, None
     flags = flags.beside(teacher, task.model) if teacher else flags
     if flags.model is not None and task.model:  # a task that is fitted again may move to another model
         engine = flags.open_model()
         task = replace(task, model=None, wording=None) if has_weights_of(task.model, engine.info) else task.untied()
     pipeline = flags.attach(task, engine).for_texts(rows.texts)
-    task = pipeline.fit(rows, gated, max_error, pipeline.careful(other, "teacher").teach if other else None).pinned()
+    task = pinned(steps.fit(pipeline, rows, gated, max_error, pipeline.careful(other, "teacher") if other else None))
     write_task(output, task)
     assert task.report is not None
     print_report(task.report.to_dict(), as_json=as_json)

@@ -13,10 +13,10 @@ from fieldwise.core.errors import InputError
 from fieldwise.core.runtime import DEFAULT_EMBEDDER, DEFAULT_MODEL
 
 if TYPE_CHECKING:
+    from fieldwise.backends.models import ModelOptions
     from fieldwise.engine.loaded import Engine
-    from fieldwise.task.models import ModelOptions
-    from fieldwise.task.pipeline import Pipeline
-    from fieldwise.task.task import ModelStamp, Task
+    from fieldwise.predict.pipeline import Pipeline
+    from fieldwise.read.task import ModelStamp, Task
 
 MODEL = ("model", "revision", "runtime", "precision", "device", "threads", "cache_bytes", "base_url", "model_api_key")
 _ASKING = ("field", "effort", "locale", "evidence", "threshold", "truncate", "instructions", "examples")
@@ -79,7 +79,7 @@ class Flags:
 
     def other_model(self, name: str | None) -> "ModelOptions":
         """A model beside --model, such as a teacher. It shares the flags that are about the machine and the server."""
-        from fieldwise.task.models import ModelOptions
+        from fieldwise.backends.models import ModelOptions
 
         options = ModelOptions(
             name, threads=self.threads, device=self.device, base_url=self.base_url or None, api_key=self.model_api_key
@@ -88,8 +88,8 @@ class Flags:
 
     def other(self, name: str) -> "Pipeline | ModelOptions":
         """A teacher or a fallback: a task file, or a model's name."""
-        from fieldwise.task.file import is_task_file, read_task
-        from fieldwise.task.pipeline import Pipeline
+        from fieldwise.predict.pipeline import Pipeline
+        from fieldwise.store.task_file import is_task_file, read_task
 
         if name.endswith(".task") or is_task_file(name):
             return Pipeline(read_task(name), self.other_model(None))
@@ -97,12 +97,12 @@ class Flags:
 
     def beside(self, other: str | None, stamp: "ModelStamp | None" = None) -> "Flags":
         """For a model that has a teacher or a fallback. The server is theirs alone, unless --model is given."""
-        from fieldwise.task.models import is_served
+        from fieldwise.backends.models import is_served
 
         return replace(self, base_url=None) if other and not self.model and not is_served(stamp) else self
 
     def open_model(self, stamp: "ModelStamp | None" = None) -> "Engine":
-        from fieldwise.task.models import open_engine
+        from fieldwise.backends.models import open_engine
 
         options = self.beside(self.fallback, stamp).other_model(self.model)
         return open_engine(
@@ -112,62 +112,51 @@ class Flags:
     def read_task(self, schema: str, resumed: dict[str, Any] | None = None) -> "Task":
         """From a task file, a schema, or --field. Loads no model."""
         from fieldwise.cli.examples import read_examples
-        from fieldwise.schema import sources
-        from fieldwise.scoring.spec import make_spec
-        from fieldwise.task.file import is_task_file, read_task
-        from fieldwise.task.task import EmbedderStamp, Task
+        from fieldwise.read.task import EmbedderStamp, make_task
+        from fieldwise.schema.sources import reading as sources
+        from fieldwise.store.migrations import as_resumed
+        from fieldwise.store.task_file import is_task_file, read_task
 
         if not is_task_file(schema):
             source = sources.schema_from_fields(self.field or []) if schema == FIELDS else sources.read_schema(schema)
-            source = sources.as_resumed(source, resumed["schema"]) if resumed else source
-            spec = make_spec(
+            source = as_resumed(source, resumed["schema"]) if resumed else source
+            task = make_task(
                 source,
                 instructions=self.instructions,
                 examples=read_examples(source, self.examples) if self.examples else (),
                 effort=self.effort or "auto",
                 locale=self.locale,
+                embedder=EmbedderStamp(self.embedder_name) if self.embedder_name else None,
             )
-            task = Task(spec, EmbedderStamp(self.embedder_name) if self.embedder_name else None)
-        elif self.instructions not in (None, (task := read_task(schema)).spec.instructions):
+        elif self.instructions not in (None, (task := read_task(schema)).instructions):
             raise InputError(
                 f"{schema} holds its own prompt; leave --instructions out, or fit its schema again with them"
             )
         elif self.examples:
             raise InputError(f"{schema} holds its own prompt; leave --examples out, or fit its schema again with them")
-        elif self.effort not in (None, task.spec.effort) and task.fitted:
+        elif self.effort not in (None, task.effort) and task.fitted:
             raise InputError(f"{schema} was fitted at its own effort; leave --effort out, or fit its schema again")
         elif self.embedder is not None and self.embedder_name != (task.embedder and task.embedder.name):
             raise InputError(f"{schema} names its own embedder; leave --embedder out, or fit its schema again with it")
-        spec = replace(task.spec, truncate=task.spec.truncate or self.truncate)
-        spec = replace(spec, locale=self.locale or spec.locale, evidence=self.evidence or spec.evidence)
-        if self.effort is not None:
-            spec = replace(spec, effort=self.effort)
-        if self.threshold is not None:
-            spec = replace(spec, threshold=self.threshold, certified_threshold=None)
-        return replace(task, spec=spec)
+        task = replace(task, truncate=task.truncate or self.truncate, effort=self.effort or task.effort)
+        task = replace(task, locale=self.locale or task.locale, evidence=self.evidence or task.evidence)
+        return task if self.threshold is None else replace(task, threshold=self.threshold, certified_threshold=None)
 
     def attach(self, task: "Task", engine: "Engine | None" = None) -> "Pipeline":
         """A task's own model, with nothing said about it, is left to load when it is needed."""
-        from fieldwise.task.pipeline import Pipeline
+        from fieldwise.predict.pipeline import Pipeline
 
-        is_own = task.model and (self.model, self.revision, self.runtime, self.precision) == (
-            None,
-            None,
-            "auto",
-            "auto",
-        )
+        is_own = task.model and self.model is self.revision is None and self.runtime == self.precision == "auto"
         other = self.other(self.fallback) if self.fallback else None  # a bad one should not wait for a model to load
         pipeline = Pipeline(task, engine or (self.other_model(None) if is_own else self.open_model(task.model)))
         return pipeline.with_fallback(other) if other else pipeline
 
     def open_pipeline(self, schema: str, *, resumed: dict[str, Any] | None = None, **changes: Any) -> "Pipeline":
         """The schema is checked before the model is loaded. New defaults never reach a run that is `resumed`."""
-        from fieldwise.prompts.profiles import PROFILES
-        from fieldwise.task.task import EmbedderStamp, ModelStamp
+        from fieldwise.read.task import EmbedderStamp, ModelStamp
 
         flags, task, engine = replace(self, **changes), self.read_task(schema, resumed), None
         if resumed and task.model is None:
-            task = replace(task, spec=replace(task.spec, profile=PROFILES.get(resumed["profile"], task.spec.profile)))
             if self.embedder is None:
                 task = replace(task, embedder=resumed["embedder"] and EmbedderStamp(resumed["embedder"]))
             if self.model in (None, resumed["model"]):

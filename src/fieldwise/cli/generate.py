@@ -38,7 +38,7 @@ def generate(
 
     from fieldwise.api.model import generated, generation_request, streamed
     from fieldwise.core.text import read_text
-    from fieldwise.schema.sources import read_schema
+    from fieldwise.schema.sources.reading import read_schema
 
     messages = [{"role": "user", "content": common.argument_or_input(prompt, "PROMPT")}]
     request = generation_request(

@@ -38,23 +38,28 @@ def label(
 
     from fieldwise.core.cache import cache_folder
     from fieldwise.core.errors import InputError
-    from fieldwise.fit.labelled import readable
-    from fieldwise.fit.truth import choose_gate
+    from fieldwise.labels.labelled import readable
+    from fieldwise.labels.truth import choose_gate
     from fieldwise.pages.label.server import LabelServer
     from fieldwise.pages.label.session import Session, sample
     from fieldwise.pages.label.store import Store
+    from fieldwise.predict.pipeline import Pipeline
+    from fieldwise.read.raw_scores import Memory
 
     check_share(max_error)
     common.check_writable(output, schema, file)
     task = task_to_fit(flags, schema)
     if gate is not None:
-        task = replace(task, spec=replace(task.spec, gate=choose_gate(task.spec.plan, gate_names(gate))))
+        task = replace(task, gate=choose_gate(task.plan, gate_names(gate)))
     lock = FileLock(cache_folder() / "locks" / hashlib.sha256(bytes(output.resolve())).hexdigest(), blocking=False)
     try:
         with lock, LabelServer(port) as server:
-            store = Store(output, task.spec.plan)
+            store = Store(output, task.plan)
             texts = sample(_without_bad_rows(readable(texts_in(file, text, encoding, no_header))))
-            server.session = Session(flags.attach(task).for_texts(texts).remembering(), texts, store, max_error)
+            pipeline = flags.attach(task).for_texts(texts)
+            server.session = Session(
+                Pipeline(pipeline.task, pipeline.engine(), memory=Memory()), texts, store, max_error
+            )
             with closing(server.session), suppress(KeyboardInterrupt):
                 print(f"Open {server.address} to check rows. Ctrl-C ends it; nothing is lost.", file=sys.stderr)
                 server.serve_forever()

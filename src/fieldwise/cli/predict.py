@@ -1,7 +1,6 @@
 """`fieldwise predict`."""
 
 import json
-import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -31,27 +30,19 @@ def predict(
 
     if file is not None and text is not None:
         raise typer.BadParameter("give a TEXT or a --file, not both")
-    if text and os.path.isfile(text):
-        print(f"warning: {text} names a file, but is read as the text itself; use --file to read it", file=sys.stderr)
     document = read_document(file, encoding=encoding) if file else Document(common.text_for(schema, text, encoding))
     pipeline = flags.open_pipeline(schema)
-    fitted, plan = pipeline.task.fitted, pipeline.spec.plan
-    if needs_prompt := fitted is None or fitted.needs_prompt(plan):
+    if pipeline.task.needs_prompt:
         pipeline.engine().expect_one_text()
     if explain:
-        from fieldwise.scoring import predict as loop
-        from fieldwise.scoring.explain import Watched, explanation, fitted_explanation
+        from fieldwise.predict.explain import explanation
+        from fieldwise.predict.pipeline import Pipeline
+        from fieldwise.read.raw_scores import Memory
 
-        watched = Watched(pipeline.scorer())
-        (outcome,) = loop.predict(pipeline.spec, watched, [document])
-        if fitted:
-            print(fitted_explanation(fitted, plan), file=sys.stderr)
-        if needs_prompt:
-            print(explanation(pipeline.tree(), document.text, watched.careful, fitted), file=sys.stderr)
-        result = loop.unwrapped(outcome)
-    else:
-        result = pipeline.predict(document)
+        pipeline = Pipeline(pipeline.task, pipeline.model, memory=Memory())
+        print(explanation(pipeline, document.text), file=sys.stderr)
+    result = pipeline.predict(document)
     if as_json or not sys.stdout.isatty():
         print(json.dumps(result.to_dict(), ensure_ascii=False))
     else:
-        print_result(result, [field.pointer for field in pipeline.spec.gate], document.text)
+        print_result(result, [field.pointer for field in pipeline.task.gate], document.text)

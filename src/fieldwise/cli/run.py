@@ -19,7 +19,7 @@ from fieldwise.core.runtime import DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from fieldwise.batch.rows import Tally
-    from fieldwise.task.task import Task
+    from fieldwise.read.task import Task
 
 _RAY_ADDRESS = re.compile(r"auto|local|ray://.+|[\w.\-\[\]:]+:\d+")
 
@@ -121,7 +121,7 @@ def _can_use_gpu(flags: Flags, task: Task) -> bool:
     """As far as this machine can tell, which may have none itself. The nodes have the packages that it has."""
     from fieldwise.runtimes.loading import reserves_gpu
 
-    has_model = not task.fitted or task.fitted.needs_model(task.spec.plan) or bool(flags.fallback)
+    has_model = task.needs_model or bool(flags.fallback)
     if flags.base_url or flags.device == "cpu" or not has_model:
         return False
     runtime = task.model.runtime if flags.runtime == "auto" and task.model else flags.runtime

@@ -15,10 +15,10 @@ from fieldwise.cli.flags import MODEL, Flags
 from fieldwise.core.errors import FieldwiseError, ModelError
 
 if TYPE_CHECKING:
+    from fieldwise.backends.models import ModelOptions
     from fieldwise.engine.loaded import Engine
+    from fieldwise.predict.pipeline import Pipeline
     from fieldwise.serve.service import Service
-    from fieldwise.task.models import ModelOptions
-    from fieldwise.task.pipeline import Pipeline
 
 SERVING = ("effort", "locale", "evidence", "threshold", "truncate", "examples", "fallback", *MODEL, "embedder")
 _MODULES = ("fastapi", "prometheus_client", "uvicorn", "zstandard")
@@ -94,21 +94,21 @@ class Served:
         return self._engines[0]
 
     def _open(self, name: str) -> "Pipeline":
-        from fieldwise.task.models import has_weights_of, is_served
+        from fieldwise.backends.models import has_weights_of, is_served
 
         task = self.tasks[name]
-        if needs_model := task.fitted is None or task.fitted.needs_model(task.spec.plan):
+        if task.needs_model:
             self._main_engine()
         alike = self._loaded(is_served(task.model)) if task.model else self._engines
         shared = next((own for own in alike if not task.model or has_weights_of(task.model, own.info)), None)
         flags = replace(self._flags, model=None, revision=None, runtime="auto", precision="auto", fallback=None)
         pipeline = flags.attach(task, shared)
-        if shared is None and needs_model:
+        if shared is None and task.needs_model:
             self._engines.append(pipeline.engine())
         return pipeline.with_fallback(other) if (other := self._fallback()) else pipeline
 
     def _fallback(self) -> "Pipeline | Engine | None":
-        from fieldwise.task.models import ModelOptions, open_engine
+        from fieldwise.backends.models import ModelOptions, open_engine
 
         if isinstance(options := self._other, ModelOptions):
             loaded = (own for own in self._loaded(options.base_url is not None) if own.info.model == options.name)
@@ -117,7 +117,7 @@ class Served:
         return self._other
 
     def _loaded(self, on_a_server: bool) -> "list[Engine]":
-        from fieldwise.engine.remote import RemoteEngine
+        from fieldwise.backends.remote.engine import RemoteEngine
 
         return [own for own in self._engines if isinstance(own, RemoteEngine) == on_a_server]
 

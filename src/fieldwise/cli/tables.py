@@ -13,7 +13,7 @@ from rich.text import Text
 
 from fieldwise.core.results import FieldResult, Result, runner_up
 from fieldwise.core.values import to_json
-from fieldwise.pages.sections import sections
+from fieldwise.reports.sections import sections
 
 _BAR_WIDTH = 10
 _PASSAGE_WIDTH = 160

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from fieldwise.cli.flags import Flags
-from fieldwise.task.file import is_task_file
-from fieldwise.task.pipeline import Pipeline
+from fieldwise.predict.pipeline import Pipeline
+from fieldwise.store.task_file import is_task_file
 
 
 def travelling(flags: Flags, schema: str) -> Callable[..., Pipeline]:

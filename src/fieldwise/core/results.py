@@ -147,7 +147,7 @@ class Generation:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Report:
-    """How an extractor did on labelled rows. `to_dict` is the stable form, which docs/reports.md describes.
+    """How an extractor did on labelled rows. `to_dict` is the stable form, which docs/reference/fitting.md describes.
 
     `kind` is "evaluation", "fit" (the figures are cross-validated) or "distillation" (they are agreement with
     the model's own answers). `fields` is keyed by JSON Pointer. `record` is None where no row has every gated label.

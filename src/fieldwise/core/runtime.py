@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM3-3B"
 DEFAULT_EMBEDDER = "Xenova/all-MiniLM-L6-v2"
+MULTILINGUAL_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 # Plain text, or the id of a control token.
 Piece = str | int
@@ -121,6 +122,8 @@ class Embedder(Protocol):
 
     @property
     def revision(self) -> str: ...
+
+    def __hash__(self) -> int: ...
 
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """[texts, width], unit rows. A row does not depend on the other texts."""

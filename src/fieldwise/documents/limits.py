@@ -1,4 +1,4 @@
-"""What one document may cost. docs/documents.md states each figure."""
+"""What one document may cost. docs/reference/documents.md states each figure."""
 
 import re
 import zipfile

@@ -1,10 +1,11 @@
 """The text that every reader writes: a table's row on one line, and a mark where a page begins."""
 
-import codecs
 import re
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import accumulate
+
+import webencodings
 
 from fieldwise.core.document import Document
 from fieldwise.core.text import decode_text
@@ -14,15 +15,14 @@ RAISED = "\x0e"  # before a superscript: 450 with the footnote 1 must not read a
 BOXES = {True: "\u2612", False: "\u2610"}  # ticked or not, as Word's own check boxes are written
 BETWEEN_CELLS = " | "  # with a space alone, a quantity of 2 and a price of 100 would read as 2 100
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
-# Mail programs and browsers write the first name where they mean the second.
-_MEANT = {"iso8859-1": "cp1252", "gb2312": "gb18030", "euc_kr": "cp949", "shift_jis": "cp932"}
+_UNREAD = ("replacement", "x-user-defined")  # what browsers refuse, and mail programs read
 
 
 def declared_text(content: bytes, charset: str, name: str, encoding: str | None) -> str:
     """By the charset that an email or a page declares, unless its bytes do not fit it."""
     with suppress(LookupError, ValueError):
-        charset = codecs.lookup(charset).name
-        return content.decode(_MEANT.get(charset, charset))
+        meant = webencodings.lookup(charset) if charset.lower() not in ("ascii", "us-ascii") else None
+        return content.decode(meant.codec_info.name if meant and meant.name not in _UNREAD else charset)
     return decode_text(content, name, encoding)
 
 

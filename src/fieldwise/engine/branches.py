@@ -1,7 +1,7 @@
 """Grows one request's tree from the token paths that it wants read, computing shared beginnings once."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Generator, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,11 @@ from fieldwise.core.errors import TextTooLongError
 from fieldwise.core.runtime import Runtime
 from fieldwise.core.tree import WHOLE_VOCABULARY, Group, Segment, token_count
 from fieldwise.engine.scheduler import Steps
-from fieldwise.engine.trie import Tokens
+from fieldwise.engine.trie import Fork, Scores, Tokens, TrieSearch
+
+K = TypeVar("K")
+T = TypeVar("T")
+Logprobs = NDArray[np.float32]
 
 
 class Read(NamedTuple):
@@ -20,6 +24,10 @@ class Read(NamedTuple):
     tokens: NDArray[np.int64] | None = None
     # Reads in different lanes share no new segment and no group, so neither can move the other's last bits.
     lane: int = 0
+
+
+# Yields the reads that it needs next, and is sent their log-probabilities.
+Routine = Generator[list[Read], list[Logprobs], T]
 
 
 class RequestTree:
@@ -46,6 +54,22 @@ class RequestTree:
     def room(self) -> int:
         """The longest path that fits the context."""
         return self._runtime.info.context_length - self._base.end
+
+    def together(self, routines: Mapping[K, Routine[T]]) -> Steps[dict[K, T]]:
+        """Runs routines side by side, so that they share passes. It takes as many rounds as the longest."""
+        outcomes: dict[K, T] = {}
+        replies: dict[K, list[Logprobs] | None] = dict.fromkeys(routines)
+        while replies:
+            wanted: dict[K, list[Read]] = {}
+            for key, reply in replies.items():
+                try:
+                    wanted[key] = next(routines[key]) if reply is None else routines[key].send(reply)
+                except StopIteration as stop:
+                    outcomes[key] = stop.value
+            reads = [read for asked in wanted.values() for read in asked]
+            answers = iter((yield from self.read(reads)) if reads else ())
+            replies = {key: [next(answers) for _ in asked] for key, asked in wanted.items()}
+        return {key: outcomes[key] for key in routines}
 
     def read(self, reads: Sequence[Read]) -> Steps[list[NDArray[np.float32]]]:
         longest = max((len(read.path) for read in reads), default=0)
@@ -148,3 +172,14 @@ class RequestTree:
             groups[-1].append(segment)
             room -= token_count([segment])
         return list(groups)
+
+
+def score_options(
+    trie: Fork, lane: int = 0, *, bias: NDArray[np.float64] | None = None, prune: bool = True
+) -> Routine[Scores]:
+    search = TrieSearch(trie, bias=bias, prune=prune)
+    while forks := search.wanted():
+        answers = yield [Read(fork.path, fork.tokens, lane) for fork in forks]
+        for fork, logprobs in zip(forks, answers, strict=True):
+            search.accept(fork, logprobs)
+    return search.scores()

@@ -5,13 +5,13 @@ import os
 import tempfile
 import threading
 import zipfile
-from collections import OrderedDict
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache
 from numpy.typing import NDArray
 
 BUDGET_BYTES = 2 << 30
@@ -59,13 +59,17 @@ class DiskCache:
         return self._folder / f"{hashlib.sha256(repr((self._scope, key)).encode()).hexdigest()}.npz"
 
 
+def _size(arrays: list[NDArray[Any]]) -> int:
+    return max(sum(array.nbytes for array in arrays), _MEMORY_BYTES // _MEMORY_ENTRIES)
+
+
 class ArrayCache:
     """The same for small arrays, in memory, and also on `disk` where that is set."""
 
     def __init__(self) -> None:
         self.disk: DiskCache | None = None
         self._lock = threading.Lock()
-        self._kept: OrderedDict[bytes, list[NDArray[Any]]] = OrderedDict()
+        self._kept = LRUCache[bytes, list[NDArray[Any]]](_MEMORY_BYTES, _size)
 
     def load(self, key: object) -> list[NDArray[Any]] | None:
         with self._lock:
@@ -73,10 +77,7 @@ class ArrayCache:
         return arrays or (self.disk.load(key) if self.disk else None)
 
     def save(self, key: object, arrays: list[NDArray[Any]]) -> None:
-        with self._lock:
+        with self._lock, suppress(ValueError):  # too large to keep
             self._kept[hashlib.sha256(repr(key).encode()).digest()] = arrays
-            size = sum(array.nbytes for own in self._kept.values() for array in own)
-            while size > _MEMORY_BYTES or len(self._kept) > _MEMORY_ENTRIES:
-                size -= sum(array.nbytes for array in self._kept.popitem(last=False)[1])
         if self.disk:
             self.disk.save(key, arrays)

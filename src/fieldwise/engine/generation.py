@@ -14,11 +14,11 @@ from fieldwise.engine.branches import RequestTree
 from fieldwise.engine.chat import Frame, Message
 from fieldwise.engine.grammar import Constraint
 from fieldwise.engine.loaded import Engine
-from fieldwise.engine.rounds import together, write_step
+from fieldwise.engine.lookup import write_step
 from fieldwise.engine.scheduler import Job, Steps
 from fieldwise.engine.writer import JsonWriter, Sampler, Writer
 from fieldwise.schema.keywords import Schema
-from fieldwise.schema.narrowed import without_repeats
+from fieldwise.schema.narrow.narrowed import without_repeats
 from fieldwise.schema.plan import Checked
 
 
@@ -99,7 +99,7 @@ def _generate(
         while not writer.done and len(writer.tokens) < budget:
             if request.unique_in is None:
                 flush()
-            yield from together(tree, {0: write_step(writer, path, budget)})
+            yield from tree.together({0: write_step(writer, path, budget)})
     usage.output_tokens += len(writer.tokens)
     cut_short = writer.cut_short or not writer.done
     if not writer.done and not writer.may_end and not (isinstance(writer, JsonWriter) and writer.close()):

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from fieldwise.core.errors import GenerationError, SchemaError
 from fieldwise.engine.chat import ChatFormat
 from fieldwise.schema.keywords import Schema, without
-from fieldwise.schema.narrowed import with_subschemas
+from fieldwise.schema.narrow.narrowed import with_subschemas
 from fieldwise.schema.patterns import PARTS
 
 # Fixed white space: nothing for a model to loop in, and more that is forced.

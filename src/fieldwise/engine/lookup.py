@@ -8,7 +8,11 @@ import re
 from collections.abc import Iterator
 
 from fieldwise.core.values import to_json
+from fieldwise.engine.branches import Read, Routine
+from fieldwise.engine.trie import Tokens
+from fieldwise.engine.writer import Writer
 
+_MOST_GUESSED = 64  # tokens
 _NUMBER = r"[-(]?\d(?:[\d.,']*\d)?\)?"
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _CLOSED = re.compile(rf'(?:[^"]|{_STRING})*+')
@@ -88,3 +92,17 @@ def _shape(line: str, values: list[str]) -> re.Pattern[str]:
         parts += [f"(?>{_NUMBER})".join(map(re.escape, re.split(_NUMBER, line[done:start]))), group]
         done = end
     return re.compile("".join(parts))
+
+
+def write_step(
+    writer: Writer, path: Tokens, budget: int, lane: int = 0, lookup: PromptLookup | None = None
+) -> Routine[None]:
+    """One pass's worth of `writer`, which is neither done nor at its budget."""
+    guess = writer.tokens_for(lookup.guess(writer.text.decode(errors="replace"))) if lookup else []
+    guess = guess[: min(_MOST_GUESSED, budget - len(writer.tokens) - 1)]
+    expected = [*writer.tokens, *guess[: writer.admits(guess)]] if guess else list(writer.tokens)
+    first = len(writer.tokens)
+    answers = yield [Read((*path, *expected[:end]), None, lane) for end in range(first, len(expected) + 1)]
+    while not writer.done and writer.tokens == expected[: len(writer.tokens)]:
+        writer.choose(answers[len(writer.tokens) - first])
+        writer.feed_forced(budget)

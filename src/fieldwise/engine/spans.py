@@ -7,13 +7,13 @@ from itertools import accumulate
 import regex
 from llguidance import LLMatcher
 
+from fieldwise.core.words import UNSPACED
 from fieldwise.engine.grammar import DELIMITER, whole_regex
 from fieldwise.schema.keywords import Schema
-from fieldwise.schema.narrowed import patterns_of
+from fieldwise.schema.narrow.narrowed import patterns_of
 from fieldwise.schema.patterns import places_matching
 
-# A span starts and ends between two of these. Scripts that join words, or words and particles, split anywhere.
-UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+# A span starts and ends between two of these. Unspaced scripts split anywhere.
 _WORDS = regex.compile(rf"(?:(?![{UNSPACED}])\p{{L}}\p{{M}}*)+|(?:\d\p{{M}}*)+|\X")
 _CHARACTERS = regex.compile(r"\X")
 _MARGIN = 200  # characters kept around each match of a pattern

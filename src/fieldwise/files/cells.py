@@ -13,8 +13,8 @@ from fieldwise.core.errors import InputError
 from fieldwise.core.values import identity
 from fieldwise.files.table import StoredNumber, cell_text, listed, loose
 from fieldwise.schema.fields import ABSENT, Field, Marker, OpenField, SetField
-from fieldwise.schema.formats import FORMAT_PATTERNS
 from fieldwise.schema.merge import intended_types
+from fieldwise.schema.narrow.formats import FORMAT_PATTERNS
 from fieldwise.schema.validation import first_violation, validator_for
 
 _TRUE = {"true", "yes", "y", "t", "1", "1.0", "x", "on", "✓", "✔", "wahr", "ja", "vrai", "oui", "verdadero", "sí"}

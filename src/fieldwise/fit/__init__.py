@@ -1,1 +1,1 @@
-"""From labels or a teacher to a scorer, and how well one does."""
+"""From labels or a teacher to a fitted task."""

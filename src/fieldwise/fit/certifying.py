@@ -2,32 +2,42 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fieldwise.fit.evaluation import Judged
-from fieldwise.fit.splitting import MOST_HELD_OUT, Split
+from fieldwise.core.errors import RowError
+from fieldwise.core.results import Result
+from fieldwise.fit.fitting import Learnt
+from fieldwise.labels.splitting import MOST_HELD_OUT, Split
 from fieldwise.learn import bound
 from fieldwise.learn.softmax import Floats
+from fieldwise.predict.pipeline import Pipeline
+from fieldwise.reports.evaluation import Judged, judge_outcome, predict_all
 from fieldwise.schema.fields import Field
 
 FLAG_EVERYTHING = math.nextafter(1.0, 2.0)  # a threshold that no confidence reaches
 BLANKS = "If a blank means none, pass blank_is_null=True (--blank-is-null)"
 
 
-def certify(
-    split: Split,
-    gated: frozenset[Field],
-    seen: Sequence[Judged],
-    weights: Floats,
-    tested: Sequence[Judged],
-    limit: float,
-) -> tuple[dict[str, Any], str]:
-    """The report's `bound`, and a note. `seen` rows plan the thresholds, and `tested` are `split.calibration`.
+class Certificate(NamedTuple):
+    threshold: float
+    summary: dict[str, Any]  # the report's `bound`
+    note: str
+    failures: dict[int, RowError]
+
+
+def certify(pipeline: Pipeline, split: Split, learnt: Learnt, limit: float) -> Certificate:
+    """The cross-validated rows plan the thresholds. The held-out ones test them, read just as users' texts will be.
 
     A row that was skipped counts as wrong wherever it is accepted, since people skip the hard ones.
     """
+    rows, gated, seen, weights = split.rows, pipeline.task.gate, learnt.rows, learnt.weights
+    answer = pipeline.with_settings(threshold=None, evidence=False).predict_many
+    read = predict_all(answer, [rows.texts[row] for row in split.calibration], "Testing the threshold")
+    outcomes = dict(zip(split.calibration, read, strict=True))
+    failures = {row: error for row, error in outcomes.items() if not isinstance(error, Result)}
+    tested = [judge_outcome(rows.truths[row], outcome, gated) for row, outcome in outcomes.items()]
     confidences = np.array([row.confidence for row in seen], np.float64)
     wrong = np.array([not row.right for row in seen], np.bool_)
     thresholds = bound.plan_thresholds(confidences, wrong, weights, len(tested), limit)
@@ -45,12 +55,14 @@ def certify(
     }
     if found.threshold is None:
         cause = _cause(split, gated, tested, scores, limit)
-        return summary, f"No threshold could be certified, so every record is flagged. {cause}"
-    return summary, (
+        note = f"No threshold could be certified, so every record is flagged. {cause}"
+        return Certificate(FLAG_EVERYTHING, summary, note, failures)
+    note = (
         f"With {1 - bound.RISK:.0%} confidence, at most {limit * 100:g}% of the records accepted at threshold "
         f"{found.threshold:.3f} have a gated field wrong ({found.accepted:,} of {len(tested):,} held-out rows were "
         f"accepted and {found.wrong:,} of those wrong)."
     )
+    return Certificate(found.threshold, summary, note, failures)
 
 
 def _cause(split: Split, gated: frozenset[Field], tested: Sequence[Judged], scores: Floats, limit: float) -> str:
@@ -80,12 +92,12 @@ def _cause(split: Split, gated: frozenset[Field], tested: Sequence[Judged], scor
     return f"More labels could help: {evidence}, which is too few rows to prove the bound."
 
 
-def sample_notes(split: Split, max_error: float | None) -> list[str]:
+def sample_notes(split: Split, *, is_certified: bool) -> list[str]:
     """What is amiss with the sample."""
     notes = []
     if censored := sorted(field.pointer for field in split.rows.censored):
         notes.append(f"No label says none for {', '.join(censored)}, and blanks are read as unknown. {BLANKS}.")
-    elif split.skipped and max_error is not None:
+    elif split.skipped and is_certified:
         notes.append(
             f"{split.skipped:,} of the {split.sample_size:,} sampled rows were skipped or lack a gated label, and the "
             f"bound counts those as wrong. Label them, or gate fewer fields. {BLANKS}."

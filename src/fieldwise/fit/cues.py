@@ -6,8 +6,8 @@ It takes no labels, so it finds "rejected" for `declined` before any label has s
 from collections.abc import Sequence
 
 from fieldwise.core.runtime import Embedder
+from fieldwise.core.words import plain_words
 from fieldwise.learn.tokens import Singles, unit
-from fieldwise.prompts.wording import plain_words
 from fieldwise.schema.fields import ChoiceField, Question, SetField
 
 _FEWEST_QUESTIONS = 4  # a cue is what sets a question apart from the others

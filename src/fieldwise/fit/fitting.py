@@ -7,26 +7,26 @@ from typing import Any
 import numpy as np
 
 from fieldwise.core.errors import RowError
+from fieldwise.core.runtime import Embedder
 from fieldwise.core.values import identity
 from fieldwise.engine.trie import Scores
-from fieldwise.fit.copy_fitting import Tagged, fit_tagger
 from fieldwise.fit.distilling import Distilled, distil
-from fieldwise.fit.evaluation import Judged, field_summary, judge
 from fieldwise.fit.head_fitting import FEWEST_LABELS, WELL_TAUGHT, Examples, fit_heads, question_labels, shown_options
-from fieldwise.fit.reader import Reader
 from fieldwise.fit.sampling import BranchSample, Flags
-from fieldwise.fit.truth import is_answer
+from fieldwise.fit.tagger_fitting import Tagged, fit_tagger
+from fieldwise.labels.truth import is_answer
 from fieldwise.learn.branch import Corrected, correct, correct_locally, is_overruled, unseen_margins
 from fieldwise.learn.heads import EMBEDDING, Head, gaussian
 from fieldwise.learn.softmax import Floats, Indexes, Stacking, apply_platt, fit_platt, losses
 from fieldwise.learn.training import UNKNOWN, mean_and_error
-from fieldwise.prompts.wording import stated_count
-from fieldwise.schema.fields import STATED, Field, OpenField, Question
-from fieldwise.scoring.copying import Copier, Copy
-from fieldwise.scoring.decide import field_results, gated_probability
-from fieldwise.scoring.fitted import Fitted, as_scores, corrected_scores
-from fieldwise.scoring.reading import Reading
-from fieldwise.scoring.written import Written
+from fieldwise.predict.pipeline import Pipeline
+from fieldwise.read.decide import field_results, gated_probability
+from fieldwise.read.fitted import Fitted, as_scores, corrected_scores
+from fieldwise.read.reading import Reading
+from fieldwise.read.tagging import Copy, FieldTagger
+from fieldwise.reports.evaluation import Judged, field_summary, judge
+from fieldwise.schema.fields import STATED, Field, OpenField, Question, stated_count
+from fieldwise.values.written import Written
 
 _PROBE_ROWS = 40  # enough to see that a branch adds nothing to a fair head
 _BRANCH_ROWS = 160  # enough for a bias and a temperature
@@ -34,10 +34,8 @@ _SETTLED_SKILL = 0.7  # a head that explains this share of the labels' entropy i
 _WEAK_SKILL = 0.2  # and one below this never displaces the branch
 _FEW_LABELS = 50  # with fewer, no comparison is trusted to drop a branch
 _SLIGHT_GAIN, _LARGE_GAIN = 0.02, 0.1  # nats a row
-_SURE_COPIES, _FAIR_COPIES = (
-    0.9,
-    0.4,
-)  # shares copied right: the model is not tried above one, and stays below the other
+# Shares copied right: the model is not tried above the first, and stays below the second.
+_SURE_COPIES, _FAIR_COPIES = 0.9, 0.4
 _UNLABELLED = Judged({}, None, None, False)
 
 
@@ -56,10 +54,10 @@ class Learnt:
 class Fitting:
     """Rows are those of the examples that validate."""
 
-    def __init__(self, reader: Reader, examples: Examples) -> None:
-        self._reader, self._examples, self._plan = reader, examples, reader.spec.plan
+    def __init__(self, pipeline: Pipeline, embedder: Embedder | None, examples: Examples) -> None:
+        self._examples, self._plan, self._shortlisted = examples, pipeline.task.plan, pipeline.wording().shortlisted
         texts, validation = examples.texts, examples.validation
-        self._truths, self._found = examples.truths[:validation], fit_heads(reader, examples)
+        self._truths, self._found = examples.truths[:validation], fit_heads(pipeline, embedder, examples)
         targets = {q: self._found.targets[q.key] for q in self._plan.questions if q.key in self._found.targets}
         self._labels = {q: own.labels[:validation] for q, own in targets.items() if own.judged_by is None}
         self._seen = {question: shown_options(targets[question]) for question in self._labels}
@@ -70,7 +68,7 @@ class Fitting:
             (self._heads[q].row_losses for q in self._unsettled if q in self._heads), np.full(validation, 1e-3)
         )
         self._sample = BranchSample(
-            self._plan, reader.scorer, texts[:validation], self._truths, 1 + misses / misses.mean(), self._head_scores
+            pipeline, texts[:validation], self._truths, 1 + misses / misses.mean(), self._head_scores
         )
         self._branches: dict[str, Stacking] = {}
         self._margins: dict[str, Floats] = {}
@@ -88,7 +86,7 @@ class Fitting:
         tried = [question for question in self._unsettled if question.field not in sure]
         self._read("Trying the model's branches", tried, [f for f in open_fields if f not in sure], _PROBE_ROWS)
         self._copied = {field for field, own in copies.items() if field in sure or self._copies_as_well(field, own)}
-        copier = tagged and self._keep_copies(tagged)
+        tagging = tagged and self._keep_copies(tagged)
         open_fields = [field for field in open_fields if field not in self._copied]
         promising = [q for q in self._unsettled if q.field not in self._copied and self._wants_branch(q, _PROBE_ROWS)]
         self._read("Reading the model's branches", promising, open_fields, _BRANCH_ROWS)
@@ -101,12 +99,11 @@ class Fitting:
                 self._keep_head(question)
         for field in open_fields:
             self._calibrate_value(field, *self._sample.take(self._known(field), _BRANCH_ROWS))
-        distilled = distil(self._plan.questions, self._found, self._reader.shortlisted)
+        distilled = distil(self._plan.questions, self._found, self._shortlisted)
         self._headless |= {q.key for q in self._plan.questions if q not in self._labels and q not in distilled.agrees}
         few = [q for q in self._plan.questions if q not in self._labels and q not in distilled.agrees]
         # Left alone, a string is weighed against its neighbours' words, which tells more than a few labels do.
-        weighs_strings = self._reader.spec.profile.asking is not None
-        local = self._learn_from_few([q for q in few if not (weighs_strings and isinstance(q.field, OpenField))])
+        local = self._learn_from_few([q for q in few if not isinstance(q.field, OpenField)])
         judged = [self._judge(row, gated) if truth.values else _UNLABELLED for row, truth in enumerate(self._truths)]
         rows, weights = self._rows_for([f for f in self._plan.fields if f in gated and is_answer(f)], judged)
         records, record = [judged[row] for row in rows], None
@@ -122,8 +119,7 @@ class Fitting:
             record=record,
             calibrated=calibrated,
             uncalibrated=tuple(q.key for q in self._plan.questions if q not in self._labels),
-            whole_texts=True,
-            copier=copier,
+            tagging=tagging,
         )
         return Learnt(fitted, self._field_summaries(judged, fitted), records, weights, self._sample.failures, distilled)
 
@@ -140,7 +136,7 @@ class Fitting:
         share = self._copied_share(field, copies)
         return share >= _FAIR_COPIES and (not written or share >= (right - 1) / len(written))
 
-    def _keep_copies(self, tagged: Tagged) -> Copier | None:
+    def _keep_copies(self, tagged: Tagged) -> FieldTagger | None:
         presence = {}
         for field, copies in ((f, own) for f, own in tagged.copies.items() if f in self._copied):
             rows = np.flatnonzero(self._known(field))
@@ -152,7 +148,7 @@ class Fitting:
             for question in (q for q in self._labels if q.field is field):
                 scores = (as_scores(own.logprobs(field, presence[field.key])) for own in copies.values())
                 self._out_of_fold[question] = dict(zip(copies, scores, strict=True))
-        return Copier(tagged.tagger, tuple(field.key for field in tagged.copies), presence) if presence else None
+        return FieldTagger(tagged.tagger, tuple(field.key for field in tagged.copies), presence) if presence else None
 
     def _learn_from_few(self, questions: list[Question]) -> dict[str, Head]:
         """Too few labels to judge a head by still correct the model's scores, most of all on texts like theirs."""
@@ -233,7 +229,7 @@ class Fitting:
         """Leaves each row's own option out: retrieval would then answer for a head, and the branch for itself."""
         retrieval, labels = self._found.targets[question.key].retrieval, self._labels[question][rows]
         empty = set(range(stated_count(question.options), len(question.options)))
-        if retrieval is None or question.field.key not in self._reader.shortlisted:
+        if retrieval is None or question.field.key not in self._shortlisted:
             return False
         by_model = self._model_logprobs(question, rows).argmax(axis=1) == labels
         kept = ((retrieval[rows].argmax(axis=1) == labels) | np.isin(labels, list(empty))).sum() >= by_model.sum()

@@ -8,19 +8,18 @@ import numpy as np
 from fieldwise.core.runtime import Embedder
 from fieldwise.core.values import identity
 from fieldwise.fit.cues import cues_of
-from fieldwise.fit.reader import Reader
-from fieldwise.fit.teaching import Lesson
-from fieldwise.fit.truth import Truth
+from fieldwise.fit.teaching import SoftLabels
+from fieldwise.labels.truth import Truth
 from fieldwise.learn.branch import branch_tables, correct
 from fieldwise.learn.heads import EMBEDDING, HIDDEN, TOKENS, WORDS, Heads, Singles
 from fieldwise.learn.softmax import Indexes, losses
 from fieldwise.learn.tokens import MOST_TOKENS, are_short, directions, find_anchors, peaks
 from fieldwise.learn.training import UNKNOWN, Cue, Target, Trained, Trainer, better_of, is_worth_it, joint_skill
-from fieldwise.prompts.wording import stated_count
-from fieldwise.schema.fields import ChoiceField, Question, SetField
+from fieldwise.predict.pipeline import Pipeline
+from fieldwise.read.features import HiddenStates, Retrieval, has_retrieval, head_layer, in_batches
+from fieldwise.read.retrieval import option_texts
+from fieldwise.schema.fields import ChoiceField, Question, SetField, stated_count
 from fieldwise.schema.plan import Plan
-from fieldwise.scoring.features import HiddenStates, Retrieval, has_retrieval, head_layer, in_batches
-from fieldwise.scoring.shortlist import option_texts
 
 FEWEST_LABELS = 10  # to judge or calibrate anything by
 WELL_TAUGHT = 200  # an answer that the teacher never gave in so many rows is too rare to keep the model for
@@ -39,7 +38,7 @@ class Examples:
     texts: Sequence[str]
     truths: Sequence[Truth]
     embeddings: Singles | None
-    lessons: Mapping[int, Lesson]  # by row
+    soft_labels: Mapping[int, SoftLabels]  # by row
     validation: int
     sampled: int
 
@@ -48,7 +47,7 @@ class Examples:
 class TrainedHeads:
     heads: Heads
     layer: int
-    targets: Mapping[str, Target]  # by question, for those with enough labels or lessons
+    targets: Mapping[str, Target]  # by question, for those with enough labels or soft_labels
     trained: Mapping[str, Trained]  # for those of them whose answers vary
     teacher_losses: Mapping[str, Mapping[int, float]]  # by question and labelled row
 
@@ -71,12 +70,13 @@ def question_labels(question: Question, truths: Sequence[Truth]) -> Indexes:
     return labels
 
 
-def fit_heads(reader: Reader, examples: Examples) -> TrainedHeads:
-    embedder, validation, count = reader.embedder, examples.validation, len(examples.texts)
-    built = {question: _target(question, examples) for question in reader.spec.plan.questions}
+def fit_heads(pipeline: Pipeline, embedder: Embedder | None, examples: Examples) -> TrainedHeads:
+    task, engine = pipeline.task, None if pipeline.memory else pipeline.engine()
+    validation, count = examples.validation, len(examples.texts)
+    built = {question: _target(question, examples) for question in task.plan.questions}
     labelled = {question: target for question, (target, _) in built.items() if target}
     reads_tokens = bool(labelled) and are_short(examples.texts)
-    cues = _cues(reader.spec.plan, embedder, examples.texts[:validation]) if embedder and reads_tokens else {}
+    cues = _cues(task.plan, embedder, examples.texts[:validation]) if embedder and reads_tokens else {}
     labelled = {question: replace(target, cue=cues.get(question.key)) for question, target in labelled.items()}
     varied = [question for question, target in labelled.items() if _varies(target)]
     # In a long list, each option's own words are one more example of it.
@@ -94,7 +94,7 @@ def fit_heads(reader: Reader, examples: Examples) -> TrainedHeads:
         extra = np.array([option if own is question else UNKNOWN for own, option, _ in names], np.int64)
         targets[question.key] = target = replace(target, labels=np.append(target.labels, extra))
         if question in varied and has_retrieval(question):
-            near = Retrieval(question, reader.spec.profile, embedder)
+            near = Retrieval(question, task.weights, embedder)
             rows = [near(texts[row], vectors[EMBEDDING][row] if vectors else None) for row in range(validation)]
             targets[question.key] = replace(target, retrieval=np.array(rows))
     learnable = {question.key: targets[question.key] for question in varied}
@@ -105,9 +105,9 @@ def fit_heads(reader: Reader, examples: Examples) -> TrainedHeads:
         for key, own in trainer.train(cheap, {q.key: learnable[q.key] for q in named}, words=1 / 3).items():
             trained[key] = min(trained[key], own, key=lambda each: each.row_losses.sum())
         trained = better_of(trained, trainer.train((EMBEDDING,), learnable))
-    layer = head_layer(reader.engine) if reader.engine else 0
-    if reader.engine and layer and _may_gain(list(trained.values()), reader.spec.effort):
-        states = _hidden_states(HiddenStates(reader.engine, layer, whole=True), texts, validation, vectors, learnable)
+    layer = head_layer(engine) if engine else 0
+    if engine and layer and _may_gain(list(trained.values()), task.effort):
+        states = _hidden_states(HiddenStates(engine, layer, whole=True), texts, validation, vectors, learnable)
         if states is not None:
             trainer.add(HIDDEN, states)
             costly = better_of(trainer.train((*cheap, HIDDEN), learnable), trained)
@@ -144,7 +144,11 @@ def _target(question: Question, examples: Examples) -> tuple[Target | None, dict
     """None with too little to learn from. With it, the teacher's log loss on the labelled rows that it read."""
     labels, validation, field = question_labels(question, examples.truths), examples.validation, question.field
     levels = stated_count(question.options) if isinstance(field, ChoiceField) and field.ordered else 0
-    read = {row: lesson[question.key] for row, lesson in examples.lessons.items() if question.key in lesson}
+    read = {
+        row: soft_labels[question.key]
+        for row, soft_labels in examples.soft_labels.items()
+        if question.key in soft_labels
+    }
     taught = {row: logprobs for row, logprobs in read.items() if labels[row] == UNKNOWN}
     target = Target(labels, len(question.options), taught=taught, levels=levels)
     if (labels[:validation] != UNKNOWN).sum() < FEWEST_LABELS:

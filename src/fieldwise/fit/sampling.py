@@ -1,6 +1,7 @@
 """Reads the model's branches for a few labelled rows, chosen to say the most."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,13 +9,13 @@ from numpy.typing import NDArray
 from fieldwise.core.errors import RowError
 from fieldwise.core.progress import progress
 from fieldwise.engine.trie import Scores
-from fieldwise.fit.truth import Truth
+from fieldwise.labels.truth import Truth
 from fieldwise.learn.softmax import FLOOR, Floats, Indexes
+from fieldwise.predict.pipeline import Pipeline
+from fieldwise.read.reader import Request
+from fieldwise.read.reading import Reading
 from fieldwise.schema.fields import STATED, ChoiceField, Field, Question
-from fieldwise.schema.plan import Plan
-from fieldwise.scoring.reading import Reading
-from fieldwise.scoring.scorer import Request, Scorer
-from fieldwise.scoring.written import Written
+from fieldwise.values.written import Written
 
 Flags = NDArray[np.bool_]
 
@@ -27,15 +28,15 @@ class BranchSample:
 
     def __init__(
         self,
-        plan: Plan,
-        scorer: Scorer,
+        pipeline: Pipeline,
         texts: Sequence[str],
         truths: Sequence[Truth],
         importance: Floats,
         guess: Callable[[Question, int], Scores | None],
     ) -> None:
         """`guess` stands in, where it can, for a question that the wanted ones depend on."""
-        self._plan, self._scorer, self._texts, self._truths, self._guess = plan, scorer, texts, truths, guess
+        self._plan = plan = pipeline.task.plan
+        self._pipeline, self._texts, self._truths, self._guess = pipeline, texts, truths, guess
         self._importance = importance
         self._priority = importance / (1 - np.random.default_rng(0).random(len(texts)))
         self._tags = {field.variant[0] for field in plan.fields if field.variant}
@@ -63,9 +64,11 @@ class BranchSample:
                     asked.setdefault(row, ([], []))[1].append(field)
         order = sorted(asked)
         with progress(description, len(order)) as advance:
-            outcomes = self._scorer.score([self._request(row, *asked[row]) for row in order])
+            outcomes = self._pipeline.read([self._request(row, *asked[row]) for row in order])
             for row, outcome in zip(order, outcomes, strict=True):
                 if isinstance(outcome, Reading):
+                    for question in (q for q in self._plan.questions if q.key in outcome.uncorrected):
+                        self.scores[question].setdefault(row, outcome.uncorrected[question.key])
                     for field, written in outcome.written.items():
                         self.written.setdefault(field, {})[row] = written
                 else:
@@ -83,14 +86,15 @@ class BranchSample:
                 return Scores(np.where(is_label, 0.0, FLOOR), np.ones(len(is_label), np.bool_))
             return None
 
-        def revise(question: Question, scores: Scores) -> Scores:
-            self.scores[question].setdefault(row, scores)  # a second look at a field does not replace the first
-            return as_labelled(question) or scores
+        def instead(label: Scores) -> Callable[[Scores], Scores]:
+            return lambda scores: label
 
+        corrections = {q.key: instead(label) for q in self._plan.questions if (label := as_labelled(q))}
         others = (question for question in self._plan.questions if question not in questions)
         given = {q.key: scores for q in others if (scores := as_labelled(q) or self._guess(q, row))}
         only = {*values, *(question.field for question in questions)}
         only |= {outer.variant[0] for field in only for outer in field.line() if outer.variant}
         if values:  # a written value may be contested by any answer that is known already
             only |= {field for field in self._plan.fields if isinstance(field, ChoiceField) and field.key in given}
-        return Request(self._texts[row], given=given, revise=revise, only=only)
+        readout = replace(self._pipeline.readout, known=given, corrections=corrections, settled=self._plan.fields)
+        return Request(self._texts[row], readout, fields=only)

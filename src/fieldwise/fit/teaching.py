@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,13 +14,14 @@ from fieldwise.core.progress import progress
 from fieldwise.learn.heads import Singles
 from fieldwise.learn.selection import most_informative
 from fieldwise.learn.softmax import FLOOR, Floats
+from fieldwise.predict.pipeline import Pipeline
+from fieldwise.read.reader import BATCH_TEXTS, Request
+from fieldwise.read.reading import Reading
 from fieldwise.schema.fields import OpenField
-from fieldwise.schema.plan import Plan
-from fieldwise.scoring.reading import Reading
-from fieldwise.scoring.scorer import BATCH_TEXTS, Request, Scorer
+from fieldwise.store.identity import identity
+from fieldwise.store.task_document import digest
 
-Lesson = Mapping[str, Floats]  # by question key: a log-probability for each option
-Teacher = Callable[[Sequence[str]], list[Lesson | RowError]]
+SoftLabels = Mapping[str, Floats]  # by question key: a log-probability for each option
 
 TEACHER_ROWS = 1000
 _CHECKED_AGAIN = 2  # kept answers that are asked again, since a server's model can change under its name
@@ -35,43 +36,45 @@ def choose_rows(points: Singles) -> list[int]:
     return [*range(half), *(half + row for row in rest)]
 
 
-def read_lessons(plan: Plan, scorer: Scorer, texts: Sequence[str]) -> Iterator[Lesson | RowError]:
+def read_soft_labels(pipeline: Pipeline, texts: Sequence[str]) -> Iterator[SoftLabels | RowError]:
     """Open values are not asked for, since no head could learn to write them."""
+    plan = pipeline.task.plan
     closed = [field for field in plan.fields if not isinstance(field, OpenField)]
     keys = [question.key for question in plan.questions if question.field in closed]
     for start in range(0, len(texts), BATCH_TEXTS):
-        for found in scorer.score([Request(text, only=closed) for text in texts[start : start + BATCH_TEXTS]]):
+        requests = [Request(text, pipeline.readout, fields=closed) for text in texts[start : start + BATCH_TEXTS]]
+        for found, _ in pipeline.readings(requests):
             if isinstance(found, Reading):
                 yield {key: np.maximum(found.scores[key].logprobs, FLOOR).round(4) for key in keys}
             else:
                 yield found
 
 
-def kept_lessons(plan: Plan, scorer: Scorer, identity: str, texts: Sequence[str]) -> list[Lesson | RowError]:
+def kept_soft_labels(teacher: Pipeline, texts: Sequence[str]) -> list[SoftLabels | RowError]:
     """Each answer is on disk as soon as it is given, under its text's digest, so a stopped fit goes on from there."""
-    path = cache_folder() / "teachers" / f"{identity}.jsonl"
+    path = cache_folder() / "teachers" / f"{digest(identity(teacher) | {'threshold': None})}.jsonl"
     names = [hashlib.sha256(text.encode()).hexdigest() for text in texts]
     kept = _load(path, set(names))
-    found: dict[int, Lesson | RowError] = {row: kept[name] for row, name in enumerate(names) if name in kept}
+    found: dict[int, SoftLabels | RowError] = {row: kept[name] for row, name in enumerate(names) if name in kept}
     again = list(found)[:_CHECKED_AGAIN]
-    if not all(map(_is_alike, read_lessons(plan, scorer, [texts[row] for row in again]), map(found.get, again))):
+    if not all(map(_is_alike, read_soft_labels(teacher, [texts[row] for row in again]), map(found.get, again))):
         found = {}
         path.unlink(missing_ok=True)
     left = [row for row in range(len(texts)) if row not in found]
     path.parent.mkdir(parents=True, exist_ok=True)
     with progress("The teacher reads", len(left)) as advance, path.open("a", encoding="utf-8") as file:
-        for row, lesson in zip(left, read_lessons(plan, scorer, [texts[row] for row in left]), strict=True):
-            found[row] = lesson
-            if isinstance(lesson, Mapping):
-                line = {"text": names[row], "scores": {key: own.tolist() for key, own in lesson.items()}}
+        for row, soft_labels in zip(left, read_soft_labels(teacher, [texts[row] for row in left]), strict=True):
+            found[row] = soft_labels
+            if isinstance(soft_labels, Mapping):
+                line = {"text": names[row], "scores": {key: own.tolist() for key, own in soft_labels.items()}}
                 file.write("\n" + json.dumps(line))  # the newline ends a line that a kill cut short
                 file.flush()
             advance(1)
     return [found[row] for row in range(len(texts))]
 
 
-def _load(path: Path, names: set[str]) -> dict[str, Lesson]:
-    kept: dict[str, Lesson] = {}
+def _load(path: Path, names: set[str]) -> dict[str, SoftLabels]:
+    kept: dict[str, SoftLabels] = {}
     with suppress(FileNotFoundError), path.open("rb") as file:
         for line in file:
             with suppress(ValueError, LookupError, TypeError):
@@ -80,7 +83,7 @@ def _load(path: Path, names: set[str]) -> dict[str, Lesson]:
     return kept
 
 
-def _is_alike(fresh: Lesson | RowError, kept: Lesson | RowError | None) -> bool:
+def _is_alike(fresh: SoftLabels | RowError, kept: SoftLabels | RowError | None) -> bool:
     if not isinstance(fresh, Mapping) or not isinstance(kept, Mapping) or fresh.keys() != kept.keys():
         return False
     return all(np.allclose(np.exp(fresh[key]), np.exp(kept[key]), atol=0.15) for key in fresh)

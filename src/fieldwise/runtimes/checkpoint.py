@@ -18,12 +18,12 @@ from fieldwise.runtimes.checksums import combined, file_digest
 METADATA = (
     "config.json",
     "generation_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
     "special_tokens_map.json",
     "chat_template.jinja",
     "model.safetensors.index.json",
     "1_Pooling/config.json",
+    "tokenizer_config.json",
+    "tokenizer.json",  # last, so that a download that stopped early lacks an essential file
 )
 _ESSENTIAL = ("config.json", "tokenizer.json", "tokenizer_config.json")
 _SINGLE = "model.safetensors"
@@ -63,9 +63,8 @@ class Checkpoint:
 
     def fetch_any(self, file_names: Sequence[str]) -> None:
         """Downloads those of the files that the checkpoint has."""
-        lacking = {name for name in file_names if not self.is_local and not (self.folder / name).is_file()}
-        if lacking and lacking & (hub.listing(self.name, self.revision) or lacking):
-            hub.download(self.name, self.revision, file_names)
+        if not self.is_local:
+            hub.download_more(self.name, self.folder, file_names)
 
     def fetch(self, file_names: Sequence[str]) -> list[Path]:
         self.fetch_any(file_names)
@@ -83,12 +82,11 @@ class Checkpoint:
             if Path(name).name != name or not name.endswith((".safetensors", ".safetensors.index.json")):
                 raise ModelError(f"{self.name} keeps weights in {name!r}; only safetensors in its own folder are read")
         # Some converted checkpoints hold one file and still carry the index of their source.
-        listed = set() if self.is_local else hub.listing(self.name, self.revision) or set()
-        has_single = (self.folder / _SINGLE).is_file() or _SINGLE in listed
-        return shards if shards and not has_single else [_SINGLE]
+        return shards if shards and not (self.folder / _SINGLE).is_file() else [_SINGLE]
 
     def weight_files(self) -> list[Path]:
-        self.fetch_any(self.weight_names())  # which also lists the files, and so may change the names
+        if not all((self.folder / name).is_file() for name in self.weight_names()):
+            self.fetch_any([_SINGLE])  # where there is one, it changes the names
         return self.fetch(self.weight_names())
 
 
@@ -154,9 +152,9 @@ def find_checkpoint(name: str, revision: str | None = None, *, refresh: bool = F
         raise ModelError(f"{name} is not a folder; name a checkpoint's folder or a Hugging Face model")
     snapshot = None if refresh else hub.downloaded(name, revision, _ESSENTIAL)
     snapshot = snapshot or hub.download(name, revision, METADATA)
-    if (snapshot / "config.json").is_file() and not _is_whole(name, snapshot):
+    if not _is_whole(name, snapshot):
         with suppress(ModelError):
-            hub.download(name, snapshot.name, METADATA)
+            hub.download_more(name, snapshot, METADATA)
         if not _is_whole(name, snapshot):
             raise ModelError(
                 f"the download of {name} seems to have stopped early, and cannot be finished now; "
@@ -167,9 +165,9 @@ def find_checkpoint(name: str, revision: str | None = None, *, refresh: bool = F
 
 def _is_whole(name: str, snapshot: Path) -> bool:
     """Whether no small file is missing. Without its template, a model would run and answer worse."""
-    if (listed := hub.listing(name, snapshot.name)) is not None:
-        return all((snapshot / file_name).is_file() for file_name in listed.intersection(METADATA))
-    # Another tool's download, with no list of what there should be.
+    if all((snapshot / file_name).is_file() or hub.lacks(snapshot, name, file_name) for file_name in METADATA):
+        return True
+    # Another tool's download, which took only what it wanted.
     settings = Checkpoint(name, snapshot.name, snapshot, is_local=False).read_json("tokenizer_config.json")
     signs = ("chat_template.jinja", "onnx/model.onnx", "model.onnx", "1_Pooling/config.json")
     return "chat_template" in settings or any((snapshot / sign).is_file() for sign in signs)

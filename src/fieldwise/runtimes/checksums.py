@@ -49,14 +49,12 @@ def write_checksums(folder: Path) -> None:
 
 
 def is_intact(folder: Path) -> bool:
-    """Whether the files are as `write_checksums` found them. A folder from before there were checksums is trusted."""
-    if not (folder / _CHECKSUMS).exists():
-        return folder.is_dir()
+    """Whether the files are as `write_checksums` found them."""
     try:
         listed = json.loads((folder / _CHECKSUMS).read_text())
         return all(
             _stamp(folder / name) == stamp or file_digest(folder / name) == digest
             for name, (digest, stamp) in listed.items()
         )
-    except (FileNotFoundError, ValueError, TypeError, AttributeError):
+    except (FileNotFoundError, NotADirectoryError, ValueError, TypeError, AttributeError):
         return False

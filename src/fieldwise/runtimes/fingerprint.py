@@ -8,7 +8,6 @@ from pathlib import Path
 from fieldwise.core.errors import ModelError
 from fieldwise.runtimes import hub
 from fieldwise.runtimes.checkpoint import (
-    METADATA,
     Checkpoint,
     find_checkpoint,
     find_gguf,
@@ -35,14 +34,15 @@ def fingerprint(name: str, revision: str, *, ask_hub: bool = False) -> str | Non
 
 
 def same_weights(stored_name: str, stored_revision: str, stored_print: str | None, name: str, revision: str) -> bool:
-    """Whether the model at hand is the one that a task stored. Format 1 stored no fingerprint, so one is sought."""
+    """Whether the model at hand is the one that a task stored. Where its fingerprint is no help, one is sought."""
     if revision == stored_revision:
         return True
-    stored_print = stored_print or fingerprint(stored_name, stored_revision)
-    if not stored_print and _would_be(stored_name, stored_revision, name, revision):
+    if stored_print and stored_print == fingerprint(name, revision, ask_hub=True):
         return True
-    stored_print = stored_print or fingerprint(stored_name, stored_revision, ask_hub=True)
-    return stored_print is not None and stored_print == fingerprint(name, revision, ask_hub=True)
+    if _would_be(stored_name, stored_revision, name, revision):
+        return True
+    sought = fingerprint(stored_name, stored_revision) or fingerprint(stored_name, stored_revision, ask_hub=True)
+    return sought is not None and sought == fingerprint(name, revision, ask_hub=True)
 
 
 def _would_be(stored_name: str, stored_revision: str, name: str, revision: str) -> bool:
@@ -76,7 +76,7 @@ def _hub_digests(name: str, commit: str, ask_hub: bool) -> list[str | None]:
     repository, _, gguf_name = name.partition(":")
     folder = hub.downloaded(repository, commit, gguf_parts(gguf_name) if gguf_name else ["config.json"])
     if ask_hub and not gguf_name:
-        folder = hub.download(repository, commit, METADATA)
+        folder = find_checkpoint(repository, commit).folder
     if gguf_name:
         names = gguf_parts(gguf_name)
     else:

@@ -1,4 +1,4 @@
-"""The Hugging Face hub and its cache. Only `download` and `asked_digest` use the network."""
+"""The Hugging Face hub and its cache. Only the downloads and `asked_digest` use the network."""
 
 import hashlib
 import re
@@ -23,22 +23,53 @@ def downloaded(name: str, revision: str | None, file_names: Sequence[str]) -> Pa
     return Path(str(found[0])).parents[file_names[0].count("/")]
 
 
-def listing(name: str, commit: str) -> set[str] | None:
-    """The names of all files in the commit, where an earlier download noted them."""
+def lacks(snapshot: Path, name: str, file_name: str) -> bool:
+    """Whether the commit is known not to have the file, from a download of ours or a listing by another tool."""
     from huggingface_hub import errors, get_cached_repo_tree
 
+    if _absence(snapshot, file_name).exists():
+        return True
     try:
-        return {file.path for file in get_cached_repo_tree(name, revision=commit)}
+        return all(file.path != file_name for file in get_cached_repo_tree(name, revision=snapshot.name))
     except (errors.CachedRepoTreeNotFoundError, ValueError):
-        return None
+        return False
+
+
+def _absence(snapshot: Path, file_name: str) -> Path:
+    """Where the hub's client notes it too, but only if the server's refusal names the commit."""
+    return snapshot.parents[1] / ".no_exist" / snapshot.name / file_name
 
 
 def download(name: str, revision: str | None, file_names: Sequence[str]) -> Path:
-    """Those of the files that the repository has. With no network, the snapshot that is on disk, if any."""
-    from huggingface_hub import errors, snapshot_download
+    """The first file, which must exist, and those of the others that its commit has. Gives the snapshot's folder.
+
+    Each is fetched by name, since mirrors and proxies often serve files and no listing.
+    """
+    first = _fetch(name, revision, file_names[0])
+    if first is None:
+        raise ModelError(
+            f"{name} has no {file_names[0]}; check the name and the revision, or name a local folder. "
+            "A GGUF file is named as owner/repository:file.gguf"
+        )
+    snapshot = first.parents[file_names[0].count("/")]
+    download_more(name, snapshot, file_names[1:])
+    return snapshot
+
+
+def download_more(name: str, snapshot: Path, file_names: Sequence[str]) -> None:
+    """Those of the files that the snapshot's commit has."""
+    for file_name in file_names:
+        is_settled = (snapshot / file_name).is_file() or lacks(snapshot, name, file_name)
+        if not is_settled and _fetch(name, snapshot.name, file_name) is None:
+            _absence(snapshot, file_name).parent.mkdir(parents=True, exist_ok=True)
+            _absence(snapshot, file_name).touch()
+
+
+def _fetch(name: str, revision: str | None, file_name: str) -> Path | None:
+    from huggingface_hub import errors, hf_hub_download
 
     try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=list(file_names)))
+        return Path(hf_hub_download(name, file_name, revision=revision))
     except Exception as error:  # the hub's client raises its own errors, its HTTP library's and OSError
         causes = (error, error.__cause__)
         if any(isinstance(cause, errors.GatedRepoError) for cause in causes):
@@ -46,6 +77,8 @@ def download(name: str, revision: str | None, file_names: Sequence[str]) -> Path
                 f"{name} is a gated model; accept its terms on its Hugging Face page, "
                 "then run `hf auth login` or set HF_TOKEN"
             ) from error
+        if any(isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code == 404 for cause in causes):
+            return None
         remedy = "check the name and the connection"
         if any(isinstance(cause, errors.RepositoryNotFoundError) for cause in causes):
             remedy = "check the name, log in with `hf auth login` if it is private"
@@ -53,10 +86,14 @@ def download(name: str, revision: str | None, file_names: Sequence[str]) -> Path
 
 
 def cached_digest(path: Path) -> str | None:
-    """The cache keeps a large file under its SHA-256, so it need not be read."""
+    """The cache keeps a large file under its SHA-256, so it need not be read.
+
+    That name may link on to a shared blob, which is named by another hash: Xet's.
+    """
     if not path.is_file():
         return None
-    return blob if re.fullmatch("[0-9a-f]{64}", blob := path.resolve().name) else file_digest(path)
+    blob = path.readlink().name if path.is_symlink() else ""
+    return blob if re.fullmatch("[0-9a-f]{64}", blob) else file_digest(path)
 
 
 def asked_digest(name: str, commit: str, file_name: str) -> str | None:

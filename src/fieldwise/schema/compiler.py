@@ -23,11 +23,11 @@ from fieldwise.schema.keywords import (
     without,
 )
 from fieldwise.schema.merge import conjunction, intended_types, merge, property_schema
+from fieldwise.schema.narrow.spans import as_span, span_on_items
+from fieldwise.schema.narrow.writable import Narrower
 from fieldwise.schema.options import Described, canonical_order, finite_options
 from fieldwise.schema.rules import EntangledError, Rule, RuleBinder, names_needed, parts_of, rules_of
-from fieldwise.schema.spans import as_span, span_on_items
 from fieldwise.schema.validation import validator_for
-from fieldwise.schema.writable import Narrower
 
 Path = tuple[str, ...]
 _NO_VALUE = "no value is valid here; allow at least one"

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import cached_property
 from typing import Any
 
 from fieldwise.core.values import to_json, to_pointer
+from fieldwise.core.words import plain_words
 from fieldwise.schema.keywords import Schema
 
 
@@ -38,7 +40,7 @@ class Field:
     variant: tuple[Field, tuple[int, ...]] | None = None
     parent: ObjectField | None = field(default=None, repr=False)
 
-    @property
+    @cached_property
     def pointer(self) -> str:
         return to_pointer(self.path)
 
@@ -47,6 +49,10 @@ class Field:
         """Unique within a schema. It is the pointer, except inside the variants of a union."""
         tags = [tag.options[picks[0]] for tag, picks in filter(None, (f.variant for f in self.line()))]
         return "@".join([self.pointer, *("" if tag is ABSENT else to_json(tag) for tag in tags)])
+
+    @cached_property
+    def plain_path(self) -> tuple[str, ...]:
+        return tuple(map(plain_words, self.path))
 
     def line(self) -> list[Field]:
         """The fields from the root to this one, both included."""
@@ -118,6 +124,18 @@ class Question:
     def options(self) -> tuple[Any, ...]:
         return self.field.options if self.member is None else (True, False)
 
+    @property
+    def is_boolean(self) -> bool:
+        return len(self.options) == 2 and self.options[0] is True and self.options[1] is False
+
+    @property
+    def is_choice(self) -> bool:
+        return isinstance(self.field, ChoiceField)
+
+    @property
+    def is_scale(self) -> bool:
+        return isinstance(self.field, ChoiceField) and self.field.ordered
+
 
 @dataclass(frozen=True, slots=True)
 class Coupling:
@@ -140,3 +158,27 @@ def build_value(target: Field, picks: Mapping[Field, int], found: Mapping[Field,
     chosen = (c for c in target.children if not c.variant or picks.get(c.variant[0], 0) in c.variant[1])
     values = ((child.path[-1], build_value(child, picks, found)) for child in chosen)
     return {name: value for name, value in values if value is not ABSENT}
+
+
+def query_for(target: Field, *answers: object) -> str:
+    """What to search a text for."""
+    words = [*(f"{name}:" for name in target.plain_path[-1:]), target.description]
+    return " ".join(
+        [*words, *(plain_words(answer) if isinstance(answer, str) else to_json(answer) for answer in answers)]
+    )
+
+
+def empty_option(options: Sequence[Any]) -> int | None:
+    """The index of the option that says "no" or "not stated", if there is one."""
+    if (
+        options[-1] is None
+        or options[-1] is ABSENT
+        or (len(options) == 2 and options[0] is True and options[1] is False)
+    ):
+        return len(options) - 1
+    return None
+
+
+def stated_count(options: Sequence[Any]) -> int:
+    """How many options are neither "no" nor "not stated"; they come first."""
+    return len(options) - (empty_option(options) is not None)

@@ -114,7 +114,7 @@ class _Inliner:
                 and likely not in schema
             ):
                 self.result.near_misses[path + to_pointer([key])] = (
-                    f"{key} is no keyword, so it is ignored; did you mean {likely}?"
+                    f"{key} is no keyword; did you mean {likely}? Begin a note of your own with x-"
                 )
             check_time()
         if "$ref" in schema and self._specification in (DRAFT4, DRAFT6, DRAFT7):

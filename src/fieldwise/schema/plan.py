@@ -1,5 +1,6 @@
 """A schema, checked and compiled: its fields, their questions and levels, and the way back to a typed value."""
 
+import hashlib
 import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -10,18 +11,18 @@ from typing import Any
 import pydantic
 
 from fieldwise.core.errors import InvalidValueError, SchemaError
-from fieldwise.core.values import to_json, to_pointer
+from fieldwise.core.values import identity, to_json, to_pointer
 from fieldwise.schema.budget import compiling
 from fieldwise.schema.compiler import FieldCompiler
 from fieldwise.schema.decimals import with_all_digits
-from fieldwise.schema.fields import Coupling, Field, ObjectField, Question, SetField
+from fieldwise.schema.fields import Coupling, Field, Marker, ObjectField, Question, SetField
 from fieldwise.schema.inline import Inlined, inline
 from fieldwise.schema.keywords import Schema, assertions
+from fieldwise.schema.narrow.writable import Narrower
 from fieldwise.schema.rules import EntangledError, couple
-from fieldwise.schema.short_form import short_fields, unknown_keys, why_no_type
-from fieldwise.schema.sources import Stored, python_type_of, to_document
+from fieldwise.schema.sources.reading import Stored, python_type_of, to_document
+from fieldwise.schema.sources.short_form import short_fields, unknown_keys, why_no_type
 from fieldwise.schema.validation import first_violation, possible_drafts, validator_for
-from fieldwise.schema.writable import Narrower
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +65,22 @@ class Plan:
     @property
     def levels(self) -> range:
         return range(max(field.level for field in self.fields) + 1)
+
+    def with_needs(self, wanted: Collection[Field]) -> list[Field]:
+        """These fields, and all whose answers it takes to read them, in declared order."""
+        found = set(wanted)
+        while needs := {inner for field in found for needed in field.needs for inner in needed.walk()} - found:
+            found |= needs
+        return [field for field in self.fields if field in found]
+
+    def outline(self) -> str:
+        """A digest of the fields and the order of their options, to which all fitted arrays are tied."""
+        shape = [
+            [field.key, [[o.value] if isinstance(o, Marker) else {"": o} for o in field.options], members]
+            for field in sorted(self.fields, key=lambda field: field.key)
+            for members in [list(field.members) if isinstance(field, SetField) else None]
+        ]
+        return hashlib.sha256(identity(shape).encode()).hexdigest()
 
 
 def compile_plan(source: Any) -> Plan:
@@ -115,20 +132,23 @@ def compile_whole(source: Any) -> tuple[Checked, Schema]:
 
 @contextmanager
 def _compiling(source: Any) -> Iterator[tuple[Checked, Inlined]]:
-    """What looks like a typo is a warning, or is added to the error where there is one."""
+    """A misspelt keyword would be ignored, so it is an error. A stored schema keeps the meaning that it had."""
     with compiling():
         checked, inlined = _read(source)
+        typos = [] if isinstance(source, Stored) else list(inlined.near_misses.items())
         try:
             yield checked, inlined
         except SchemaError as error:
-            raise SchemaError([*error.problems, *inlined.near_misses.items()]) from None
+            raise SchemaError([*error.problems, *typos]) from None
+    if typos:
+        raise SchemaError(typos)
     for warning in checked.warnings:
         warnings.warn(warning, stacklevel=2)
 
 
 def _doubts(document: Schema | bool, inlined: Inlined) -> tuple[str, ...]:
-    doubts = dict(inlined.near_misses)
-    if isinstance(document, dict) and not doubts:
+    doubts = {}
+    if isinstance(document, dict):
         if names := [name for name in short_fields(document) if isinstance(document[name], str)]:
             doubts[f"#/{names[0]:.80}"] = (
                 "this is ignored, since the rest reads as JSON Schema; put it under properties"

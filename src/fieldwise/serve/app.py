@@ -11,16 +11,16 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from fieldwise.serve.chat import chat_completion
-from fieldwise.serve.chat_request import ChatRequest
-from fieldwise.serve.decisions import DecisionsRequest, decisions
 from fieldwise.serve.docs_page import docs_page
 from fieldwise.serve.errors import CHAT_PATH, DECISIONS_PATH, RESPONSES_PATH, NoSuchRoute, Refusal
 from fieldwise.serve.extract import Extraction, ExtractRequest
 from fieldwise.serve.gate import OPEN_PATHS, Gate
+from fieldwise.serve.openai.chat import chat_completion
+from fieldwise.serve.openai.chat_request import ChatRequest
+from fieldwise.serve.openai.decisions import DecisionsRequest, decisions
+from fieldwise.serve.openai.responses import create_response
+from fieldwise.serve.openai.responses_request import ResponsesRequest
 from fieldwise.serve.reference import describe_bodies
-from fieldwise.serve.responses import create_response
-from fieldwise.serve.responses_request import ResponsesRequest
 from fieldwise.serve.service import Service
 from fieldwise.serve.system_one import SystemOneRequest, system_one
 from fieldwise.serve.work import WorkQueue, refusal_response
@@ -76,7 +76,7 @@ def create_app(service: Service) -> FastAPI:
     @app.get("/v1/tasks")
     async def tasks() -> Response:
         """The tasks that the server was started with, and each one's JSON Schema."""
-        listed = [{"name": name, "schema": own.spec.plan.schema.document} for name, own in service.tasks.items()]
+        listed = [{"name": name, "schema": own.task.plan.schema.document} for name, own in service.tasks.items()]
         return JSONResponse({"tasks": listed})
 
     @app.get("/v1/models")

@@ -1,26 +1,24 @@
 """`POST /v1/extract`: texts through a schema or a task, as the library's own result JSON."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, Self
 
+from cachetools import LRUCache
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from fieldwise.core.arguments import as_text
 from fieldwise.core.document import MOST_CHARACTERS
 from fieldwise.core.errors import InputError, TextTooLongError
-from fieldwise.scoring.fallback import Outcome
-from fieldwise.scoring.predict import unwrapped
-from fieldwise.scoring.spec import make_spec
+from fieldwise.predict.fallback import Outcome
+from fieldwise.predict.pipeline import Pipeline, unwrapped
+from fieldwise.read.task import EmbedderStamp, make_task
 from fieldwise.serve.errors import InvalidBody, Problem, Refusal, as_refusal, compiling_schema
 from fieldwise.serve.schemas import checked_source
 from fieldwise.serve.service import Service
 from fieldwise.serve.system_one import Content
 from fieldwise.serve.work import Call
-from fieldwise.task.pipeline import Pipeline
-from fieldwise.task.task import EmbedderStamp, Task
 from fieldwise.values.printed import check_locale
 
 _MAX_TEXTS = 1_000
@@ -82,7 +80,8 @@ class Extraction:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._lock = threading.Lock()
-        self._compiled: OrderedDict[str, Pipeline] = OrderedDict()
+        least = _CACHED_CHARACTERS // _CACHED_SCHEMAS
+        self._compiled = LRUCache[str, tuple[Pipeline, int]](_CACHED_CHARACTERS, lambda kept: max(kept[1], least))
 
     def __call__(self, request: ExtractRequest, call: Call) -> dict[str, Any]:
         pipeline = self._from_schema(request) if request.task is None else self._task(request.task, request.settings)
@@ -112,9 +111,9 @@ class Extraction:
         return outcomes
 
     def _within_reach(self, pipeline: Pipeline, text: Any) -> Any:
-        if pipeline.spec.profile.windows and not pipeline.spec.truncate:  # the library's own limit holds
+        if not pipeline.task.truncate:  # the library's own limit holds
             return text
-        if pipeline.spec.truncate and isinstance(text, str):
+        if isinstance(text, str):
             return text[: min(self._service.longest_text, MOST_CHARACTERS)]  # still too long, so cut again and flagged
         self._service.check_length("the text", len(as_text(text)))
         return text
@@ -125,7 +124,7 @@ class Extraction:
             remedy = f"use one of {known}" if known else "name task files when starting the server, or send a schema"
             raise Refusal(404, "task_not_found", f"there is no task {name[:100]!r}; {remedy}")
         own = self._service.tasks[name]
-        changes = {key: value for key, value in settings.items() if value != getattr(own.spec, key)}
+        changes = {key: value for key, value in settings.items() if value != getattr(own.task, key)}
         return self._kept(repr((name, changes)), lambda: own.with_settings(**changes)) if changes else own
 
     def _from_schema(self, request: ExtractRequest) -> Pipeline:
@@ -135,23 +134,19 @@ class Extraction:
         def compiled() -> Pipeline:
             with compiling_schema("schema"):
                 embedder = EmbedderStamp(service.embedder_name) if service.embedder_name else None
-                pipeline = Pipeline(Task(make_spec(request.document, **settings), embedder), service.engine)
-                pipeline.scorer()
+                pipeline = Pipeline(make_task(request.document, embedder=embedder, **settings), service.engine)
+                pipeline.reader()
             return pipeline.with_fallback(service.fallback) if service.fallback else pipeline
 
         return self._kept(checked_source(request.document, "schema") + repr(settings), compiled)
 
     def _kept(self, key: str, make: Callable[[], Pipeline]) -> Pipeline:
         with self._lock:
-            pipeline = self._compiled.get(key)
-        self._service.metrics.schema_lookups.labels("hit" if pipeline else "miss").inc()
-        pipeline = pipeline or make()
+            kept = self._compiled.get(key)
+        self._service.metrics.schema_lookups.labels("hit" if kept else "miss").inc()
+        kept = kept or (make(), min(len(key), _CACHED_CHARACTERS))
         with self._lock:
-            pipeline = self._compiled.setdefault(key, pipeline)  # requests that raced go on with the same one
-            self._compiled.move_to_end(key)
-            while len(self._compiled) > _CACHED_SCHEMAS or sum(map(len, self._compiled)) > _CACHED_CHARACTERS:
-                self._compiled.popitem(last=False)
-        return pipeline
+            return self._compiled.setdefault(key, kept)[0]  # requests that raced go on with the same one
 
 
 def _entry(outcome: Outcome) -> dict[str, Any]:

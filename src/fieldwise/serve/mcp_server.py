@@ -16,6 +16,8 @@ from mcp.server.stdio import stdio_server
 
 from fieldwise.core.errors import FieldwiseError, InputError
 from fieldwise.core.values import to_json
+from fieldwise.predict.pipeline import Pipeline
+from fieldwise.read.task import Task
 from fieldwise.schema.inline import inline
 from fieldwise.schema.keywords import PATH
 from fieldwise.schema.plan import Checked
@@ -25,8 +27,6 @@ from fieldwise.serve.extract import Extraction, ExtractRequest
 from fieldwise.serve.reference import result_schema
 from fieldwise.serve.service import Service
 from fieldwise.serve.work import Call
-from fieldwise.task.pipeline import Pipeline
-from fieldwise.task.task import Task
 
 _EXTRACT = "extract"
 _TEXT = {"text": {"type": "string", "description": "The text itself, and not a path or an address."}}
@@ -44,7 +44,7 @@ def mcp_server(
         own = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]  # what models' APIs allow
         if own == _EXTRACT or named.setdefault(own, name) != name:
             raise InputError(f"the task {name} would be a second tool named {own}; rename it")
-    tools = {own: _task_tool(own, tasks[name].spec.plan.schema) for own, name in named.items()}
+    tools = {own: _task_tool(own, tasks[name].plan.schema) for own, name in named.items()}
     tools[_EXTRACT] = _extract_tool()
     extraction = cache(lambda: Extraction(service()))
 

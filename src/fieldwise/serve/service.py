@@ -8,16 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from fieldwise.api.model import generation_request
+from fieldwise.backends.remote.engine import RemoteEngine
 from fieldwise.core.errors import TextTooLongError
 from fieldwise.core.runtime import Embedder
 from fieldwise.engine.generation import generation_job
 from fieldwise.engine.loaded import Engine
-from fieldwise.engine.remote import RemoteEngine
+from fieldwise.predict.pipeline import Pipeline
+from fieldwise.read.task import make_task
 from fieldwise.runtimes.loading import open_embedder
-from fieldwise.scoring.spec import make_spec
 from fieldwise.serve.metrics import Metrics
-from fieldwise.task.pipeline import Pipeline
-from fieldwise.task.task import Task
 
 # Tokenising happens between passes, so megabytes that cannot fit would hold everyone up. Prose has about 4.
 _CHARACTERS_PER_TOKEN = 32
@@ -30,7 +29,7 @@ class Service:
     engine: Engine
     tasks: Mapping[str, Pipeline] = field(default_factory=dict)
     embedder_name: str | None = None
-    defaults: Mapping[str, Any] = field(default_factory=dict)  # arguments of `make_spec`
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # arguments of `make_task`
     fallback: Engine | None = None
     api_key: str | None = field(default=None, repr=False)
     max_queue: int = 64
@@ -64,7 +63,7 @@ class Service:
     def warm(self) -> None:
         """Takes the first request's costs: the model's layers, its vocabulary and each task's prompt."""
         if isinstance(self.engine, RemoteEngine):  # shows at once if it gives no log-probabilities
-            Pipeline(Task(make_spec({"type": "boolean"}), None), self.engine).predict("ok")
+            Pipeline(make_task({"type": "boolean"}), self.engine).predict("ok")
         else:
             self.engine.scheduler.run(generation_job(self.engine, generation_request("Hello", max_tokens=1)))
         for pipeline in self.tasks.values():

@@ -6,17 +6,17 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BaseModel, Field, PlainValidator, WithJsonSchema, field_validator, model_validator
 
+from fieldwise.backends.models import open_backend
 from fieldwise.core.errors import PromptTooLongError, TextTooLongError
 from fieldwise.core.results import Usage
 from fieldwise.core.values import to_json
-from fieldwise.prompts.wording import ANSWER_KEY
+from fieldwise.read.reader import Reader, Request, shipped_readout
+from fieldwise.read.retrieval import write_wording
+from fieldwise.read.task import EmbedderStamp, Task
+from fieldwise.read.wording import ANSWER_KEY
 from fieldwise.schema.fields import ChoiceField, ObjectField
 from fieldwise.schema.options import Described, canonical_order
 from fieldwise.schema.plan import plan_of
-from fieldwise.scoring.remote import model_scorer
-from fieldwise.scoring.scorer import Request
-from fieldwise.scoring.script import write_wording
-from fieldwise.scoring.spec import TaskSpec
 from fieldwise.serve.errors import Refusal
 from fieldwise.serve.service import Service
 from fieldwise.serve.work import Call
@@ -150,11 +150,13 @@ def score_questions(service: Service, state: str, fields: list[ChoiceField], cal
         field.path = (str(index),)
         root.adopt(field)
     effort, engine = service.defaults.get("effort", "auto"), service.engine
-    spec = TaskSpec(plan=plan_of(root), gate=frozenset(), independent=True, effort=effort)
-    wording = write_wording(spec, engine, has_embedder=bool(service.embedder_name), apart=True)
+    embedder = EmbedderStamp(service.embedder_name) if service.embedder_name else None
+    task = Task(plan=plan_of(root), gate=frozenset(), independent=True, effort=effort, embedder=embedder)
+    wording = write_wording(task, engine, apart=True)
     try:
-        scorer = model_scorer(spec, wording, engine, service.embedder() if wording.shortlisted else None, prunes=False)
-        (reading,) = scorer.score([Request(state, call.cancelled)])
+        backend = open_backend(task, wording, engine, prunes=False)
+        reader = Reader(task, wording, backend, lambda text: service.embedder(), engine.arrays)
+        (reading,) = reader.read([Request(state, shipped_readout(task), call.cancelled)])
         if isinstance(reading, Exception):
             raise reading
     except (PromptTooLongError, TextTooLongError) as error:

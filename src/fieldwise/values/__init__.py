@@ -1,1 +1,1 @@
-"""Amounts, dates and times as they are printed, and the values that they stand for. No model is involved."""
+"""Numbers, dates and times as texts print them, and the place in a text that a value came from."""

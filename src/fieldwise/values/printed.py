@@ -1,12 +1,13 @@
 """Finds every number, date or time that a text prints. Which of them answers a field is for the model to say."""
 
+from fieldwise.schema.keywords import Schema
 from fieldwise.values.dates import find_dates
 from fieldwise.values.locales import conventions
 from fieldwise.values.mention import Printed, folded
 from fieldwise.values.numbers import find_numbers
 from fieldwise.values.times import find_times, with_times
 
-__all__ = ["Printed", "check_locale", "find_printed"]
+__all__ = ["Printed", "check_locale", "find_printed", "printed_kind"]
 
 
 def check_locale(locale: str | None) -> None:
@@ -31,3 +32,13 @@ def find_printed(text: str, kind: str, *, locale: str | None = None, description
         case "date-time":
             return list(with_times(plain, find_dates(plain, own, description), find_times(plain, own)))
     raise ValueError(f"{kind!r} is no kind of printed value")
+
+
+def printed_kind(schema: Schema) -> str | None:
+    """For one case of a narrowed schema: "number", "date", "time" or "date-time", if it is one."""
+    if "enum" in schema or "type" not in schema or schema.get("x-span"):
+        return None
+    if set(schema["type"]) <= {"number", "integer"}:
+        return "number"
+    kind = schema.get("description", "").removeprefix("iso-").removesuffix("-local")
+    return kind if schema["type"] == ["string"] and kind in ("date", "time", "date-time") else None

@@ -7,10 +7,10 @@ from fieldwise.core.errors import InputError
 from fieldwise.core.results import Result
 from fieldwise.core.values import to_pointer
 from fieldwise.files.cells import spelt_alike, takes_null
-from fieldwise.files.labels import label_in
 from fieldwise.files.layout import FieldPath, column_name, leaves
 from fieldwise.files.table import cell_text
-from fieldwise.fit.truth import LabelChecker, is_answer
+from fieldwise.labels.label_file import label_in
+from fieldwise.labels.truth import LabelChecker, is_answer
 from fieldwise.schema.fields import ChoiceField, Field, Marker, SetField
 from fieldwise.schema.plan import Plan
 

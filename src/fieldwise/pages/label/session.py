@@ -12,14 +12,17 @@ import numpy as np
 
 from fieldwise.core.errors import FieldwiseError, InputError
 from fieldwise.core.results import Result
-from fieldwise.fit.labelled import Labelled, from_file
-from fieldwise.fit.splitting import labels_needed, text_key
+from fieldwise.fit.steps import fit
+from fieldwise.fit.suggesting import suggest
+from fieldwise.labels.labelled import Labelled, from_file
+from fieldwise.labels.splitting import labels_needed, text_key
 from fieldwise.learn import bound, metrics
 from fieldwise.learn.metrics import Flags
 from fieldwise.learn.softmax import Floats
 from fieldwise.pages.label.form import Cells, Form
 from fieldwise.pages.label.store import Store
-from fieldwise.task.pipeline import Pipeline
+from fieldwise.predict.pipeline import Pipeline
+from fieldwise.reports.assessing import assess
 
 _MOST_TEXTS, _CANDIDATES, _SUGGESTED = 20_000, 2000, 100
 _AUDIT_SHARE = 0.5
@@ -62,12 +65,12 @@ class Session:
     """
 
     def __init__(self, pipeline: Pipeline, texts: list[str], store: Store, max_error: float) -> None:
-        """`pipeline` is a remembering one, and `texts` come from `sample`."""
+        """`pipeline` is one with a memory, and `texts` come from `sample`."""
         self._pools = {
             audit: {text_key(text): text for text in texts if _digest(text)[-1] % 2 == audit} for audit in (True, False)
         }
-        self._given, self._store, self._max_error = pipeline, store, max_error
-        self._form, self._shown = Form(pipeline.spec.plan), pipeline.with_settings(evidence=True)
+        self._given, self._store, self._max_error = pipeline.with_settings(evidence=False), store, max_error
+        self._form, self._shown = Form(pipeline.task.plan), pipeline.with_settings(evidence=True)
         self._suggested: list[str] = []
         self._standing, self._trouble = _Standing(np.zeros(0, np.bool_), np.zeros(0)), ""
         self._turns: list[_Turn] = []  # the row that is shown, and those that have been promised after it
@@ -171,12 +174,12 @@ class Session:
         given = best = refitted = self._given
         with self._lock:
             has_labels, taken = self._store.counts()["checked"], self._store.keys
-        rows = from_file(given.spec.plan, self._store.path) if has_labels else Labelled([], [], [], [])
+        rows = from_file(given.task.plan, self._store.path) if has_labels else Labelled([], [], [], [])
         labelled = list(filter(rows.is_labelled, range(len(rows.texts))))
         if training := [row for row in labelled if not rows.sampled[row]]:
-            best = refitted = given.fit(_taken(rows, training), given.spec.gate, None)
+            best = refitted = fit(given, _taken(rows, training), given.task.gate, None)
         candidates = list(islice((text for key, text in self._pools[False].items() if key not in taken), _CANDIDATES))
-        self._suggested = [candidates[index] for index in refitted.suggest(candidates, _SUGGESTED)]
+        self._suggested = [candidates[index] for index in suggest(refitted, candidates, _SUGGESTED)]
         audit = _taken(rows, [row for row in labelled if rows.sampled[row]])
         standing = _standing(refitted, audit)
         # A task that was fitted on other rows gives way only to a better one.
@@ -195,7 +198,7 @@ def _taken(rows: Labelled, chosen: list[int]) -> Labelled:
 
 
 def _standing(pipeline: Pipeline, rows: Labelled) -> _Standing:
-    judged = [row for row in pipeline.evaluate(rows).judged.values() if row.right is not None] if rows.texts else []
+    judged = [row for row in assess(pipeline, rows).judged.values() if row.right is not None] if rows.texts else []
     return _Standing(
         np.array([row.right for row in judged], np.bool_), np.array([row.confidence or 0.0 for row in judged])
     )

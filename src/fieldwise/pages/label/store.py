@@ -1,16 +1,16 @@
 """The labels file: a CSV in the layout of a run's output, whole on disk after every change."""
 
 import csv
-import os
 from pathlib import Path
 
+from fieldwise.core.atomic import replacing
 from fieldwise.core.errors import InputError
 from fieldwise.files.cells import as_truth
-from fieldwise.files.labels import is_marked
 from fieldwise.files.layout import Added, find_added_columns, guard_formula, leaves, name_added_columns, unguard_formula
 from fieldwise.files.sources import open_table
 from fieldwise.files.table import cell_text, listed
-from fieldwise.fit.splitting import text_key
+from fieldwise.labels.label_file import is_marked
+from fieldwise.labels.splitting import text_key
 from fieldwise.pages.label.form import Cells
 from fieldwise.schema.plan import Plan
 
@@ -79,15 +79,10 @@ class Store:
         self._keep([{name: unguard_formula(cell_text(row.cells.get(name))) for name in self._columns} for row in rows])
 
     def _write(self, rows: list[dict[str, str]]) -> None:
-        target = self.path.resolve()
-        draft = target.with_name(f".{target.name}.tmp")
         try:
-            with draft.open("w", encoding="utf-8-sig", newline="") as file:
+            with replacing(self.path) as draft, draft.open("w", encoding="utf-8-sig", newline="") as file:
                 lines = [self._columns, *([row[name] for name in self._columns] for row in rows)]
                 csv.writer(file).writerows(map(guard_formula, line) for line in lines)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
         except OSError as error:
             raise InputError(
                 f"cannot write {self.path} ({error.strerror}); close it elsewhere, and try again"

@@ -19,7 +19,7 @@ from fieldwise.engine.loaded import Engine
 from fieldwise.pages.playground import views
 from fieldwise.pages.playground.drafts import Drafts
 from fieldwise.pages.playground.runs import Asking, Run, Worker
-from fieldwise.scoring.spec import EFFORTS
+from fieldwise.read.task import EFFORTS, Effort
 
 _HOST = "127.0.0.1"
 _REDRAW_SECONDS = 0.25  # drawing takes processor time from the race
@@ -31,7 +31,7 @@ def playground(
     *,
     embedder: str | None,
     port: int | None = None,
-    effort: str = "auto",
+    effort: Effort = "auto",
     locale: str | None = None,
     evidence: bool = False,
 ) -> Iterator[gr.Blocks]:
@@ -76,7 +76,7 @@ def playground(
         page.close(verbose=False)
 
 
-def _lay_out(engine: Engine, worker: Worker, first_effort: str, with_evidence: bool) -> gr.Blocks:
+def _lay_out(engine: Engine, worker: Worker, first_effort: Effort, with_evidence: bool) -> gr.Blocks:
     first = Drafts().current
     panel = partial(gr.HTML, apply_default_css=False, js_on_load=None, elem_classes="fw-panel")
     with gr.Blocks(title="fieldwise playground", analytics_enabled=False, fill_width=True) as page:

@@ -9,16 +9,15 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from fieldwise.api.race import Comparison, Lap, Race
+from fieldwise.backends.remote.engine import RemoteEngine
 from fieldwise.core.arguments import as_text
 from fieldwise.core.document import Document
 from fieldwise.core.errors import CancelledError, FieldwiseError, InputError, SchemaError
 from fieldwise.core.results import Result
 from fieldwise.engine.loaded import Engine
-from fieldwise.engine.remote import RemoteEngine
-from fieldwise.schema.sources import parse_schema
-from fieldwise.scoring.spec import make_spec
-from fieldwise.task.pipeline import Pipeline
-from fieldwise.task.task import EmbedderStamp, Task
+from fieldwise.predict.pipeline import Pipeline
+from fieldwise.read.task import Effort, EmbedderStamp, make_task
+from fieldwise.schema.sources.reading import parse_schema
 
 Stage = Literal["waiting", "preparing", "parallel", "token_by_token", "finished"]
 
@@ -30,7 +29,7 @@ class Asking(NamedTuple):
     """All but the text that decides a result."""
 
     schema_source: str
-    effort: str
+    effort: Effort
     evidence: bool
 
 
@@ -83,7 +82,7 @@ class Worker:
     def check(self, asking: Asking) -> SchemaError | tuple[str, ...]:
         """Why the schema cannot be used, or else its warnings."""
         try:
-            return self._compiled(asking).pipeline.spec.plan.schema.warnings
+            return self._compiled(asking).pipeline.task.plan.schema.warnings
         except SchemaError as error:
             return error
 
@@ -116,8 +115,10 @@ class Worker:
         schema = parse_schema(source, is_json=source.lstrip().startswith("{"))
         if not isinstance(schema, dict):
             raise SchemaError("this is not a schema; write a JSON Schema object, in JSON or YAML")
-        spec = make_spec(schema, effort=asking.effort, locale=self._locale, evidence=asking.evidence)
-        return _Compiled(Pipeline(Task(spec, self._embedder), self._engine))
+        task = make_task(
+            schema, effort=asking.effort, locale=self._locale, evidence=asking.evidence, embedder=self._embedder
+        )
+        return _Compiled(Pipeline(task, self._engine))
 
     def _finish(self, run: Run) -> None:
         try:
@@ -135,7 +136,7 @@ class Worker:
     def _work(self, run: Run) -> None:
         compiled, text, stopped = self._compiled(run.asking), as_text(run.text), run.stop.is_set
         pipeline = compiled.pipeline
-        run.gate = frozenset(own.pointer for own in pipeline.spec.gate)
+        run.gate = frozenset(own.pointer for own in pipeline.task.gate)
         if not run.is_race:
             run.enter("parallel" if compiled.is_warm else "preparing")
             run.result, compiled.is_warm = pipeline.predict(run.text, stopped), True

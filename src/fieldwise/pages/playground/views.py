@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import jinja2
 
 from fieldwise.api.race import BASELINE
+from fieldwise.backends.remote.engine import RemoteEngine
 from fieldwise.core.arguments import as_text
 from fieldwise.core.errors import CancelledError, FieldwiseError, SchemaError
 from fieldwise.core.results import FieldResult, Option, ReviewReason
 from fieldwise.core.values import identity, to_json
 from fieldwise.engine.loaded import Engine
-from fieldwise.engine.remote import RemoteEngine
 from fieldwise.pages.playground.runs import Run
 from fieldwise.schema.fields import ABSENT
 

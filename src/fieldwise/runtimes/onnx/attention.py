@@ -151,12 +151,8 @@ def _cut(start: int, stop: int) -> Iterable[tuple[int, int]]:
 
 
 class Attention:
-    def __init__(self, folder: Path, shape: Architecture, threads: int | None) -> None:
-        """A conversion need not hold the graphs. They only spare a start the import of `onnx`."""
-        self._causal, self._biased = (
-            open_session(folder / name if (folder / name).exists() else _graph(shape, biased), threads)
-            for biased, name in _FILES.items()
-        )
+    def __init__(self, folder: Path, threads: int | None) -> None:
+        self._causal, self._biased = (open_session(folder / name, threads) for name in _FILES.values())
 
     def __call__(
         self,

@@ -51,7 +51,7 @@ class OnnxRuntime:
         self._folder = converted_folder(checkpoint, shape, precision)
         self._stages = Stages(self._folder, shape, threads)
         try:
-            self._attention = Attention(self._folder, shape, threads)
+            self._attention = Attention(self._folder, threads)
             self._embedding = np.load(self._folder / "embedding.npy", mmap_mode="r")
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             raise damaged(self._folder) from error

@@ -1,0 +1,1 @@
+"""A model on a server. Each kind of server has a file."""

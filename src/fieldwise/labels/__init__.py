@@ -1,0 +1,1 @@
+"""From rows and Python values to checked labels."""

@@ -1,0 +1,258 @@
+"""Reads a long text in overlapping windows, and combines them by each field's meaning."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import groupby, islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fieldwise.core.errors import CancelledError, GenerationError, RowError
+from fieldwise.core.results import ReviewReason
+from fieldwise.core.runtime import Embedder
+from fieldwise.core.values import identity
+from fieldwise.core.words import stems
+from fieldwise.engine.trie import Scores, normalised
+from fieldwise.long.passages import Place, Queries, size_of
+from fieldwise.long.verdicts import Verdicts, judged_in
+from fieldwise.read.reader import Reader, Readings, Request
+from fieldwise.read.reading import Reading
+from fieldwise.read.task import Task
+from fieldwise.schema.fields import Field, ObjectField, OpenField, Question, SetField, empty_option, query_for
+from fieldwise.schema.narrow.narrowed import patterns_of
+from fieldwise.schema.patterns import places_matching
+from fieldwise.values.written import Written
+
+_LONGEST_WHOLE, _SIZE, _OVERLAP = 6000, 3000, 400  # bytes of UTF-8, of which a token has about four
+_NEAREST = 2  # how many of its nearest windows a field is read in, beside the first
+_SHARPNESS = 6.0  # log-odds of a window's say, for a difference of 1 in nearness
+_AT_ONCE = 4  # windows under way, which bounds the memory
+_MATCH = 2.0  # as near as a passage can be
+_RESTATED = 0.75  # of the words of a field's name and description, which a value itself seldom has
+_PASSAGES = stems("clause sentence paragraph passage provision quote wording")  # these ask for more than a value
+
+
+class _Look(NamedTuple):
+    """One window's reading of a field."""
+
+    start: int
+    nearness: float
+    reading: Reading
+
+
+class WindowReader:
+    """Short texts go straight through, as do all with `truncate`."""
+
+    def __init__(
+        self, reader: Reader, reader_for: Callable[[Task], Reader], embedder_for: Callable[[str], Embedder | None]
+    ) -> None:
+        self._task, self._reader, self._embedder_for = reader.task, reader, embedder_for
+        self._verdicts = Verdicts(reader.task, reader_for, embedder_for)
+        self._fields = [f for f in reader.task.plan.fields if not isinstance(f, ObjectField) or len(f.options) > 1]
+        queries = [query_for(f, *(f.members[:16] if isinstance(f, SetField) else ())) for f in self._fields]
+        self._queries = cache(lambda embedder: Queries(queries, embedder))
+
+    def read(self, requests: Sequence[Request]) -> Readings:
+        def is_short(request: Request) -> bool:
+            return not (is_long(self._task, request.text) or judged_in(self._task, request.text))
+
+        for short, alike in groupby(requests, is_short):
+            run = list(alike)
+            yield from self._reader.read(run) if short else map(self._read, run)
+
+    def _read(self, request: Request) -> Reading | RowError:
+        if not isinstance(verdicts := self._verdicts.judge(request), Reading):
+            return verdicts
+        request = replace(request, readout=replace(request.readout, known={**request.readout.known, **verdicts.scores}))
+        (found,) = [self._in_windows(request)] if is_long(self._task, request.text) else self._reader.read([request])
+        if isinstance(found, Reading):
+            found.asked |= verdicts.asked
+            found.uncorrected |= verdicts.uncorrected
+        return found
+
+    def _in_windows(self, request: Request) -> Reading | RowError:
+        plan, known = self._task.plan, request.readout.known
+        unknown = {question.field for question in plan.questions if question.key not in known}
+        wanted = [f for f in self._fields if request.fields is None or f in request.fields]
+        wanted = [f for f in wanted if isinstance(f, OpenField) or f in unknown]
+        windows = self._choose(request, wanted) if wanted else {}
+        looks: dict[Field, list[_Look]] = {field: [] for field in wanted}
+        failure = None
+        remaining = iter(windows.items())
+        while batch := list(islice(remaining, _AT_ONCE)):
+            parts = [self._part(request, place, fields) for place, fields in batch]
+            for ((start, _), fields), found in zip(batch, self._reader.read(parts), strict=True):
+                if isinstance(found, Reading):
+                    for field, nearness in fields.items():
+                        looks[field].append(_Look(start, nearness, found))
+                elif isinstance(found, GenerationError):  # this window may simply lack a required value
+                    failure = found
+                else:
+                    return found
+        if failure and not all(looks.values()):
+            return failure
+
+        reading = Reading(plan, dict(known), usage=request.usage)
+        for question in (q for q in plan.questions if q.field in looks and q.key not in known):
+            scores = reading.uncorrected[question.key] = self._combined(question, looks[question.field], reading)
+            reading.scores[question.key] = request.readout.corrected(question.key, scores)
+        reading.pick([f for f in plan.fields if len(f.options) == 1 or f.key in reading.scores])
+        for field in (f for f in wanted if isinstance(f, OpenField) and reading.is_stated(f)):
+            if not any(field in look.reading.written for look in looks[field]):  # the corrections overruled them all
+                best = max(looks[field], key=lambda look: look.nearness)
+                place = next(place for place in windows if place[0] == best.start)
+                (found,) = self._reader.read(
+                    [self._part(request, place, [field], known=reading.scores, settled=plan.fields)]
+                )
+                if not isinstance(found, Reading):
+                    return found
+                looks[field] = [best._replace(reading=found)]
+            self._merge(field, [look for look in looks[field] if field in look.reading.written], reading)
+            reading.written[field] = self._narrowed(request, field, reading.written[field])
+        reading.asked = {field for field, own in looks.items() if any(field in look.reading.asked for look in own)}
+        return reading
+
+    def _narrowed(self, request: Request, field: OpenField, written: Written) -> Written:
+        """In a long text, a model may copy the whole sentence that names a field. Shown that alone, it does not."""
+        place, asked = written.span, stems(query_for(field))
+        if field.is_prose or asked & _PASSAGES or not (place and isinstance(written.value, str) and len(asked) > 1):
+            return written
+        if len(asked & stems(written.value)) < _RESTATED * len(asked):
+            return written
+        (found,) = self._reader.read([self._part(request, place, [field], known={}, settled=self._task.plan.fields)])
+        own = found.written.get(field) if isinstance(found, Reading) and found.is_stated(field) else None
+        return own.moved(place[0]) if own and own.span and own.unstated < 0.5 else written
+
+    def _part(self, request: Request, place: Place, fields: Collection[Field], **changes: Any) -> Request:
+        """The fitted corrections are for the whole text, so a window has none."""
+        tags = {outer.variant[0] for field in fields for outer in field.line() if outer.variant}
+        return replace(
+            request,
+            text=request.text[slice(*place)],
+            readout=replace(request.readout, corrections={}, **changes),
+            fields={*fields, *tags},
+        )
+
+    def _choose(self, request: Request, wanted: list[Field]) -> dict[Place, dict[Field, float]]:
+        """The windows worth reading, in order, each with its fields and its nearness to them."""
+        places, rows = [], []
+        for place, nearness in self._windows(request):
+            places.append(place)
+            rows.append(nearness)
+        chosen: list[dict[Field, float]] = [{} for _ in places]
+        for field, column in zip(self._fields, np.transpose(rows), strict=True):
+            if field in wanted:
+                column = column + _MATCH * np.array([_may_hold(field, request.text[slice(*own)]) for own in places])
+                # Any window may add to a list. The first says what the document is, and who it is from.
+                nearest = np.argsort(-column, kind="stable")[: None if _is_list(field) else _NEAREST]
+                for index in {0, *nearest.tolist()}:
+                    chosen[index][field] = float(column[index])
+        return {place: fields for place, fields in zip(places, chosen, strict=True) if fields}
+
+    def _windows(self, request: Request) -> Iterator[tuple[Place, Any]]:
+        """Each window, with its nearest passage's score for each field. The next begins with its last passages."""
+        text, held, size, is_new = request.text, list[tuple[Place, Any, int]](), 0, False
+        for place, nearness in self._queries(self._embedder_for(text)).nearness(text):
+            own = size_of(text[slice(*place)]) + 1
+            if is_new and size + own > _SIZE:
+                if request.cancelled and request.cancelled():
+                    raise CancelledError("the request was cancelled")
+                yield (held[0][0][0], held[-1][0][1]), np.max([scores for _, scores, _ in held], axis=0)
+                is_cut = text[held[-1][0][1] - 1].isalnum()  # in mid-sentence, so that passage is kept however long
+                while size > _OVERLAP and len(held) > is_cut:
+                    size -= held.pop(0)[2]
+            held.append((place, nearness, own))
+            size, is_new = size + own, True
+        yield (held[0][0][0], held[-1][0][1]), np.max([scores for _, scores, _ in held], axis=0)
+
+    def _combined(self, question: Question, looks: list[_Look], reading: Reading) -> Scores:
+        """A fact that one window states stands. Among other answers, nearer windows have more say."""
+        own = [look.reading.scores[question.key] for look in looks]
+        empty = empty_option(question.options)
+        stated = np.array([1 - (own.unstated if empty is None else np.exp(own.logprobs[-1])) for own in own])
+        weights = self._weights(looks) * (stated + 1e-9)
+        if question.options[-1] is False or (len(question.options) == 2 and empty is not None):
+            return own[int(stated.argmax())]
+        count = len(question.options) - (empty is not None)
+        shares = np.exp([normalised(np.maximum(scores.logprobs[:count], -700)) for scores in own])
+        sure = (stated * shares.max(axis=1) > 0.8) & (weights > weights.max() / 2)
+        if len(set(shares[sure].argmax(axis=1))) > 1:
+            reading.reasons.append(ReviewReason("conflicting_values", question.field.pointer))
+        mixed = weights @ shares / weights.sum()
+        mixed = mixed if empty is None else np.append(mixed * stated.max(), 1 - stated.max())
+        exact, mass = np.any([scores.exact for scores in own], axis=0), max(scores.allowed_mass for scores in own)
+        return Scores(np.log(mixed + 1e-300), exact, mass, 1 - stated.max() if empty is None else 0.0)
+
+    def _weights(self, looks: list[_Look]) -> Any:
+        return np.exp(normalised(_SHARPNESS * np.array([look.nearness for look in looks])))
+
+    def _merge(self, field: OpenField, looks: list[_Look], reading: Reading) -> None:
+        values = [look.reading.written[field].moved(look.start) for look in looks]
+        if _is_list(field) and all(isinstance(own.value, list) for own in values):
+            reading.written[field] = _joined(field, values)
+            return
+        sureness = np.array(
+            [
+                own.probability * (1 - own.unstated) * _stated(field, look.reading)
+                for own, look in zip(values, looks, strict=True)
+            ]
+        )
+        best = values[int((sureness * np.sqrt(self._weights(looks))).argmax())]
+        rivals = (own for own, sure in zip(values, sureness, strict=True) if sure > 0.5)
+        if not field.is_prose and any(_differ(own.value, best.value) for own in rivals):
+            reading.reasons.append(ReviewReason("conflicting_values", field.pointer))
+        reading.written[field] = best
+
+
+def is_long(task: Task, text: str) -> bool:
+    """Whether it is read in windows."""
+    return not task.truncate and size_of(text) > _LONGEST_WHOLE
+
+
+def _may_hold(field: Field, window: str) -> bool:
+    """Whether the window has something like the field's pattern, if it has one."""
+    patterns = patterns_of(field.schema) if isinstance(field, OpenField) else ()
+    return any(places_matching(pattern, window) for pattern in patterns[:1])
+
+
+def _is_list(field: Field) -> bool:
+    return isinstance(field, OpenField) and field.schema.get("type") == ["array"] and "prefixItems" not in field.schema
+
+
+def _stated(field: Field, reading: Reading) -> float:
+    return float(np.exp(reading.scores[field.key].logprobs[0])) if field.key in reading.scores else 1.0
+
+
+def _differ(first: Any, second: Any) -> bool:
+    """A name and its short form do not."""
+    if isinstance(first, str) and isinstance(second, str):
+        first, second = sorted((" ".join(own.casefold().split()) for own in (first, second)), key=len)
+        return f" {first} " not in f" {second} "
+    return identity(first) != identity(second)
+
+
+def _joined(field: OpenField, parts: list[Written]) -> Written:
+    """An item that an earlier window gave is left out, unless it is a row that stands elsewhere in the text."""
+    stated = [part for part in parts if part.unstated < 0.5] or [min(parts, key=lambda part: part.unstated)]
+    items: list[Any] = []
+    cells: dict[tuple[str | int, ...], Written] = {}
+    known: set[object] = set()
+    for part in stated:
+        keys = []
+        for index, item in enumerate(part.value):
+            own = {path[1:]: cell for path, cell in part.cells.items() if path[0] == index}
+            spans = [cell.span for cell in own.values() if cell.span] if isinstance(item, dict) else []
+            keys.append((identity(item), None if field.schema.get("uniqueItems") else min(spans, default=None)))
+            if keys[-1] not in known:
+                cells |= {(len(items), *path): cell for path, cell in own.items()}
+                items.append(item)
+        known.update(keys)
+    most = field.schema.get("maxItems", len(items))
+    return Written(
+        items[:most],
+        float(np.prod([part.probability for part in stated])),
+        cut_short=len(items) > most or any(part.cut_short for part in stated),
+        cells={path: cell for path, cell in cells.items() if isinstance(path[0], int) and path[0] < most},
+        unstated=min(part.unstated for part in stated),
+    )

@@ -1,0 +1,1 @@
+"""A task with its model: the main loop, the fallback and explanations."""

@@ -1,0 +1,154 @@
+"""From scores to a valid value, a confidence and the reasons for review. Nothing here touches a model."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fieldwise.core.document import Document
+from fieldwise.core.results import FieldResult, Option, Result, ReviewReason
+from fieldwise.core.values import to_pointer
+from fieldwise.engine.trie import Scores
+from fieldwise.learn.softmax import Stacking, apply_platt
+from fieldwise.read.reading import Reading
+from fieldwise.read.task import Task
+from fieldwise.schema.fields import ABSENT, ChoiceField, Field, ObjectField, SetField
+
+LOW_MASS = 0.05  # with less than this on the allowed answers, the model meant to write something else
+
+
+Evidence = Mapping[Field, list[tuple[int, int]]]
+
+
+class Calibration(NamedTuple):
+    """What labels vouch for in one reading."""
+
+    fields: Collection[Field] = ()
+    record: Stacking | None = None  # from the gated fields' product to the confidence
+    is_stale: bool = False  # it was fitted on other arithmetic, or on another reading
+
+
+def decide(
+    task: Task, reading: Reading, document: Document | None, calibration: Calibration, evidence: Evidence | None
+) -> Result[Any]:
+    """Runs the caller's validators, so it belongs on the caller's thread and never inside a job.
+
+    With no `document`, the result has no offsets.
+    """
+    value = reading.value_of(task.plan.root)
+    typed = task.plan.schema.typed(value)
+    results = field_results(reading, with_spans=document is not None)
+    confidence = gated_probability(reading, results, task.gate)
+    if calibration.record:
+        confidence = apply_platt(calibration.record, confidence)
+    threshold = task.threshold if task.certified_threshold is None else task.certified_threshold
+    reasons = [ReviewReason("below_threshold")] if threshold is not None and confidence < threshold else []
+    if calibration.is_stale:
+        reasons.append(ReviewReason("stale_calibration"))
+    return Result(
+        value=typed,
+        fields=dict(_entries(reading, results, document, calibration, evidence)),
+        confidence=confidence,
+        review_reasons=tuple(dict.fromkeys([*reasons, *reading.reasons, *_warnings(reading, results)])),
+        usage=reading.usage,
+        _json_value=value,
+    )
+
+
+def field_results(reading: Reading, *, with_spans: bool) -> dict[Field, FieldResult]:
+    """For each field that applies. An object has an entry only where it could have been null or left out."""
+    marginals: dict[Field, NDArray[Any]] = {}
+    for coupling in reading.plan.couplings:
+        rows, logprobs = reading.combinations(coupling)
+        for column, member in enumerate(coupling.fields):
+            marginals[member] = np.bincount(rows[:, column], np.exp(logprobs), len(member.options))
+    results = {}
+    for target in reading.plan.fields:
+        if target.applies(reading.picks) and not (isinstance(target, ObjectField) and len(target.options) == 1):
+            results[target] = _field_result(reading, target, marginals.get(target), with_spans)
+    return results
+
+
+def _entries(
+    reading: Reading,
+    results: dict[Field, FieldResult],
+    document: Document | None,
+    calibration: Calibration,
+    evidence: Evidence | None,
+) -> Iterator[tuple[str, FieldResult]]:
+    """By pointer, each field and then the cells of its lists and objects."""
+
+    def placed(result: FieldResult) -> FieldResult:
+        place = result.span or (result.evidence[0] if result.evidence else None)
+        return replace(result, page=document.page_of(place[0])) if document and place else result
+
+    for target, result in results.items():
+        passages = tuple(evidence.get(target, ())) if evidence is not None and document else None
+        yield target.pointer, placed(replace(result, calibrated=target in calibration.fields, evidence=passages))
+        for path, cell in reading.written[target].cells.items() if target in reading.written else ():
+            entry = FieldResult(value=cell.value, probability=cell.probability, span=cell.span if document else None)
+            yield target.pointer + to_pointer(path), placed(entry)
+
+
+def gated_probability(reading: Reading, results: dict[Field, FieldResult], gated: Collection[Field]) -> float:
+    """The product of the gated fields' probabilities, with coupled choices counted jointly."""
+    confidence = math.prod(result.probability for target, result in results.items() if target in gated)
+    for coupling in reading.plan.couplings:
+        rows, logprobs = reading.combinations(coupling)
+        columns = [c for c, member in enumerate(coupling.fields) if member in gated and member in results]
+        agrees = rows[:, columns] == [reading.picks[coupling.fields[column]] for column in columns]
+        apart = math.prod(np.exp(logprobs) @ agrees)
+        confidence *= np.exp(logprobs[agrees.all(axis=1)]).sum() / apart if apart > 0 else 0.0
+    return min(float(confidence), 1.0)
+
+
+def _warnings(reading: Reading, results: Collection[Field]) -> list[ReviewReason]:
+    reasons = [ReviewReason("text_truncated")] if reading.truncated else []
+    reasons += [ReviewReason("cut_short", f.pointer) for f, written in reading.written.items() if written.cut_short]
+    for target in results:
+        written, scores = reading.written.get(target), reading.scores.get(target.key)
+        if max((own.unstated for own in (written, scores) if own), default=0.0) > 0.5:
+            reasons.append(ReviewReason("not_stated", target.pointer))
+        cells = {(): written, **written.cells} if written else {}
+        reasons += [
+            ReviewReason(own.review, target.pointer + to_pointer(path)) for path, own in cells.items() if own.review
+        ]
+    masses = [(q.field, reading.scores[q.key].allowed_mass) for q in reading.plan.questions if q.key in reading.scores]
+    lost = dict.fromkeys(target for target, mass in masses if mass < LOW_MASS and target in results)
+    return reasons + [ReviewReason("low_allowed_mass", target.pointer) for target in lost]
+
+
+def _field_result(
+    reading: Reading, target: Field, marginal: NDArray[np.float64] | None, with_spans: bool
+) -> FieldResult:
+    scores = reading.scores[target.key] if len(target.options) > 1 else Scores(np.zeros(1), np.ones(1, np.bool_))
+    shares = np.minimum(np.exp(scores.logprobs) if marginal is None else marginal, 1.0)
+    probability, value = float(shares[reading.picks[target]]), reading.value_of(target)
+    extras: dict[str, Any] = {}
+    if isinstance(target, ChoiceField):
+        listed = scores.exact.copy()
+        listed[reading.picks[target]] = True
+        extras["options"] = _ranked([target.options[i] for i in np.flatnonzero(listed)], shares[listed])
+        extras["other_probability"] = None if listed.all() else float(shares[~listed].sum())
+    elif isinstance(target, SetField) and reading.is_stated(target):
+        members, held = reading.membership(target)
+        probability *= float(np.prod(np.where(held, members, 1 - members)))
+        extras["options"] = _ranked(list(target.members), members)
+    elif target in reading.written:
+        written = reading.written[target]
+        probability *= written.probability * (1 - written.unstated)
+        extras["span"] = written.span if with_spans and written.shows_span else None
+    return FieldResult(
+        value=None if value is ABSENT else value, probability=probability, present=value is not ABSENT, **extras
+    )
+
+
+def _ranked(values: list[Any], probabilities: NDArray[np.float64]) -> tuple[Option, ...]:
+    order = np.argsort(-probabilities, kind="stable")
+    return tuple(
+        Option(None if values[i] is ABSENT else values[i], float(probabilities[i]), values[i] is not ABSENT)
+        for i in order
+    )

@@ -1,0 +1,112 @@
+"""The models' own answers for a text, kept so that a caller who reads it again pays only for what is new."""
+
+import hashlib
+from collections.abc import Callable, Generator, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fieldwise.core.errors import RowError, TextTooLongError
+from fieldwise.core.results import Usage
+from fieldwise.core.runtime import Embedder
+from fieldwise.engine.scheduler import Job, Steps
+from fieldwise.engine.trie import Scores
+from fieldwise.learn.heads import Singles
+from fieldwise.learn.softmax import Floats
+from fieldwise.read.backend import Backend, Keyed, Seen, Session
+from fieldwise.read.questions import Asked
+from fieldwise.read.wording import opening
+from fieldwise.schema.fields import OpenField, Question
+from fieldwise.values.written import Written
+
+K = TypeVar("K")
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class RawScores:
+    """One text's, under one prompt and model, by what was asked."""
+
+    answers: Mapping[str, Scores | Written] = field(default_factory=dict)
+
+
+RawScoreStore = MutableMapping[str, RawScores]  # by a digest of the prompt, the model and the text
+
+
+class CachedBackend:
+    def __init__(self, backend: Backend, store: RawScoreStore, scope: object) -> None:
+        """The `repr` of `scope` must say all that the back end's answers depend on."""
+        self._backend, self._store, self._scope, self.show = backend, store, scope, backend.show
+
+    def open(self, text: str, usage: Usage, cancelled: Callable[[], bool] | None) -> Session:
+        return _CachedSession(self._backend.open(text, usage, cancelled), self._store, self._scope)
+
+    def run(self, jobs: list[Job[T]]) -> Generator[T | RowError, None, None]:
+        return self._backend.run(jobs)
+
+
+class _CachedSession:
+    def __init__(self, session: Session, store: RawScoreStore, scope: object) -> None:
+        self._session, self._store, self._scope = session, store, scope
+        self._key = hashlib.sha256(repr((scope, session.text)).encode()).hexdigest()
+        self.text, self.question_tokens, self.close = session.text, 0, session.close
+
+    def priors(self, questions: Sequence[Question]) -> Steps[Mapping[Question, Floats]]:
+        return self._session.priors(questions)
+
+    def score(self, keyed: Sequence[Keyed]) -> Steps[dict[Question, Scores]]:
+        names = {q: f"{q.key} after {opening(q.field, seen)}" for q, seen, _ in keyed}
+        return self._recall(names, lambda missing: self._session.score([k for k in keyed if k.question in missing]))
+
+    def ask(self, questions: Mapping[K, Asked]) -> Steps[dict[K, Scores]]:
+        names = {key: asked.note for key, asked in questions.items()}
+        return self._recall(names, lambda missing: self._session.ask({key: questions[key] for key in missing}))
+
+    def write(self, fields: Mapping[OpenField, Seen]) -> Steps[dict[OpenField, Written]]:
+        names = {f: f"value of {f.key} after {opening(f, seen)}" for f, seen in fields.items()}
+        return self._recall(names, lambda missing: self._session.write({f: fields[f] for f in missing}))
+
+    def shortened(self, error: TextTooLongError) -> Session:
+        return _CachedSession(self._session.shortened(error), self._store, self._scope)
+
+    def _recall(self, names: dict[K, str], compute: Callable[[list[K]], Steps[dict[K, Any]]]) -> Steps[dict[K, Any]]:
+        answers = self._store.get(self._key, RawScores()).answers
+        if missing := [key for key, name in names.items() if name not in answers]:
+            computed = yield from compute(missing)
+            answers = {**answers, **{names[key]: answer for key, answer in computed.items()}}
+            self._store[self._key] = RawScores(answers)
+        return {key: answers[name] for key, name in names.items()}
+
+
+@dataclass(frozen=True, slots=True)
+class Embedded:
+    vector: Singles
+    tokens: Mapping[int, NDArray[np.float16]] = field(default_factory=dict)  # by how many were asked for
+
+
+class CachedEmbedder:
+    def __init__(self, embedder: Embedder, known: dict[str, Embedded]) -> None:
+        self.name, self.revision, self._embedder, self._known = embedder.name, embedder.revision, embedder, known
+
+    def embed(self, texts: Sequence[str]) -> Singles:
+        if unread := [text for text in dict.fromkeys(texts) if text not in self._known]:
+            self._known.update(zip(unread, map(Embedded, self._embedder.embed(unread)), strict=True))
+        return np.array([self._known[text].vector for text in texts])
+
+    def embed_tokens(self, texts: Sequence[str], most: int) -> tuple[Singles, list[Singles]]:
+        known = self._known
+        if unread := [text for text in dict.fromkeys(texts) if text not in known or most not in known[text].tokens]:
+            for text, vector, states in zip(unread, *self._embedder.embed_tokens(unread, most), strict=True):
+                earlier = known.setdefault(text, Embedded(vector))
+                known[text] = replace(earlier, tokens={**earlier.tokens, most: states.astype(np.float16)})
+        return self.embed(texts), [known[text].tokens[most].astype(np.float32) for text in texts]
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    """What a pipeline and those made from it have computed."""
+
+    scores: RawScoreStore = field(default_factory=dict)
+    embeddings: dict[str, dict[str, Embedded]] = field(default_factory=dict)  # by embedder, then by text

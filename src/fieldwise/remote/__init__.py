@@ -1,1 +1,0 @@
-"""Model servers, in messages and log-probabilities. Nothing here knows of fields."""

@@ -1,0 +1,1 @@
+"""Schemas narrowed to what a grammar can enforce."""

@@ -1,0 +1,1 @@
+"""What a caller may give as a schema, turned into JSON Schema."""

@@ -1,1 +1,0 @@
-"""From a text to scores for each field, and from those to a result."""

@@ -1,1 +1,0 @@
-"""A task: its file, its model, and the scorer that they come to."""
