@@ -1,4 +1,4 @@
-# `fieldwise serve`, as a plain user, with models on the volume /cache. docs/server.md shows how to run it.
+# `fieldwise serve`, as a plain user, with models on the volume /cache. docs/reference/server.md shows how to run it.
 FROM python:3.11-slim AS build
 WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
