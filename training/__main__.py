@@ -124,6 +124,7 @@ def export(state: dict, checkpoint: Checkpoint, path: Path) -> None:  # type: ig
         sharpness=float(average["log_sharpness"].exp()),
         exit_layer=state["settings"][1],
         model=checkpoint.name,
+        revision=checkpoint.revision,
         fingerprint=fingerprint(checkpoint.name, checkpoint.revision) or "",
     ).save(path)
 

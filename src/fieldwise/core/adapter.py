@@ -22,6 +22,7 @@ class Adapter:
     sharpness: float  # the logits' factor at each fork
     exit_layer: int  # the first layer that the text, and the branch tokens that are not read, stay out of
     model: str
+    revision: str
     fingerprint: str  # of the weights that it was trained on, and applies to
 
     @cached_property
@@ -30,7 +31,9 @@ class Adapter:
         return hashlib.sha256(content).hexdigest()[:16]
 
     def save(self, path: Path) -> None:
-        facts = {name: str(getattr(self, name)) for name in ("sharpness", "exit_layer", "model", "fingerprint")}
+        facts = {
+            name: str(getattr(self, name)) for name in ("sharpness", "exit_layer", "model", "revision", "fingerprint")
+        }
         safetensors.numpy.save_file(
             {"down": self.down.astype(np.float16), "up": self.up.astype(np.float16)}, path, facts
         )
@@ -45,5 +48,6 @@ class Adapter:
                 sharpness=float(facts["sharpness"]),
                 exit_layer=int(facts["exit_layer"]),
                 model=facts["model"],
+                revision=facts["revision"],
                 fingerprint=facts["fingerprint"],
             )

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+    from fieldwise.core.adapter import Adapter
+
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM3-3B"
 DEFAULT_EMBEDDER = "Xenova/all-MiniLM-L6-v2"
 MULTILINGUAL_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -112,6 +114,14 @@ class QuickStart(Protocol):
 
     def expect_little_work(self) -> None:
         """A hint, before the first pass. Where it proves wrong, the runtime returns to its usual speed."""
+
+
+@runtime_checkable
+class Adapts(Protocol):
+    """A runtime that obeys a segment's `exit_layer` and `adapter`."""
+
+    def prepare_adapter(self, adapter: Adapter) -> bool:
+        """Called once, before the first pass, with an adapter for these weights. False if it cannot be applied."""
 
 
 class Embedder(Protocol):

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+    from fieldwise.core.adapter import Adapter
+
 WHOLE_VOCABULARY = slice(None)
 
 _serials = count()
@@ -22,7 +24,9 @@ class Segment:
     from `Runtime.extend` until `Runtime.release`.
     """
 
-    __slots__ = ("logprobs", "parent", "prefix", "read", "serial", "shallow", "start", "state", "tokens")
+    __slots__ = (
+        "adapter", "exit_layer", "logprobs", "parent", "prefix", "read", "serial", "shallow", "start", "state", "tokens",
+    )  # fmt: skip
 
     def __init__(
         self, parent: Segment | None, tokens: Sequence[int], read: NDArray[np.int64] | slice | None = None
@@ -37,6 +41,9 @@ class Segment:
         # Lets a runtime exit early for the tokens that are not read: above some layer they only offer keys and
         # values, made from the state that they had there.
         self.shallow = False
+        # Only for a runtime that implements `Adapts`, and alike throughout a request but for the text's `adapter`.
+        self.exit_layer: int | None = None  # where the tokens that are not read must exit
+        self.adapter: Adapter | None = None
         self.logprobs: NDArray[np.float32] | None = None  # log_softmax(next-token logits)[read]
         self.state: Any = None  # the runtime's own
 
