@@ -1,19 +1,26 @@
-"""The text that every reader writes: a table's row on one line, and a mark where a page begins."""
+"""The text that every reader writes, with marks that `as_document` turns into offsets.
+
+The marks travel inside the string, so they stay with their words through any joining, table or pipe.
+"""
 
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import accumulate
 
 import webencodings
 
-from fieldwise.core.document import Document
+from fieldwise.core.document import Document, Doubt
 from fieldwise.core.text import decode_text
 
 PAGE = "\f"
 RAISED = "\x0e"  # before a superscript: 450 with the footnote 1 must not read as 4501
 BOXES = {True: "\u2612", False: "\u2610"}  # ticked or not, as Word's own check boxes are written
 BETWEEN_CELLS = " | "  # with a space alone, a quantity of 2 and a price of 100 would read as 2 100
+_NOTE, _END_NOTE, _STRIKE, _END_STRIKE = "\ufdd0\ufdd1\ufdd2\ufdd3"  # Unicode keeps these for a program's own use
+_NO_CONFIDENCE = 0x10FC00  # this code point plus a confidence in thousandths follows a doubted word
+_DOUBT = "[\U0010fc00-\U0010ffe7]"
+_LEFT_OUT = re.compile(f"{_NOTE}([^{_NOTE}{_END_NOTE}]*){_END_NOTE}")
+_MARK = re.compile(f"([{_NOTE}-{_END_STRIKE}{PAGE}]|{_DOUBT})")
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 _UNREAD = ("replacement", "x-user-defined")  # what browsers refuse, and mail programs read
 
@@ -41,11 +48,60 @@ def joined_pages(pages: Iterable[str]) -> str:
     return "\n\n".join(PAGE + page for page in pages)
 
 
+def left_out(part: str) -> str:
+    """A mark that adds nothing to the text. `part` says what was not read and why: "a picture on page 2 (no OCR)"."""
+    return _NOTE + " ".join(_MARK.sub("", part).split()) + _END_NOTE
+
+
+def doubted(text: str, confidence: float) -> str:
+    """Marks each word with OCR's confidence in it. The marks are neither letters, digits nor white space."""
+    thousandths = max(round(1000 * confidence), 0)
+    return text if thousandths >= 1000 else re.sub(r"(?<=\S)(?!\S)", chr(_NO_CONFIDENCE + thousandths), text)
+
+
+def struck(text: str) -> str:
+    """Marks each line as struck out. Neighbours with only spaces between them are joined later."""
+    text = text.replace(_STRIKE, "").replace(_END_STRIKE, "")
+    return re.sub(r"\S(?:[^\n\f\t]*\S)?", lambda line: _STRIKE + line[0] + _END_STRIKE, text)
+
+
+def split_notes(marked: str) -> tuple[str, str]:
+    """The text without the marks of `left_out`, and those marks."""
+    if _NOTE not in marked:
+        return marked, ""
+    return _LEFT_OUT.sub("", marked), "".join(found[0] for found in _LEFT_OUT.finditer(marked))
+
+
+def unmarked(marked: str) -> str:
+    """The words alone, to measure or match."""
+    return _MARK.sub("", _LEFT_OUT.sub("", marked))
+
+
 def as_document(marked: str) -> Document:
     """Tidies the white space, and turns the marks into offsets. A text with pages begins with one."""
+    missing = tuple(dict.fromkeys(_LEFT_OUT.findall(marked)))
+    marked = _LEFT_OUT.sub("", marked)
     marked = re.sub(rf"(?<=\d){RAISED}\d+", lambda digits: digits[0].translate(_SUPERSCRIPTS), marked)
     marked = re.sub(r"[\x00-\x08\x0b\x0e-\x1f\xad\u200b\ufeff\ud800-\udfff]", "", marked)
+    marked = re.sub(rf"{_END_STRIKE}( *){_STRIKE}", r"\1", marked)
     lines = "\n".join(line.rstrip(" \t\r\xa0") for line in marked.split("\n"))
-    before, *pages = re.sub(r"\n{3,}", "\n\n", lines).strip("\n").split(PAGE)
-    starts = accumulate(map(len, [before, *pages[:-1]])) if pages else ()
-    return Document((before + "".join(pages)).rstrip(), tuple(starts))
+    first, *rest = _MARK.split(re.sub(r"\n{3,}", "\n\n", lines).strip("\n"))
+    parts, length, strike_start = [first], len(first), None
+    pages: list[int] = []
+    doubts: list[Doubt] = []
+    strikes: list[tuple[int, int]] = []
+    for mark, following in zip(rest[::2], rest[1::2], strict=True):
+        if mark == PAGE:
+            pages.append(length)
+        elif mark == _STRIKE and strike_start is None:
+            strike_start, following = length, "~~" + following
+        elif mark == _END_STRIKE and strike_start is not None:
+            strikes.append((strike_start, length + 2))
+            strike_start, following = None, "~~" + following
+        elif ord(mark) >= _NO_CONFIDENCE and parts[-1][-1:].strip():
+            word = parts[-1].rsplit(maxsplit=1)[-1]
+            doubts.append(Doubt(length - len(word), length, (ord(mark) - _NO_CONFIDENCE) / 1000))
+        parts.append(following)
+        length += len(following)
+    text = "".join(parts).rstrip()
+    return Document(text, tuple(pages), left_out=missing, doubts=tuple(doubts), struck=tuple(strikes))
