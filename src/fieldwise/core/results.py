@@ -10,6 +10,22 @@ T_co = TypeVar("T_co", covariant=True)
 
 _RUNNER_UP_FLOOR = 0.05
 
+# Every code that a result may carry, and what it means.
+REVIEW_CODES = {
+    "ambiguous_value": "the text can be read as more than one value",
+    "below_threshold": "confidence is below the threshold",
+    "conflicting_values": "parts of the text disagree",
+    "cut_short": "the value was cut short",
+    "failed_check": "a check of the schema does not hold",
+    "low_allowed_mass": "the model meant to write something that the schema does not allow",
+    "not_stated": "the text does not seem to say",
+    "partly_read": "part of the document was not read",
+    "stale_calibration": "the task was fitted on another runtime or reading",
+    "text_truncated": "only the beginning of the text was read",
+    "uncertain": "the answer is in doubt",
+    "unfamiliar_text": "the text is unlike those that the task was fitted on",
+}
+
 
 @dataclass(frozen=True, slots=True)
 class Option:
@@ -67,10 +83,20 @@ def runner_up(answer: FieldResult) -> str:
 
 @dataclass(frozen=True, slots=True)
 class ReviewReason:
-    """Why a person should look. `field` is a JSON Pointer, or None for the whole record."""
+    """Why a person should look. `field` is a JSON Pointer, or None for the whole record.
+
+    `detail` is a sentence for a person, where there is more to say than the code.
+    """
 
     code: str
     field: str | None = None
+    detail: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"code": self.code, "field": self.field, **({"detail": self.detail} if self.detail else {})}
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, [self.code, self.field, self.detail and f"({self.detail})"]))
 
 
 @dataclass(slots=True)
@@ -106,7 +132,7 @@ class Result(Generic[T_co]):
             "fields": {pointer: answer.to_dict() for pointer, answer in self.fields.items()},
             "confidence": self.confidence,
             "needs_review": self.needs_review,
-            "review_reasons": [asdict(reason) for reason in self.review_reasons],
+            "review_reasons": [reason.to_dict() for reason in self.review_reasons],
             "usage": asdict(self.usage),
             **({"source": self.source} if self.source else {}),
         }
@@ -122,9 +148,11 @@ class Result(Generic[T_co]):
             notes = ["no field counts toward confidence"]
         elif not all(answer.calibrated for answer in self.fields.values()):
             notes[0] += " (uncalibrated)"
-        notes += ["answered by the fallback"] * (self.source == "fallback")
-        reasons = ", ".join(f"{reason.code} {reason.field or ''}".strip() for reason in self.review_reasons)
-        notes += [f"needs review: {reasons}"] * self.needs_review
+        if self.source == "fallback":
+            notes.append("answered by the fallback")
+        reasons = ", ".join(map(str, self.review_reasons))
+        if reasons:
+            notes.append(f"needs review: {reasons}")
         table = f"<table><thead>{rows[0]}</thead><tbody>{''.join(rows[1:])}</tbody></table>"
         return f'<div class="tex2jax_ignore mathjax_ignore">{table}<p>{escape("; ".join(notes))}</p></div>'
 
