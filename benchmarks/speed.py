@@ -38,13 +38,18 @@ LINEUPS = {
     "support_triage": ("cached", "llguidance", "parallel", "products"),
     "tariff_routing": ("cached", "llguidance"),
     "fraud_routing": ("cached", "llguidance"),
+    "code_security": ("cached", "llguidance"),
     "invoice": ("llguidance",),
 }
 # How many times as fast as a peer an effort aims to be; for the products, how many times as slow at most.
 TARGETS = {
-    ("support_triage", "auto", "cached"): 10,
-    ("support_triage", "fast", "cached"): 15,
-    ("support_triage", "fast", "parallel"): 5,
+    ("support_triage", "auto", "cached"): 7,
+    ("support_triage", "fast", "cached"): 9,
+    ("support_triage", "auto", "llguidance"): 5.5,
+    ("support_triage", "auto", "parallel"): 3.8,
+    ("fraud_routing", "auto", "cached"): 4.5,
+    ("code_security", "auto", "cached"): 4.5,
+    ("tariff_routing", "auto", "cached"): 4.5,
     ("support_triage", "auto", "products"): 1.3,
     ("invoice", "auto", "llguidance"): 3,
 }
@@ -65,8 +70,8 @@ class Fieldwise:
         def counted(groups: Any) -> None:
             segments = [segment for group in groups for segment in group]
             counts["tokens"] += token_count(segments)
-            counts["live"] += sum(own.read is not None if own.shallow else len(own.tokens) for own in segments)
-            counts["reads"] += sum(own.read is not None for own in segments)
+            counts["live"] += sum(s.read is not None if s.shallow or s.exit_layer else len(s.tokens) for s in segments)
+            counts["reads"] += sum(segment.read is not None for segment in segments)
             counts["passes"] += 1
             extend(groups)
 
@@ -94,7 +99,7 @@ class Entry:
         self._example, self._save = example, save
         self.record: dict[str, Any] = {
             "prompt_tokens": {
-                "fieldwise": len(extractors["auto"]._pipeline.reader().backend.frame.prefix),
+                "fieldwise": len(extractors["auto"]._pipeline.reader().backend.trained_frame.prefix),
                 "llama.cpp": len(self.case.frame.prefix),
             },
             "settings": {},

@@ -11,6 +11,7 @@ from fieldwise.backends import models
 
 # These need the test-all extra even to be imported, or take long.
 SLOW_FILES = (
+    "adapter",
     "backends/remote/test_live.py",
     "backends/test_local.py",
     "batch/test_ray.py",

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fieldwise.engine.chat import ChatFormat, Frame
 from fieldwise.engine.trie import Fork, Tokens, build_trie
-from fieldwise.read.wording import compose, endings, opening
+from fieldwise.read.wording import Wording, endings, opening, trained_wording
 from fieldwise.schema.fields import Question
 from fieldwise.schema.plan import compile_plan
 from training.corpus import Chunk, Row
@@ -96,9 +96,7 @@ class Trainer:
         )
 
     def _frame(self, chunk: Chunk) -> Frame:
-        wording = compose(
-            chunk.plan.root, instructions=None, examples=(), shortlisted=(), independent=False, trained=True
-        )
+        wording = trained_wording(chunk.plan.root, Wording("", adapter="in training"))
         return Frame(self._chat, wording.messages())
 
     def _frozen(self, runs: Sequence[Run]) -> list[Cache]:

@@ -42,16 +42,26 @@ class LocalBackend:
         self.task, self.engine, self.prunes = task, engine, prunes
         self.frame = Frame(engine.chat, wording.messages())
         self.asking_frame = Frame(engine.chat, asking_wording(plan.root, task.instructions).messages())
+        self.trained = {q for q in plan.questions if prompt.is_trained(q.field, wording)}
+        self.trained_frame = self.frame
+        if self.trained:
+            words = prompt.trained_wording(plan.root, wording, instructions=task.instructions, examples=task.examples)
+            self.trained_frame = Frame(engine.chat, words.messages())
         self.asked_trie = lru_cache(_KEPT_TRIES)(self._asked_trie)
         self.grammars = cache(lambda field: Grammars(field, engine.vocabulary))
         self.lanes = {field: lane if task.independent else 0 for lane, field in enumerate(plan.fields)}
         # Branches that depend on neither the text nor other answers are tokenised once.
         keyed = (q for q in plan.questions if prompt.is_keyed(q, wording, independent=task.independent))
-        self.tries = {q: self.trie(q, {}) for q in keyed if not isinstance(q.field, OpenField)}
+        self.tries = {
+            q: self.trie(q, {})
+            for q in [*keyed, *(q for q in plan.questions if q in self.trained)]
+            if not isinstance(q.field, OpenField)
+        }
         self.depths = {question: trie.depth for question, trie in self.tries.items()}
         self.openings = {field: self.opening(field, {}) for field in plan.fields if isinstance(field, OpenField)}
         lengths = [*self.depths.values(), *(len(path) + _VALUE_ROOM for path, _ in self.openings.values())]
-        needed, limit = len(self.frame.prefix) + max(lengths, default=0), engine.info.context_length
+        needed = max(len(self.frame.prefix), len(self.trained_frame.prefix)) + max(lengths, default=0)
+        limit = engine.info.context_length
         self.room = limit - needed  # for a text
         if self.room <= 0:
             raise PromptTooLongError(
@@ -68,10 +78,15 @@ class LocalBackend:
         return self.engine.scheduler.run_many(jobs)
 
     def show(self, text: str, *, asked: bool) -> str:
-        frame = self.asking_frame if asked else self.frame
-        once = "" if asked else ", computed once"
+        frames = [self.trained_frame] if self.trained else []
+        if self.openings or not self.trained or len(self.tries) > len(self.trained):
+            frames.append(self.frame)
+        return "\n".join(self._shown(frame, text) for frame in ([self.asking_frame] if asked else frames))
+
+    def _shown(self, frame: Frame, text: str) -> str:
+        once, after = ("", []) if frame is self.asking_frame else (", computed once", frame.after)
         sizes = f"Prompt ({len(frame.prefix):,} tokens{once}), then the text ({len(frame.text_tokens(text)):,}):"
-        return f"{sizes}\n{self.engine.chat.show([*frame.before, text, *([] if asked else frame.after)])}"
+        return f"{sizes}\n{self.engine.chat.show([*frame.before, text, *after])}"
 
     def trie(self, question: Question, seen: Seen) -> Fork:
         start, endings = prompt.opening(question.field, seen, question.member), prompt.endings(question, alone=False)
@@ -91,7 +106,10 @@ class LocalBackend:
         prefix = resources.enter_context(engine.prefixes.use(frame.prefix, usage, engine.arrays.disk))
         usage.input_tokens += len(tokens)
         shallow = frame is self.asking_frame or not self.openings  # copying from a text needs all its layers
-        tree = RequestTree(engine.runtime, prefix, tokens, text_apart=self.task.independent, shallow=shallow)
+        if self.trained and frame is self.trained_frame:
+            tree = RequestTree(engine.runtime, prefix, tokens, adapter=engine.adapter)
+        else:
+            tree = RequestTree(engine.runtime, prefix, tokens, text_apart=self.task.independent, shallow=shallow)
         return resources.enter_context(closing(tree))
 
     def priors(self) -> Steps[dict[Question, Floats]]:
@@ -100,7 +118,7 @@ class LocalBackend:
             yield []
         if self._priors:
             return self._priors
-        tries = {question: trie for question, trie in self.tries.items() if prompt.has_prior(question)}
+        tries = {q: trie for q, trie in self.tries.items() if prompt.has_prior(q) and q not in self.trained}
         forks = [(fork.path, fork.tokens.tolist()) for trie in tries.values() for fork in trie.walk()]
         key = ("priors", NEUTRAL_TEXTS, self.frame.prefix, self.prunes, forks)
         if (arrays := self.engine.arrays.load(key)) is None:
@@ -125,7 +143,7 @@ class LocalBackend:
 
 
 class _Session:
-    """The text is computed with its first question, once under each of the two prompts."""
+    """The text is computed with its first question, once under each prompt that has one."""
 
     def __init__(self, backend: LocalBackend, text: str, usage: Usage, room: int) -> None:
         self._backend, self._usage, self._resources = backend, usage, ExitStack()
@@ -143,6 +161,7 @@ class _Session:
             tokens = frame.text_tokens(text.strip())
         self.text, self.question_tokens, self._tokens = text, 0, tokens
         self._tree: RequestTree | None = None
+        self._trained_tree: RequestTree | None = None
         self._asking_tree: RequestTree | None = None
         self._writers: dict[tuple[OpenField, Tokens], ValueWriter] = {}
 
@@ -151,18 +170,28 @@ class _Session:
         return (yield from self._backend.priors())
 
     def score(self, keyed: Sequence[Keyed]) -> Steps[dict[Question, Scores]]:
-        if not keyed:
-            return {}
-        backend, routines = self._backend, dict[Question, Routine[Scores]]()
-        self._tree = self._tree or (yield from self._grow())
-        for question, seen, bias in keyed:
-            if isinstance(question.field, OpenField):
-                routines[question] = self._writer(question.field, seen).presence()
-            else:
-                trie = backend.trie(question, seen) if seen else backend.tries[question]
-                routines[question] = score_options(trie, bias=bias, prune=backend.prunes)
-                self.question_tokens += backend.depths[question]
-        return (yield from self._tree.together(routines))
+        backend, scores = self._backend, dict[Question, Scores]()
+        if trained := [each for each in keyed if each.question in backend.trained]:
+            frame, adapter = backend.trained_frame, backend.engine.adapter
+            assert adapter is not None
+            if self._trained_tree is None:
+                tokens = frame.text_tokens(self.text.strip())
+                self._trained_tree = yield from backend.grow(frame, tokens, self._usage, self._resources)
+            scores |= yield from self._trained_tree.together(
+                {k.question: self._scoring(k, adapter.sharpness) for k in trained}
+            )
+        if frozen := [each for each in keyed if each.question not in backend.trained]:
+            self._tree = self._tree or (yield from self._grow())
+            scores |= yield from self._tree.together({k.question: self._scoring(k, 1.0) for k in frozen})
+        return scores
+
+    def _scoring(self, keyed: Keyed, sharpness: float) -> Routine[Scores]:
+        backend, (question, seen, bias) = self._backend, keyed
+        if isinstance(question.field, OpenField):
+            return self._writer(question.field, seen).presence()
+        self.question_tokens += backend.depths[question]
+        trie = backend.trie(question, seen) if seen else backend.tries[question]
+        return score_options(trie, bias=bias, prune=backend.prunes, sharpness=sharpness)
 
     def ask(self, questions: Mapping[K, Asked]) -> Steps[dict[K, Scores]]:
         backend, found = self._backend, dict[K, Scores]()

@@ -15,6 +15,7 @@ from fieldwise.read.backend import Backend
 from fieldwise.read.raw_scores import CachedBackend, RawScoreStore
 from fieldwise.read.task import ModelStamp, Task
 from fieldwise.read.wording import Wording
+from fieldwise.runtimes.adapters import adapter_for
 from fieldwise.runtimes.fingerprint import fingerprint, same_weights
 from fieldwise.runtimes.loading import open_embedder, open_runtime, revisions_compare
 
@@ -130,7 +131,7 @@ def _load_revision(options: ModelOptions, stamp: ModelStamp | None) -> tuple[Eng
         settled = ModelOptions(
             lasting_name(name), loaded.info.runtime, precision, cache_bytes=options.cache_bytes, **how
         )
-        return Engine(loaded, options.cache_bytes, options.threads), settled
+        return Engine(loaded, options.cache_bytes, options.threads, adapter_for(loaded.info)), settled
 
     if stamp and options.runtime in ("auto", stamp.runtime):
         own = next((known for known in _PRECISIONS if known in stamp.recipe), "auto")

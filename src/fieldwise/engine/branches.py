@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from fieldwise.core.adapter import Adapter
 from fieldwise.core.errors import TextTooLongError
 from fieldwise.core.runtime import Runtime
 from fieldwise.core.tree import WHOLE_VOCABULARY, Group, Segment, token_count
@@ -34,17 +35,25 @@ class RequestTree:
     """The text is computed in the same pass as the first reads. `close` must be called."""
 
     def __init__(
-        self, runtime: Runtime, prefix: Segment, text: Sequence[int], *, text_apart: bool = False, shallow: bool = False
+        self,
+        runtime: Runtime,
+        prefix: Segment,
+        text: Sequence[int],
+        *,
+        text_apart: bool = False,
+        shallow: bool = False,
+        adapter: Adapter | None = None,
     ) -> None:
         """`text_apart` gives the text groups of its own, so that it is computed alike whatever is read.
 
-        `shallow` is that of the text, and of the branches until it is set otherwise.
+        `shallow` is that of the text, and of the branches until it is set otherwise. An `adapter` acts on the branches.
         """
         self._runtime = runtime
         self._group_tokens = runtime.info.pass_tokens
         self._segments: list[Segment] = []
         self._text_apart, self.shallow = text_apart, shallow
-        self._unsent = self._chain(prefix, text)
+        self._exit_layer, self._adapter = adapter.exit_layer if adapter else None, adapter
+        self._unsent = self._chain(prefix, text, None)
         self._text_segments = len(self._unsent)
         self._base = self._unsent[-1] if self._unsent else prefix
         # For each lane, a computed segment's children by their first token.
@@ -146,7 +155,7 @@ class RequestTree:
             paths = paths[:same_start]
             first, last = paths[0][0], paths[-1][0]
             shared = next((i for i, (a, b) in enumerate(zip(first, last, strict=False)) if a != b), len(first))
-            for segment in self._chain(parent, first[:shared]):
+            for segment in self._chain(parent, first[:shared], self._adapter):
                 self._children.setdefault((lane, parent, segment.tokens[0]), []).insert(0, segment)
                 grown.append(parent := segment)
             if ending := [index for path, index in paths if len(path) == shared]:
@@ -154,11 +163,11 @@ class RequestTree:
             if longer := [(path[shared:], index) for path, index in paths if len(path) > shared]:
                 stack.append((parent, longer))
 
-    def _chain(self, parent: Segment, tokens: Sequence[int]) -> list[Segment]:
+    def _chain(self, parent: Segment, tokens: Sequence[int], adapter: Adapter | None) -> list[Segment]:
         chain = []
         for start in range(0, len(tokens), self._group_tokens):
             chain.append(parent := Segment(parent, tuple(tokens[start : start + self._group_tokens])))
-            parent.shallow = self.shallow
+            parent.shallow, parent.exit_layer, parent.adapter = self.shallow, self._exit_layer, adapter
         self._segments += chain
         return chain
 
@@ -175,11 +184,11 @@ class RequestTree:
 
 
 def score_options(
-    trie: Fork, lane: int = 0, *, bias: NDArray[np.float64] | None = None, prune: bool = True
+    trie: Fork, lane: int = 0, *, bias: NDArray[np.float64] | None = None, prune: bool = True, sharpness: float = 1.0
 ) -> Routine[Scores]:
     search = TrieSearch(trie, bias=bias, prune=prune)
     while forks := search.wanted():
         answers = yield [Read(fork.path, fork.tokens, lane) for fork in forks]
         for fork, logprobs in zip(forks, answers, strict=True):
-            search.accept(fork, logprobs)
+            search.accept(fork, sharpness * logprobs)
     return search.scores()

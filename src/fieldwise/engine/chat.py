@@ -102,9 +102,15 @@ class ChatFormat:
             )
         except (jinja2.TemplateError, TypeError) as error:
             raise InputError(f"the model's chat template refuses these messages ({error})") from error
-        # The answer is read at once, so a reasoning block that the template always opens is closed empty.
-        opened = _OPEN_REASONING.search(text)
-        return f"{text}\n</{opened[1]}>\n\n" if opened else text
+        return ready_for_answer(text)
+
+
+def ready_for_answer(prompt: str) -> str:
+    """The answer is read at once, so the reasoning that a template leads into is passed over."""
+    if prompt.endswith("<|start|>assistant"):  # gpt-oss, which names a channel next
+        return f"{prompt}<|channel|>final<|message|>"
+    opened = _OPEN_REASONING.search(prompt)
+    return f"{prompt}\n</{opened[1]}>\n\n" if opened else prompt
 
 
 class Frame:

@@ -33,6 +33,7 @@ class GenerationRequest:
     sampler: Sampler | None = None
     # The narrowed schema, where it has `uniqueItems`. Repeats are dropped at the end, so nothing is streamed sooner.
     unique_in: Schema | None = None
+    closes: bool = True  # whether JSON that runs out of tokens is closed; if not, it is returned as far as it got
 
 
 def generation_job(
@@ -102,6 +103,9 @@ def _generate(
             yield from tree.together({0: write_step(writer, path, budget)})
     usage.output_tokens += len(writer.tokens)
     cut_short = writer.cut_short or not writer.done
+    if not request.closes and not writer.done and not writer.may_end:
+        flush()
+        return Generation(writer.text.decode(errors="ignore"), "length", usage)
     if not writer.done and not writer.may_end and not (isinstance(writer, JsonWriter) and writer.close()):
         remedy = "raise max_tokens" if budget == request.max_tokens else "shorten the prompt"
         raise GenerationError(f"the budget of {budget:,} tokens ran out before the output was valid; {remedy}")

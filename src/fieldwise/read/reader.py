@@ -18,7 +18,7 @@ from fieldwise.read.reading import Reading
 from fieldwise.read.readout import Readout
 from fieldwise.read.retrieval import OptionIndex
 from fieldwise.read.task import Task
-from fieldwise.read.wording import Wording, empty_answers, has_prior, is_keyed, shows_empty_answer
+from fieldwise.read.wording import Wording, empty_answers, has_prior, is_keyed, is_trained, shows_empty_answer
 from fieldwise.schema.fields import ChoiceField, Field, OpenField, Question
 
 BATCH_TEXTS = 32  # the most requests that are read at once
@@ -56,6 +56,7 @@ class Reader:
     ) -> None:
         self.task, self.wording, self.backend, self._embedder_for = task, wording, backend, embedder_for
         self._keyed = {q for q in task.plan.questions if is_keyed(q, wording, independent=task.independent)}
+        self._trained = {q for q in task.plan.questions if is_trained(q.field, wording)}
         self._with_priors = set(filter(has_prior, self._keyed))
         self._long_lists = [q for q in task.plan.questions if q.field.key in wording.shortlisted]
         self._open_fields = [field for field in task.plan.fields if isinstance(field, OpenField)]
@@ -112,17 +113,17 @@ class Reader:
             priors = yield from session.priors(unmeasured)
             self._biases |= {q: readout.bias(q, priors[q]) for q in unmeasured}
 
-        keyed = [q for q in questions if q in self._keyed]
-        raw = yield from session.score(
-            [Keyed(q, seen[q.field], self._biases.get(q)) for q in [*keyed, *required.values()]]
-        )
-        first = {q: retrieved.get(q) for q in questions}
-        first |= {q: readout.debiased(q, raw[q], self._biases.get(q)) for q in keyed}
+        trained = {q: readout.trained_bias(q) for q in questions if q in self._trained}
+        keyed = {q: self._biases.get(q) for q in questions if q in self._keyed} | dict.fromkeys(required.values())
+        raw = yield from session.score([Keyed(q, seen[q.field], bias) for q, bias in (trained | keyed).items()])
+        first = {q: retrieved.get(q) for q in questions if q not in trained}
+        first |= {q: readout.debiased(q, raw[q], keyed[q]) for q in first if q in keyed}
 
         doubts = readout.doubts(first, retrieved)
         answers = yield from session.ask({d: self._in_full(*d, shown, seen[d[0].field]) for d, shown in doubts.items()})
         reading.asked.update(question.field for question, _ in doubts)
-        for question, scores in readout.probabilities(first, retrieved, answers).items():
+        final = readout.probabilities(first, retrieved, answers) | {q: readout.trained(q, raw[q]) for q in trained}
+        for question, scores in final.items():
             reading.uncorrected.setdefault(question.key, scores)
             reading.scores[question.key] = readout.corrected(question.key, scores)
         reading.pick(seen)

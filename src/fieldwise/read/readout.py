@@ -10,6 +10,7 @@ import numpy as np
 from fieldwise.engine.trie import Scores, normalised
 from fieldwise.learn.softmax import Floats
 from fieldwise.read.weights import Weights
+from fieldwise.read.wording import may_be_unstated
 from fieldwise.schema.fields import Field, OpenField, Question, stated_count
 
 MOST_SHOWN = 6  # of a choice's options, in a full question or a shortlist
@@ -68,6 +69,16 @@ class Readout:
         if stated < len(options) and options[-1] is not False:
             logprobs[-1] += self.null_offset
         return Scores(normalised(logprobs), raw.exact, raw.allowed_mass)
+
+    def trained_bias(self, question: Question) -> Floats:
+        """A null that is only offered never wins."""
+        return np.append(np.zeros(len(question.options)), [-np.inf] if may_be_unstated(question.field) else [])
+
+    def trained(self, question: Question, raw: Scores) -> Scores:
+        """An adapter's scores are probabilities as they stand. An offered null is the chance that no option fits."""
+        count = len(question.options)
+        unstated = float(np.exp(raw.logprobs[count:]).sum())
+        return _hedged(Scores(normalised(raw.logprobs[:count]), raw.exact[:count], unstated=unstated))
 
     def doubts(self, first: FirstScores, retrieved: Collection[Question]) -> dict[Doubt, list[int]]:
         """What to ask in full, each with the options to show."""

@@ -63,13 +63,22 @@ def write_wording(task: Task, engine: Engine, *, apart: bool = False) -> Wording
                 shortlisted.append(field)
             else:
                 room -= size
-    return compose(
+    wording = compose(
         task.plan.root,
         instructions=task.instructions,
         examples=task.examples,
         shortlisted=shortlisted,
         independent=task.independent,
     )
+    is_adapted = engine.adapter and (
+        getattr(task, "is_lone", False) or not task.independent
+    )  # its prompt lists all the fields
+    return replace(wording, adapter=engine.adapter.id) if engine.adapter and is_adapted else wording
+
+
+def usable_wording(wording: Wording, engine: Engine) -> Wording:
+    """A task that was made with an adapter is read with the one at hand, or else with none."""
+    return replace(wording, adapter=engine.adapter.id if engine.adapter else None) if wording.adapter else wording
 
 
 class _TermIndex:

@@ -33,6 +33,7 @@ class Wording:
     examples: tuple[tuple[str, str], ...] = ()  # (text, answer)
     before_text: str = ""
     shortlisted: tuple[str, ...] = ()  # the keys of the fields whose options are shown after the text instead
+    adapter: str | None = None  # the id of the one that reads the closed fields, under `trained_wording`
 
     def messages(self) -> list[dict[str, str]]:
         turns = [("system", self.system)]
@@ -48,12 +49,8 @@ def compose(
     examples: Sequence[tuple[str, Any]],
     shortlisted: Collection[Field],
     independent: bool,
-    trained: bool = False,
 ) -> Wording:
-    """`examples` pairs a text with its answer. With `independent`, each field is described after the text.
-
-    The `trained` wording is the one that the shipped adapter learnt from, so it changes only together with that.
-    """
+    """`examples` pairs a text with its answer. With `independent`, each field is described after the text."""
     fields = list(root.walk())
     keys = tuple(field.key for field in fields if field in shortlisted)
     about = [f"The text: {root.description}"] if root.description and not _keys(root) else []
@@ -62,13 +59,11 @@ def compose(
         system = "\n\n".join([shown.QUESTION_TASK, *about, *guidance])
         return Wording(system, shown.QUESTIONS, "Text: ", keys)
     opened = [field for field in fields if isinstance(field, OpenField)]
-    shows_empty = not trained and (shows_empty_answer(fields) or bool(opened))
+    shows_empty = shows_empty_answer(fields) or bool(opened)
     lines = [_describe(field, field in shortlisted, brief=shows_empty) for field in fields if _keys(field)]
     listing = "Fields:\n" + "\n".join(lines)
     before_text = "\n\n".join([*about, *guidance, listing, "Text:\n"])
     turns = [(text, to_json(_wrapped(root, _as_shown(root, answer)))) for text, answer in examples]
-    if trained:
-        return Wording("\n\n".join([shown.TRAINED_TASK, *about, *guidance, listing]), tuple(turns), shortlisted=keys)
     if len(lines) == 1 and not (shows_empty or examples or keys):
         return Wording(shown.OTHER_SCHEMA_TASK, shown.OTHER_SCHEMA, before_text)
     if shows_empty:
@@ -84,9 +79,31 @@ def compose(
     return Wording("\n\n".join(parts), tuple(turns), shortlisted=keys)
 
 
+def trained_wording(
+    root: Field, wording: Wording, *, instructions: str | None = None, examples: Sequence[tuple[str, Any]] = ()
+) -> Wording:
+    """What an adapter reads its fields under. The shipped one learnt from these words: they change only together."""
+    about = [f"The text: {root.description}"] if root.description and not _keys(root) else []
+    listed = [f for f in root.walk() if _keys(f) and any(is_trained(inner, wording) for inner in f.walk())]
+    listing = "Fields:\n" + "\n".join(_describe(field, False, brief=False) for field in listed)
+    turns = tuple((text, to_json(_wrapped(root, _as_shown(root, answer)))) for text, answer in examples)
+    return Wording("\n\n".join([shown.TRAINED_TASK, *about, *filter(None, [instructions]), listing]), turns)
+
+
+def is_trained(field: Field, wording: Wording) -> bool:
+    """Whether the adapter reads it: a field that holds no written value and no long list."""
+    held = (not isinstance(inner, OpenField) and inner.key not in wording.shortlisted for inner in field.walk())
+    return wording.adapter is not None and all(held)
+
+
 def is_keyed(question: Question, wording: Wording, *, independent: bool) -> bool:
-    """Whether it is read after its JSON key. A long list is retrieved, and an independent choice only asked in full."""
-    return isinstance(question.field, OpenField) or not (independent or question.field.key in wording.shortlisted)
+    """Whether the frozen model reads it after its JSON key.
+
+    A long list is retrieved, and an independent choice only asked in full.
+    """
+    field = question.field
+    is_read_otherwise = independent or field.key in wording.shortlisted or is_trained(field, wording)
+    return isinstance(field, OpenField) or not is_read_otherwise
 
 
 def has_prior(question: Question) -> bool:
@@ -115,8 +132,8 @@ def may_be_unstated(field: Field) -> bool:
 
 def empty_answers(fields: Collection[Field]) -> list[Any]:
     """The "no" or "not stated" answer of each question that has one."""
-    own = [f.options[-1] for f in fields if len(f.options) > 1 and empty_option(f.options) is not None]
-    return own + [False for field in fields if isinstance(field, SetField) for _ in field.members]
+    empty = [f.options[-1] for f in fields if len(f.options) > 1 and empty_option(f.options) is not None]
+    return empty + [False for field in fields if isinstance(field, SetField) for _ in field.members]
 
 
 def shows_empty_answer(fields: Collection[Field]) -> bool:

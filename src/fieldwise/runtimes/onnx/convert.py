@@ -26,6 +26,18 @@ def converted_folder(checkpoint: Checkpoint, shape: Architecture, precision: str
     return _converted(folder, lambda new: _write_stages(checkpoint, shape, new, quantised=precision == "int8"))
 
 
+def converted_exit(checkpoint: Checkpoint, shape: Architecture, precision: str, exit_layer: int) -> Path:
+    """A small folder with the upper keys for an exit that is not the usual one."""
+
+    def write(folder: Path) -> None:
+        from fieldwise.runtimes.onnx.stages import StageWriter, Weights
+
+        weights = Weights(checkpoint.weight_files())
+        StageWriter(weights, shape, folder, quantised=precision == "int8").write_upper_keys(exit_layer)
+
+    return _converted(_folder(checkpoint, f"{RECIPES[precision]}-exit{exit_layer}"), write)
+
+
 def has_converted_embedder(checkpoint: Checkpoint, precision: str) -> bool:
     return _folder(checkpoint, _EMBEDDER_RECIPES[precision]).is_dir()
 

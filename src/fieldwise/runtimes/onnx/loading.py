@@ -21,19 +21,21 @@ _PASS_COST, _PACKING_COST = 30, 2500
 
 class Stages:
     def __init__(self, folder: Path, shape: Architecture, threads: int | None) -> None:
-        self._folder, self._shape, self._threads = folder, shape, threads
-        self._sessions: dict[int | str, Any] = {}
+        self._shape, self._threads = shape, threads
+        self._sessions: dict[Path, Any] = {}
+        self._stages = [folder / f"stage{index}.onnx" for index in range(shape.layers + 1)]
+        self.exit_folders = {shape.exit_layer: folder}  # where each exit layer's upper keys lie
         self._packed = False
         self._tokens_left = 0  # before the weights are packed
 
     def put_off_packing(self) -> None:
         self._tokens_left = _PACKING_COST
 
-    def load(self, layers: int, tokens: int) -> None:
+    def load(self, layers: int, tokens: int, exit_layer: int | None = None) -> None:
         """Readies `layers` layers for so many tokens. Packing their weights is most of a start, so all cores do it."""
-        shape = self._shape
-        names: list[int | str] = list(range(layers + 1))
-        names += ["upper_keys"] * (shape.exit_layer < layers == shape.layers)
+        names = self._stages[: layers + 1]
+        if exit_layer is not None and exit_layer < self._shape.layers:
+            names.append(self._upper_keys(exit_layer))
         self._tokens_left -= tokens + _PASS_COST
         if self._tokens_left < 0 and not self._packed:
             # The mapped weights go first, so that they and the packed ones are never both in memory.
@@ -43,16 +45,22 @@ class Stages:
             with ThreadPoolExecutor(min(self._threads or usable_cores(), _MOST_LOADING)) as pool:
                 self._sessions |= zip(missing, pool.map(self._open, missing), strict=True)
 
-    def run(self, name: int | str, inputs: dict[str, Floats]) -> list[Floats]:
-        outputs: list[Floats] = self._sessions[name].run(None, inputs)
+    def run(self, stage: int, inputs: dict[str, Floats]) -> list[Floats]:
+        outputs: list[Floats] = self._sessions[self._stages[stage]].run(None, inputs)
         return outputs
 
-    def _open(self, name: int | str) -> Any:
-        path = self._folder / f"{name if isinstance(name, str) else f'stage{name}'}.onnx"
+    def run_upper_keys(self, exit_layer: int, inputs: dict[str, Floats]) -> list[Floats]:
+        outputs: list[Floats] = self._sessions[self._upper_keys(exit_layer)].run(None, inputs)
+        return outputs
+
+    def _upper_keys(self, exit_layer: int) -> Path:
+        return self.exit_folders[exit_layer] / "upper_keys.onnx"
+
+    def _open(self, path: Path) -> Any:
         try:
             return open_session(path, self._threads, packed=self._packed)
         except Exception as error:  # ONNX Runtime's errors share no narrower base
-            raise damaged(self._folder) from error
+            raise damaged(path.parent) from error
 
 
 def damaged(folder: Path) -> ModelError:

@@ -1,28 +1,32 @@
 """Takes token trees through the converted stages."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fieldwise.core.adapter import Adapter
 from fieldwise.core.errors import ModelError
 from fieldwise.core.runtime import RuntimeInfo
 from fieldwise.core.tree import Group, Segment, token_count
 from fieldwise.runtimes.checkpoint import Checkpoint
 from fieldwise.runtimes.checks import check_tokens
+from fieldwise.runtimes.onnx.adapter import RotatedAdapter
 from fieldwise.runtimes.onnx.architecture import read_architecture, unsupported_feature
 from fieldwise.runtimes.onnx.attention import Attention, KeyValueBuffer, Layout, SparseLayout
-from fieldwise.runtimes.onnx.convert import RECIPES, converted_folder
+from fieldwise.runtimes.onnx.convert import RECIPES, converted_exit, converted_folder
 from fieldwise.runtimes.onnx.loading import Stages, damaged
 from fieldwise.runtimes.onnx.rotation import RESIDUAL_BLOCK, hadamard
 from fieldwise.runtimes.tokenizer import load_tokenizer
 
 Floats = NDArray[np.float32]
+Adapted = Mapping[RotatedAdapter, NDArray[np.bool_]]  # the rows of a pass that each one changes
 _PASS_TOKENS = 512
 
 
 class OnnxRuntime:
-    """Implements `Runtime`, `Snapshots`, `Chunks` and `QuickStart`."""
+    """Implements `Runtime`, `Snapshots`, `Chunks`, `QuickStart` and `Adapts`."""
 
     def __init__(self, checkpoint: Checkpoint, *, precision: str, device: str | None, threads: int | None) -> None:
         config = checkpoint.read_json("config.json")
@@ -49,6 +53,8 @@ class OnnxRuntime:
             feature_layers=shape.layers - 1,
         )
         self._folder = converted_folder(checkpoint, shape, precision)
+        self._converted_exit = partial(converted_exit, checkpoint, shape, precision)
+        self._adapters: dict[Adapter, RotatedAdapter] = {}
         self._stages = Stages(self._folder, shape, threads)
         try:
             self._attention = Attention(self._folder, threads)
@@ -60,11 +66,23 @@ class OnnxRuntime:
         if self.info.recipe == RECIPES["int8"]:  # sums of floats would come out in another order
             self._stages.put_off_packing()
 
+    def prepare_adapter(self, adapter: Adapter) -> bool:
+        exit_layer, folders = adapter.exit_layer, self._stages.exit_folders
+        if exit_layer < self._shape.layers - 1 and exit_layer not in folders:
+            folders[exit_layer] = self._converted_exit(exit_layer)
+        self._adapters[adapter] = RotatedAdapter(adapter, self._shape)
+        return exit_layer != self._shape.layers - 1  # which would leave the upper keys' graph with no output
+
     def extend(self, groups: Sequence[Group]) -> None:
         if groups[0][0].parent is None:
             list(self.extend_prefix(groups[0][0]))
             return
-        self._stages.load(self._shape.layers, sum(map(token_count, groups)))
+        for exit_layer in dict.fromkeys(group[0].exit_layer for group in groups):
+            alike = [group for group in groups if group[0].exit_layer == exit_layer]
+            self._extend_branches(alike, exit_layer or self._shape.exit_layer)
+
+    def _extend_branches(self, groups: Sequence[Group], exit_layer: int) -> None:
+        self._stages.load(self._shape.layers, sum(map(token_count, groups)), exit_layer)
         layouts, row = [], 0
         for group in groups:
             prefix, count = group[0].prefix, token_count(group)
@@ -76,13 +94,18 @@ class OnnxRuntime:
         tokens = [token for segment in segments for token in segment.tokens]
         positions = [position for segment in segments for position in range(segment.start, segment.end)]
         readers = [segment for segment in segments if segment.read is not None]
-        read_rows = np.cumsum([len(s.tokens) for s in segments])[[s.read is not None for s in segments]] - 1
-        live = np.repeat([not segment.shallow for segment in segments], [len(s.tokens) for s in segments])
+        lengths = [len(segment.tokens) for segment in segments]
+        read_rows = np.cumsum(lengths)[[segment.read is not None for segment in segments]] - 1
+        live = np.repeat([not (segment.shallow or segment.exit_layer) for segment in segments], lengths)
         live[read_rows] = True
-        if self._shape.exit_layer == self._shape.layers or live.all():
-            hidden, attended = self._attend(tokens, positions, layouts, self._shape.layers)
+        adapters = {segment.adapter for segment in segments if segment.adapter}
+        adapted = {
+            self._adapters[a]: np.repeat([segment.adapter is a for segment in segments], lengths) for a in adapters
+        }
+        if exit_layer == self._shape.layers or live.all():
+            hidden, attended = self._attend(tokens, positions, layouts, self._shape.layers, adapted)
         else:
-            hidden, attended = self._attend_live(tokens, positions, layouts, live)
+            hidden, attended = self._attend_live(tokens, positions, layouts, exit_layer, live, adapted)
             read_rows = np.cumsum(live)[read_rows] - 1
         self._read(readers, hidden[read_rows], attended[read_rows])
 
@@ -124,7 +147,7 @@ class OnnxRuntime:
             layouts = [Layout(buffer, row, len(p), p.start) for row, (_, p) in zip(rows, batch, strict=False)]
             tokens = [texts[index][place] for index, places in batch for place in places]
             positions = [place for _, places in batch for place in places]
-            hidden, attended = self._attend(tokens, positions, layouts, layer)
+            hidden, attended = self._attend(tokens, positions, layouts, layer, {})
             states = self._stages.run(layer, {"hidden": hidden, "attended": attended, **self._rope(positions)})[3]
             states = states / np.sqrt(np.mean(states * states, axis=1, keepdims=True) + 1e-12)
             for row, (index, places) in zip(rows, batch, strict=False):
@@ -143,11 +166,16 @@ class OnnxRuntime:
                 yield
             tokens = prefix.tokens[start : start + _PASS_TOKENS]
             layouts = [Layout(prefix.state, 0, len(tokens), start)]
-            hidden, attended = self._attend(tokens, range(start, start + len(tokens)), layouts, self._shape.layers)
+            hidden, attended = self._attend(tokens, range(start, start + len(tokens)), layouts, self._shape.layers, {})
         self._read([prefix] * (prefix.read is not None), hidden[-1:], attended[-1:])
 
     def _attend(
-        self, tokens: Sequence[int], positions: Sequence[int], layouts: Sequence[Layout], layers: int
+        self,
+        tokens: Sequence[int],
+        positions: Sequence[int],
+        layouts: Sequence[Layout],
+        layers: int,
+        adapted: Adapted,
     ) -> tuple[Floats, Floats]:
         """The residual stream before the last of `layers` layers, and that layer's attention output."""
         check_tokens(self.info, [tokens])
@@ -156,31 +184,39 @@ class OnnxRuntime:
             queries, keys, values, *hidden = self._stages.run(layer, inputs)
             if hidden:
                 inputs["hidden"] = hidden[0]
+            for adapter, rows in adapted.items():
+                adapter.apply(inputs["hidden"], rows, layer)
             inputs["attended"] = self._attention(layer, layouts, queries, keys, values)
         return inputs["hidden"], inputs["attended"]
 
     def _attend_live(
-        self, tokens: Sequence[int], positions: Sequence[int], layouts: Sequence[Layout], live: NDArray[np.bool_]
+        self,
+        tokens: Sequence[int],
+        positions: Sequence[int],
+        layouts: Sequence[Layout],
+        first: int,
+        live: NDArray[np.bool_],
+        adapted: Adapted,
     ) -> tuple[Floats, Floats]:
-        """As `_attend` through all layers, with rows only for the `live` tokens: the others exit early."""
-        first, rope = self._shape.exit_layer, self._rope(positions)
-        hidden, attended = self._attend(tokens, positions, layouts, first)
+        """As `_attend` through all layers, with rows only for the `live` tokens: the others exit at `first`."""
+        rope = self._rope(positions)
+        hidden, attended = self._attend(tokens, positions, layouts, first, adapted)
         queries, keys, values, hidden = self._stages.run(first, {"hidden": hidden, "attended": attended, **rope})
-        exited = [keys, values, *self._stages.run("upper_keys", {"hidden": hidden, **rope})]
+        exited = [keys, values, *self._stages.run_upper_keys(first, {"hidden": hidden, **rope})]
         upper: list[Layout | SparseLayout] = []
         for layout in layouts:
-            row, own = int(live[: layout.rows.start].sum()), np.flatnonzero(live[layout.rows])
-            whole = len(own) == token_count(layout.group)
-            upper.append(
-                Layout(layout.buffer, row, len(own), layout.buffer.length, layout.group)
-                if whole
-                else SparseLayout(layout, row, own)
-            )
+            row, kept = int(live[: layout.rows.start].sum()), np.flatnonzero(live[layout.rows])
+            if len(kept) == token_count(layout.group):
+                upper.append(Layout(layout.buffer, row, len(kept), layout.buffer.length, layout.group))
+            else:
+                upper.append(SparseLayout(layout, row, kept))
         inputs = {"hidden": hidden[live], **{name: angles[live] for name, angles in rope.items()}}
-        projected = [np.ascontiguousarray(own[:, live]) for own in (queries, keys, values)]
+        projected = [np.ascontiguousarray(array[:, live]) for array in (queries, keys, values)]
         for layer in range(first, self._shape.layers):
             if layer > first and live.any():
                 *projected, inputs["hidden"] = self._stages.run(layer, inputs)
+            for adapter, rows in adapted.items():
+                adapter.apply(inputs["hidden"], rows[live], layer)
             (queries, keys, values), place = projected, 2 * (layer - first)
             inputs["attended"] = self._attention(layer, upper, queries, keys, values, exited[place : place + 2])
         return inputs["hidden"], inputs["attended"]

@@ -79,13 +79,13 @@ class StageWriter:
                 outputs = [self._predict(graph, hidden)]
         self._save(f"stage{index}", graph, widths, outputs)
         if index == shape.exit_layer < shape.layers:
-            self._write_upper_keys()
+            self.write_upper_keys(index)
 
-    def _write_upper_keys(self) -> None:
+    def write_upper_keys(self, exit_layer: int) -> None:
         shape = self._shape
         with (self._folder / "upper_keys.weights").open("wb") as weights_file:
             graph = GraphBuilder(quantised=self._quantised, weights_file=weights_file)
-            normed, layers = self._normed(graph, "hidden"), range(shape.exit_layer + 1, shape.layers)
+            normed, layers = self._normed(graph, "hidden"), range(exit_layer + 1, shape.layers)
             outputs = [output for index in layers for output in self._start_layer(graph, index, normed, "kv")]
         widths = {"hidden": shape.hidden, "cos": shape.head_width // 2, "sin": shape.head_width // 2}
         self._save("upper_keys", graph, widths, outputs)
