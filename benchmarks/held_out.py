@@ -96,9 +96,8 @@ def main():
         right, probabilities, flagged, trap = np.array(facts, float).T
         wrong, sure = 1 - right, trap * (probabilities > 0.9)
         counts = " | ".join(f"{count:.0f}" for count in (len(right), wrong.sum(), flagged.sum(), wrong @ flagged))
-        print(
-            f"| {kind} | {counts} | {calibration_error(right, probabilities):.3f} | {wrong @ sure:.0f} of {sum(sure):.0f} |"
-        )
+        error = calibration_error(right, probabilities)
+        print(f"| {kind} | {counts} | {error:.3f} | {wrong @ sure:.0f} of {sum(sure):.0f} |")
 
 
 if __name__ == "__main__":

@@ -184,7 +184,8 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 def products_peer(config: dict[str, Any], model: Model, ours: Fieldwise, threads: int) -> Contestant:
     from peers.products import BareProducts
 
-    products = BareProducts(config, threads, model._engine.info.pass_tokens)
+    engine = model._engine
+    products = BareProducts(config, threads, engine.info.pass_tokens, engine.adapter and engine.adapter.exit_layer)
     return lambda _: products(ours.counts["tokens"], ours.counts["live"], ours.counts["reads"])
 
 

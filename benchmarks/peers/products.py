@@ -17,13 +17,13 @@ class BareProducts:
     and from the last layer's attention on, only the rows that are read.
     """
 
-    def __init__(self, config: dict[str, Any], threads: int, pass_tokens: int) -> None:
+    def __init__(self, config: dict[str, Any], threads: int, pass_tokens: int, exit_layer: int | None) -> None:
         shape = read_architecture(config)
         hidden, inner = shape.hidden, config["intermediate_size"]
         queries, keys = shape.heads * shape.head_width, shape.key_heads * shape.head_width
         before = [(hidden, queries), (hidden, keys), (hidden, keys)]
         after = [(queries, hidden), (hidden, inner), (hidden, inner), (inner, hidden)]
-        lower = min(shape.exit_layer, shape.layers - 1)
+        lower = min(exit_layer or shape.exit_layer, shape.layers - 1)
         upper = shape.layers - 1 - lower
         self._every_token = _Products([*(before + after) * lower, *before, *before[1:] * upper], threads)
         self._live_only = _Products([*after, before[0]] * upper, threads) if upper else None
