@@ -25,7 +25,8 @@ class Segment:
     """
 
     __slots__ = (
-        "adapter", "exit_layer", "logprobs", "parent", "prefix", "read", "serial", "shallow", "start", "state", "tokens",
+        "adapter", "end", "exit_layer", "logprobs", "parent", "prefix", "read", "serial", "shallow", "start", "state",
+        "tokens",
     )  # fmt: skip
 
     def __init__(
@@ -35,6 +36,7 @@ class Segment:
         self.parent = parent
         self.tokens = tokens
         self.start: int = parent.end if parent else 0  # the position of the first token
+        self.end = self.start + len(tokens)
         self.prefix: Segment = parent.prefix if parent else self
         self.serial = next(_serials)  # parents sort before their children
         self.read = read  # the next tokens whose log-probabilities are wanted
@@ -46,10 +48,6 @@ class Segment:
         self.adapter: Adapter | None = None
         self.logprobs: NDArray[np.float32] | None = None  # log_softmax(next-token logits)[read]
         self.state: Any = None  # the runtime's own
-
-    @property
-    def end(self) -> int:
-        return self.start + len(self.tokens)
 
     def path(self) -> list[Segment]:
         """The segments from the prefix to this one, both included."""

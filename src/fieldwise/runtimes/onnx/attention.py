@@ -38,10 +38,6 @@ class KeyValueBuffer:
         # The segments whose rows follow the prefix's, in order. Those rows may be a segment's only copy.
         self._guests: list[list[Segment]] = [[] for _ in range(layers)]
 
-    @property
-    def nbytes(self) -> int:
-        return sum(layer.nbytes for layer in self.layers)
-
     def arrange(self, layer: int, earlier: list[Segment], group: Group, needed: int) -> Floats:
         """Puts `earlier` after the prefix and books the rows after them for `group`."""
         guests, rows = self._guests[layer], self.layers[layer]

@@ -119,7 +119,7 @@ class OnnxRuntime:
                 prefix.state.tidy()
 
     def held_bytes(self, prefix: Segment) -> int:
-        return int(prefix.state.nbytes)
+        return sum(layer.nbytes for layer in prefix.state.layers)
 
     def snapshot(self, prefix: Segment) -> list[Floats]:
         return [layer[:, :, : prefix.end] for layer in prefix.state.layers]
