@@ -1,17 +1,24 @@
 """Token trees over one buffer of keys and values for each prefix, for models that obey a mask and positions."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fieldwise.core.adapter import Adapter
 from fieldwise.core.tree import Segment, earlier_ancestors, token_count
 from fieldwise.runtimes.masks import tree_visibility
 
 Indexes = NDArray[np.int64]
+# At 16 bits a logit of 20 is rounded by up to 0.06, which moves a probability by as many hundredths of itself. Widening
+# the whole output matrix would cost a gigabyte, so only this many of each token's largest logits are computed again.
+EXACT_LOGITS = 128
+# Their layers add the attention's output straight to the state, which is where an adapter's change joins it.
+ADAPTABLE_FAMILIES = frozenset({"granite", "llama", "qwen2", "qwen3", "smollm3"})
 _SPARE_ROWS = 256
+_NO_EXIT = 1 << 30
 
 
 @dataclass(slots=True)
@@ -32,6 +39,12 @@ class Pass:
     visible: NDArray[np.bool_]  # [tokens, width]
     readers: Sequence[Segment]
     read_at: Sequence[int]  # the index in `tokens` of each reader's last token
+    exit_layers: Indexes  # [tokens]: the first layer that leaves a token's state as it was
+    adapted: Mapping[Adapter, Indexes]  # the indexes in `tokens` that each adapter changes
+
+    @property
+    def is_altered(self) -> bool:
+        return bool(self.adapted) or bool((self.exit_layers < _NO_EXIT).any())
 
     @property
     def positions(self) -> Indexes:
@@ -80,7 +93,8 @@ class SharedRows:
             readers = [prefix] if end == prefix.end and prefix.read is not None else []
             visible = np.tri(end - start, end, start, dtype=np.bool_)
             read_at = [end - start - 1] * len(readers)
-            self._run(Pass(buffer, prefix.tokens[start:end], np.arange(start, end), visible, readers, read_at))
+            rows, exit_layers = np.arange(start, end), np.full(end - start, _NO_EXIT)
+            self._run(Pass(buffer, prefix.tokens[start:end], rows, visible, readers, read_at, exit_layers, {}))
 
     def _extend_branches(self, prefix: Segment, segments: list[Segment]) -> None:
         buffer, count = prefix.state, token_count(segments)
@@ -100,4 +114,12 @@ class SharedRows:
         by_row[columns] = tree_visibility(earlier, segments).T
         read = {segment: end - 1 for segment, end in zip(segments, ends, strict=True) if segment.read is not None}
         tokens = [token for segment in segments for token in segment.tokens]
-        self._run(Pass(buffer, tokens, rows, np.ascontiguousarray(by_row.T), list(read), list(read.values())))
+        lengths, read_at = [len(segment.tokens) for segment in segments], list(read.values())
+        exit_layers = np.repeat([segment.exit_layer or _NO_EXIT for segment in segments], lengths)
+        exit_layers[read_at] = _NO_EXIT
+        adapted = {
+            adapter: np.flatnonzero(np.repeat([segment.adapter is adapter for segment in segments], lengths))
+            for adapter in {segment.adapter for segment in segments if segment.adapter}
+        }
+        visible = np.ascontiguousarray(by_row.T)
+        self._run(Pass(buffer, tokens, rows, visible, list(read), read_at, exit_layers, adapted))

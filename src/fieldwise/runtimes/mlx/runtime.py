@@ -13,14 +13,17 @@ from mlx_lm.models.cache import RotatingKVCache, make_prompt_cache
 from mlx_lm.models.rope_utils import DynamicNTKScalingRoPE
 from numpy.typing import NDArray
 
+from fieldwise.core.adapter import Adapter
 from fieldwise.core.errors import ModelError
 from fieldwise.core.runtime import RuntimeInfo
 from fieldwise.core.tree import Group, Segment
 from fieldwise.runtimes.checkpoint import Checkpoint
 from fieldwise.runtimes.checks import check_choice, check_tokens, checked_logprobs, stated_context_length
 from fieldwise.runtimes.forks import Forks, Snapshot
+from fieldwise.runtimes.memory import SPARE_BYTES, reporting_exhaustion
+from fieldwise.runtimes.mlx.hooks import AdaptedLayers, intercept, widen_logits
 from fieldwise.runtimes.mlx.weights import load_model, precision_of
-from fieldwise.runtimes.rows import Pass, SharedRows
+from fieldwise.runtimes.rows import ADAPTABLE_FAMILIES, Pass, SharedRows
 from fieldwise.runtimes.tokenizer import load_tokenizer
 
 T = TypeVar("T")
@@ -32,7 +35,10 @@ _FEW_TOKENS = 16  # for so few, the output matrix on every token costs less than
 
 
 class MlxRuntime:
-    """Implements `Runtime`. An MLX stream belongs to the thread that made it, so one thread does all the work."""
+    """Implements `Runtime`, `Chunks` and `Adapts`.
+
+    An MLX stream belongs to the thread that made it, so one thread does all the work.
+    """
 
     def __init__(self, checkpoint: Checkpoint, *, precision: str, device: str | None, threads: int | None) -> None:
         check_choice("mlx", "precision", precision, ("bfloat16", "float16", "float32"))
@@ -42,9 +48,12 @@ class MlxRuntime:
         self._device = {"cpu": mx.cpu, "gpu": mx.gpu}.get(device or "auto", mx.default_device())
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="fieldwise-mlx")
         self.tokenizer = load_tokenizer(checkpoint)
+        # It is the whole process's, so a lower limit of the caller's own stays.
+        mx.set_cache_limit(min(mx.set_cache_limit(SPARE_BYTES), SPARE_BYTES))
         self._model = model = self._call(load_model, checkpoint, precision)
+        widen_logits(model)
         config = checkpoint.read_json("config.json")
-        family = config["model_type"]
+        self._family = family = config["model_type"]
         config = config | (config.get("text_config") or {})
 
         self._tree: SharedRows | Forks = Forks(self._continue_copy, _PASS_TOKENS)
@@ -54,7 +63,8 @@ class MlxRuntime:
             if not any(isinstance(rope, DynamicNTKScalingRoPE) for rope in ropes):
                 self._tree = SharedRows(self._run_masked, _PASS_TOKENS)
                 for rope in ropes:
-                    _intercept(rope, _rotate_each_token)
+                    intercept(rope, _rotate_each_token)
+        self._adapted = AdaptedLayers(model.layers, config.get("residual_multiplier", 1.0))
         self.info = RuntimeInfo(
             runtime="mlx",
             model=checkpoint.name,
@@ -65,6 +75,12 @@ class MlxRuntime:
             pass_tokens=_PASS_TOKENS,
             feature_layers=len(model.layers) - 1 if self._call(self._has_one_residual_stream) else 0,
         )
+
+    def prepare_adapter(self, adapter: Adapter) -> bool:
+        if self._family not in ADAPTABLE_FAMILIES or not isinstance(self._tree, SharedRows):
+            return False
+        self._call(self._adapted.add, adapter)
+        return True
 
     def extend(self, groups: Sequence[Group]) -> None:
         segments = [segment for group in groups for segment in group]
@@ -94,7 +110,7 @@ class MlxRuntime:
 
     def _call(self, function: Callable[..., T], *arguments: Any) -> T:
         def on_device() -> T:
-            with mx.stream(self._device):
+            with reporting_exhaustion("MLX"), mx.stream(self._device):
                 return function(*arguments)
 
         future = self._thread.submit(on_device)
@@ -108,9 +124,10 @@ class MlxRuntime:
         rows, positions = mx.array(step.rows), mx.array(step.positions.astype(np.int32))
         caches = [_BufferCache(step, layer, rows, positions) for layer in range(len(self._model.layers))]
         kept = mx.array(list(step.read_at) or [0])
-        restore = _intercept(self._decoder, lambda decode, *inputs, **named: decode(*inputs, **named)[:, kept])
+        restore = intercept(self._decoder, lambda decode, *inputs, **named: decode(*inputs, **named)[:, kept])
         try:
-            logits = self._model(mx.array([list(step.tokens)]), cache=caches)[0]
+            with self._adapted.applied(step):
+                logits = self._model(mx.array([list(step.tokens)]), cache=caches)[0]
         finally:
             restore()
         _read(step.readers, logits, list(step.buffer.layers.values()))
@@ -134,7 +151,7 @@ class MlxRuntime:
             states.append(run(*inputs, **named))
             return states[-1]
 
-        restore = _intercept(self._model.layers[layer - 1], keep)
+        restore = intercept(self._model.layers[layer - 1], keep)
         try:
             self._model(mx.array([list(text)]))
         finally:
@@ -173,17 +190,6 @@ def _rotate_each_token(rotate: Callable[..., Any], heads: Any, offset: Any = 0) 
     if isinstance(offset, int):
         return rotate(heads, offset=offset)
     return rotate(heads.swapaxes(0, 2), offset=offset).swapaxes(0, 2)
-
-
-def _intercept(module: Any, around: Callable[..., Any]) -> Callable[[], None]:
-    """Calls of this one module become `around(call, ...)`, until the returned function is called. MLX has no hooks."""
-    plain = type(module)
-
-    def call(self: Any, *inputs: Any, **named: Any) -> Any:
-        return around(plain.__call__.__get__(self), *inputs, **named)
-
-    object.__setattr__(module, "__class__", type(plain.__name__, (plain,), {"__call__": call}))
-    return lambda: object.__setattr__(module, "__class__", plain)
 
 
 def _read(readers: Sequence[Segment], logits: Any, caches: Any) -> None:

@@ -9,6 +9,7 @@ from mlx_lm import utils
 from fieldwise.core.errors import ModelError
 from fieldwise.runtimes.checkpoint import Checkpoint
 from fieldwise.runtimes.checks import first_line
+from fieldwise.runtimes.memory import does_not_fit, is_out_of_memory
 
 
 def unsupported_feature(config: dict[str, Any]) -> str | None:
@@ -43,6 +44,8 @@ def load_model(checkpoint: Checkpoint, precision: str) -> Any:
             model.set_dtype(getattr(mx, precision))  # packed weights are integers, and stay as they are
         mx.eval(model.parameters())
     except Exception as error:  # mlx-lm passes on whatever its dataclasses and MLX raise
+        if is_out_of_memory(error):
+            raise does_not_fit(checkpoint.name, "MLX") from error
         raise ModelError(
             f"the mlx runtime cannot load {checkpoint.name} ({first_line(error)}); use runtime='torch' or another model"
         ) from error

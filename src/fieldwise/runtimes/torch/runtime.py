@@ -12,16 +12,18 @@ import transformers
 from numpy.typing import NDArray
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from fieldwise.core.errors import ModelError
+from fieldwise.core.adapter import Adapter
 from fieldwise.core.runtime import RuntimeInfo
 from fieldwise.core.tree import Group, Segment
 from fieldwise.runtimes.checkpoint import Checkpoint
 from fieldwise.runtimes.checks import check_tokens, checked_logprobs, stated_context_length
 from fieldwise.runtimes.cores import usable_cores
 from fieldwise.runtimes.forks import Forks, Snapshot
-from fieldwise.runtimes.rows import Pass, SharedRows
+from fieldwise.runtimes.memory import SPARE_BYTES, reporting_exhaustion
+from fieldwise.runtimes.rows import ADAPTABLE_FAMILIES, Pass, SharedRows
 from fieldwise.runtimes.tokenizer import load_tokenizer
 from fieldwise.runtimes.torch.families import FORKING_FAMILIES, SHARING_FAMILIES
+from fieldwise.runtimes.torch.hooks import AdaptedLayers, widen_logits
 from fieldwise.runtimes.torch.weights import choose_device, choose_precision, load_model
 
 # cuDNN is left out: it compiles a plan for each new shape, and shapes rarely repeat.
@@ -29,7 +31,7 @@ _ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION
 
 
 class TorchRuntime:
-    """Implements `Runtime`."""
+    """Implements `Runtime`, `Chunks` and `Adapts`."""
 
     def __init__(self, checkpoint: Checkpoint, *, precision: str, device: str | None, threads: int | None) -> None:
         self._device = choose_device(device)
@@ -40,6 +42,8 @@ class TorchRuntime:
         self._model = model = load_model(checkpoint, precision, self._device)
         self._config = config = model.config.get_text_config(decoder=True)
         self._parameters = inspect.signature(model.forward).parameters
+        if "logits_to_keep" in self._parameters:  # otherwise every token's logits would be computed again
+            widen_logits(model.get_output_embeddings())
         # transformers renamed this argument during version 5.
         self._cache_name = "cache" if "cache" in self._parameters else "past_key_values"
         pass_tokens = 2048 if self._device.type == "cuda" else 512
@@ -54,6 +58,7 @@ class TorchRuntime:
                 self._continue_copy if family in SHARING_FAMILIES | FORKING_FAMILIES else self._reread, pass_tokens
             )
         self._layers = _decoder_layers(model, config) if family in SHARING_FAMILIES | FORKING_FAMILIES else []
+        self._adapted = AdaptedLayers(self._layers, getattr(config, "residual_multiplier", 1.0), self._device)
         self.info = RuntimeInfo(
             runtime="torch",
             model=checkpoint.name,
@@ -64,6 +69,12 @@ class TorchRuntime:
             pass_tokens=pass_tokens,
             feature_layers=max(len(self._layers) - 1, 0),
         )
+
+    def prepare_adapter(self, adapter: Adapter) -> bool:
+        if self._model.config.model_type not in ADAPTABLE_FAMILIES or not isinstance(self._tree, SharedRows):
+            return False
+        self._adapted.add(adapter)
+        return True
 
     def extend(self, groups: Sequence[Group]) -> None:
         segments = [segment for group in groups for segment in group]
@@ -104,14 +115,15 @@ class TorchRuntime:
 
     def _run_masked(self, step: Pass) -> None:
         masks = {kind: self._additive(step.mask(window)) for kind, window in self._windows.items()}
-        logits = self._logits(
-            step.tokens,
-            step.read_at,
-            attention_mask=masks if len(masks) > 1 else next(iter(masks.values())),
-            position_ids=self._tensor(step.positions)[None],
-            use_cache=True,
-            **{self._cache_name: _BufferCache(step, self._tensor(step.rows))},
-        )
+        with self._adapted.applied(step):
+            logits = self._logits(
+                step.tokens,
+                step.read_at,
+                attention_mask=masks if len(masks) > 1 else next(iter(masks.values())),
+                position_ids=self._tensor(step.positions)[None],
+                use_cache=True,
+                **{self._cache_name: _BufferCache(step, self._tensor(step.rows))},
+            )
         self._read(step.readers, logits)
 
     def _continue_copy(self, cache: Any, tokens: Sequence[int], segment: Segment) -> Snapshot:
@@ -179,12 +191,16 @@ class TorchRuntime:
     @contextmanager
     def _computing(self) -> Iterator[None]:
         try:
-            with torch.inference_mode(), sdpa_kernel(_ATTENTION_KERNELS):
+            with reporting_exhaustion(self._device), torch.inference_mode(), sdpa_kernel(_ATTENTION_KERNELS):
                 yield
-        except torch.OutOfMemoryError as error:
-            raise ModelError(
-                f"{self._device} ran out of memory; shorten the text, lower cache_bytes or use a smaller model"
-            ) from error
+        finally:
+            if self._device.type == "mps":  # its memory is the whole machine's
+                trim_mps_cache()
+
+
+def trim_mps_cache() -> None:
+    if torch.mps.driver_allocated_memory() - torch.mps.current_allocated_memory() > SPARE_BYTES:
+        torch.mps.empty_cache()
 
 
 class _DeepEnough(Exception):

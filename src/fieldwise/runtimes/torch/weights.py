@@ -10,6 +10,7 @@ import transformers
 from fieldwise.core.errors import ModelError
 from fieldwise.runtimes.checkpoint import Checkpoint
 from fieldwise.runtimes.checks import check_choice, first_line
+from fieldwise.runtimes.memory import does_not_fit, is_out_of_memory
 
 _PRECISIONS = ("bfloat16", "float16", "float32")
 
@@ -76,6 +77,8 @@ def load_model(checkpoint: Checkpoint, precision: str, device: Any) -> Any:
             )
         model = model.to(device).eval()
     except Exception as error:  # transformers, safetensors and torch share no narrower base
+        if is_out_of_memory(error):
+            raise does_not_fit(checkpoint.name, device) from error
         remedy = "run `pip install accelerate`" if "accelerate" in str(error).lower() else "mend that"
         raise ModelError(
             f"the torch runtime cannot load {checkpoint.name} ({first_line(error)}); {remedy}, or use another model"
