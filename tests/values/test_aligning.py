@@ -19,7 +19,7 @@ def record(**fields):
 
 def read(field, text, written, name="total", **options):
     model = stub_model(wants(json.dumps({name: written}, ensure_ascii=False)))
-    result = Extractor(record(**{name: field}), model=model, effort="fast", **options).predict(text)
+    result = Extractor(record(**{name: field}), model=model, effort="fast", threshold=0, **options).predict(text)
     return result, result.fields[f"/{name}"], [reason.code for reason in result.review_reasons]
 
 
@@ -33,7 +33,18 @@ def read(field, text, written, name="total", **options):
         (NUMBER, "合計 ３４５０円", "３４５０円", 3450, "３４５０", []),
         (NUMBER, "Balance: (72.00)", 72.0, -72, "(72.00)", []),
         (NUMBER, "Total 3,100.00-", "3,100.00", -3100, "3,100.00-", []),
-        (NUMBER | {"minimum": 0}, "Discount (5.00)", "(5.00)", 5, "(5.00)", []),
+        (NUMBER | {"minimum": 0}, "Total: -450.00", "-450.00", 450, "-450.00", ["ambiguous_value"]),
+        (NUMBER | {"minimum": 0}, "Discount (5.00)", 5, 5, "(5.00)", ["ambiguous_value"]),
+        (NUMBER, "A refund of 5.00", -5, -5, "5.00", ["ambiguous_value"]),
+        (NUMBER, "Bristol BS1 4QA\n1,284.00", 1, 1, "1", ["ambiguous_value"]),
+        (NUMBER, "Page 1 of 2\nTotal 1,284.00", "1", 1, "1", ["ambiguous_value"]),
+        (NUMBER, "Total 1\nWeight 1.50", 1, 1, "1", []),
+        (NUMBER, "Price: $34⁹⁵", 34, 34.95, "34⁹⁵", ["ambiguous_value"]),
+        (NUMBER, "It is $2-3 million.", "$2-3 million", 2000000, "2", ["ambiguous_value"]),
+        (NUMBER, "Rent ~~950~~875", "875", 875, "875", []),
+        (NUMBER, "Rent ~~950~~875", "~~950~~875", 875, "875", []),
+        (NUMBER, "Rent ~~£950~~ £875", 950, 875, "875", ["ambiguous_value"]),
+        (NUMBER, "~~Total 950~~\nDeposit 300", 950, 950, "950", ["not_stated"]),
         ({"type": "integer"}, "7.50 each, total 7", 7, 7, "7", []),
         (NUMBER, "合計 ３４５０円", 0, 0, None, ["not_stated"]),
         (DATE, "Due July 19, 2026", "2026-01-01", "2026-01-01", None, ["not_stated"]),
@@ -156,19 +167,73 @@ def test_the_small_model_points_at_values_that_it_could_not_convert(small_model)
 @pytest.mark.parametrize(
     ("name", "text", "value", "review"),
     [
-        ("tax", "Net 200.00\nVAT 20% | 40.00\nTotal 240.00", 40, []),
+        ("tax", "Net 200.00\nVAT 20% | 40.00\nTotal 240.00", 20, ["ambiguous_value"]),
+        ("late_fee", "A late fee of 20% applies after 30 days.", 20, ["ambiguous_value"]),
+        ("vat", "VAT 20% (reg. no. 123456789)", 20, ["ambiguous_value"]),
         ("tax", "Total 240.00\nVAT (20 %) is included", 20, ["ambiguous_value"]),
         ("tax_rate", "VAT 20% | 40.00", 20, []),
         ("battery", "At 20% after 3 hours", 20, []),
     ],
 )
-def test_a_rate_is_not_taken_for_an_amount(name, text, value, review):
+def test_a_rate_for_an_amount_is_flagged_and_never_replaced(name, text, value, review):
     _, answer, reasons = read(NUMBER, text, 20, name=name)
     assert (answer.value, reasons) == (value, review)
 
 
-@pytest.mark.parametrize(("name", "value"), [("line_total", 150), ("unit_price", 2.5), ("amount_each", 2.5)])
-def test_a_unit_price_is_not_taken_for_its_line(name, value):
+@pytest.mark.parametrize(
+    ("name", "review"), [("line_total", ["ambiguous_value"]), ("unit_price", []), ("amount_each", [])]
+)
+def test_a_unit_price_for_its_line_is_flagged_and_never_replaced(name, review):
     rows = {"type": "array", "items": record(item={"type": "string"}, **{name: NUMBER})}
-    _, answer, _ = read(rows, "Box | 60 | 2.50 | 150.00", [{"item": "Box", name: "2.50"}], name="rows")
-    assert answer.value == [{"item": "Box", name: value}]
+    _, answer, reasons = read(rows, "Box | 60 | 2.50 | 150.00", [{"item": "Box", name: "2.50"}], name="rows")
+    assert (answer.value, reasons) == ([{"item": "Box", name: 2.5}], review)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "review"),
+    [("check_in", "2026-03-12", []), ("end_date", "2026-03-14", []), ("day", "2026-03-12", ["ambiguous_value"])],
+)
+def test_a_field_takes_its_own_end_of_a_range(name, value, review):
+    _, answer, reasons = read(DATE, "A room for 12-14 March 2026", "12-14 March 2026", name=name)
+    assert (answer.value, reasons) == (value, review)
+
+
+@pytest.mark.parametrize(
+    ("text", "written", "value", "review"),
+    [
+        ("PLOT 14, ODUYA ROAD ,\nIKEJA", "Plot 14, Oduya Road, Ikeja", "PLOT 14, ODUYA ROAD , IKEJA", []),
+        ("At HEOL LLWYNCELYN, SWANSEA", "HEOL LLWYNCELLYN, SWANSEA", "HEOL LLWYNCELYN, SWANSEA", []),
+        ("At IFAKO-IJAIYE LAYOUT", "IFAKOIJAIYE LAYOUT", "IFAKO-IJAIYE LAYOUT", []),
+        ("At 14 Harrowgate Street", "12 Harrowgate Street", "12 Harrowgate Street", ["ambiguous_value"]),
+        ("A South African firm", "South Africa", "South Africa", []),
+        ("My parcel never arrived at the house", "The parcel never arrived at the house", None, []),
+        ("Let to ~~Ada~~ Bea Holt", "~~Ada~~ Bea Holt", "Bea Holt", []),
+        ("Let to ~~Ada Holt~~", "Ada Holt", "Ada Holt", ["not_stated"]),
+        ("Refund my order.", "string or null", "string or null", ["not_stated"]),
+        ("Refund my order.", "The place", "The place", ["not_stated"]),
+        ("Refund my order.", "N/A", "N/A", ["not_stated"]),
+        ("A ball of string", "string", "string", []),
+    ],
+)
+def test_a_plain_string_has_the_characters_of_the_text(text, written, value, review):
+    _, answer, reasons = read({"type": "string", "description": "The place."}, text, written, name="where")
+    assert (answer.value, reasons) == (value or written, review)
+
+
+LAMP, DESK = {"item": "Lamp", "count": 2, "price": 20}, {"item": "Desk", "count": 1, "price": 50}
+
+
+@pytest.mark.parametrize(
+    ("line", "row", "is_kept", "review"),
+    [
+        ("Total | 90", {"item": "Total", "count": 1, "price": 90}, False, []),
+        ("Gesamtsumme: | 70", {"item": "Gesamtsumme", "count": 3, "price": 70}, False, []),
+        ("Total | 108", {"item": "Total", "count": 1, "price": 108}, True, ["ambiguous_value"]),
+        ("Total Care paste | 1 | 90", {"item": "Total Care paste", "count": 1, "price": 90}, True, []),
+        ("~~Chair~~ | ~~4~~ | ~~15~~", {"item": "Chair", "count": 4, "price": 15}, False, []),
+    ],
+)
+def test_totals_and_struck_rows_are_no_items(line, row, is_kept, review):
+    result, answer, reasons = read(ROWS, f"Lamp | 2 | 20\nDesk | 1 | 50\n{line}", [LAMP, DESK, row], name="rows")
+    assert (answer.value, reasons) == ([LAMP, DESK, row] if is_kept else [LAMP, DESK], review)
+    assert ("/rows/2/item" in result.fields) == is_kept

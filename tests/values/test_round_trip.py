@@ -2,6 +2,7 @@
 
 import datetime
 import random
+import re
 from decimal import Decimal
 
 import pytest
@@ -40,12 +41,25 @@ def test_numbers(locale):
 
 
 @each_locale
+def test_scales(locale):
+    for value in (2_500_000, 35_000_000, 4_000_000_000):
+        printed = numbers.format_compact_decimal(value, format_type="long", locale=locale, fraction_digits=1)
+        found = read(f"€{printed}", "number", locale)
+        assert found == [(value, False)] or found[0][1], printed
+
+
+@each_locale
 def test_dates(locale):
     for moment in moments(locale):
         expected = [(moment.date().isoformat(), False)]
         for width in ("short", "medium", "long", "full"):
             printed = dates.format_date(moment, width, locale)
-            assert read(printed, "date", locale) == expected, printed
+            # With two digits, a Thai year may be of either era, and one near 50 of either century.
+            is_short = not any(len(digits) == 4 for digits in re.findall(r"\d+", printed))
+            if is_short and locale == "th_TH":
+                assert all(ambiguous for _, ambiguous in read(printed, "date", locale)), printed
+            else:
+                assert read(printed, "date", locale) == [(expected[0][0], is_short and moment.year >= 2040)], printed
         unaided = read(printed, "date", None)
         assert unaided == expected or unaided[0][1], printed
 

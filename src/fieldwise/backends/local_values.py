@@ -18,7 +18,8 @@ from fieldwise.schema.fields import OpenField
 from fieldwise.schema.keywords import allowed_types
 from fieldwise.schema.narrow.narrowed import without_repeats
 from fieldwise.schema.validation import validator_for
-from fieldwise.values.aligning import Aligner, Unreadable, loosened, repeats
+from fieldwise.values.aligning import Aligner, Unreadable, loosened
+from fieldwise.values.rows import repeats
 from fieldwise.values.written import Written
 
 _SCALAR_TOKENS = 256  # the budget for one value

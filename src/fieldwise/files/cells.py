@@ -93,7 +93,7 @@ class _Options:
 
     def _other_readings(self, cell: Any, text: str) -> Iterator[Any]:
         with suppress(InputError):
-            number = _number(text, decimal_commas=False)
+            number = read_number(text, decimal_commas=False)
             yield number
             # A spreadsheet turns the option "007" into 7.
             codes = [v for v in self.values if isinstance(v, str) and v.isdecimal() and int(v) == number]
@@ -162,7 +162,7 @@ class CellReader:
         if cell is None or isinstance(cell, list | dict):
             return
         if types <= {"integer", "number"}:
-            yield _number(text, decimal_commas=self._decimal_commas and not isinstance(cell, StoredNumber))
+            yield read_number(text, decimal_commas=self._decimal_commas and not isinstance(cell, StoredNumber))
         elif self._is_text and types != {"string"}:
             with suppress(ValueError, RecursionError):
                 yield json.loads(text)
@@ -171,7 +171,7 @@ class CellReader:
             yield parsed_json(text)
             yield _items(text)
         if is_date(field):
-            yield _date(text)
+            yield read_date(text)
 
 
 def _unwritable(value: Any) -> str | None:
@@ -194,7 +194,7 @@ def _items(cell: Any) -> list[Any]:
     return [part.strip().strip("'\"") for part in parts if part.strip()]
 
 
-def _number(text: str, *, decimal_commas: bool) -> int | float:
+def read_number(text: str, *, decimal_commas: bool) -> int | float:
     spelt = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3})", "", _folded(text).replace("\u2212", "-"))
     if re.fullmatch(rf"[+-]?[1-9]\d{{0,2}}[,{'.' * decimal_commas}]\d{{3}}", spelt):
         raise InputError(f"{text!r} could be thousands or a decimal; drop the separator, or add a fourth decimal")
@@ -210,7 +210,7 @@ def _number(text: str, *, decimal_commas: bool) -> int | float:
     raise InputError(f"{text[:80]!r} is not a number; write digits only, as in 1234.5")
 
 
-def _date(text: str) -> str:
+def read_date(text: str) -> str:
     """A date as a spreadsheet wrote it back, where only one day can be meant."""
     text = re.sub(r"[ T]0?0:00(:00(\.0+)?)?Z?$", "", text)
     days = set()

@@ -16,6 +16,8 @@ from fieldwise.files.texts import RowText, column_names, text_columns_of, text_o
 from fieldwise.schema.fields import ABSENT, Field, ObjectField, SetField
 from fieldwise.schema.plan import Plan
 
+NOT_ASKED = "(not asked)"  # the labelling page's cell for a field that is newer than the row's check
+
 _UNKNOWN = object()
 _EMPTY = object()  # an empty cell in a reviewed row, where it is the answer "none"
 _NOT_YET = re.compile(r"[-\u2013\u2014?]+|to.?do|tbd|pending|later|skip(ped)?|un(sure|reviewed)|not\b.*", re.IGNORECASE)
@@ -201,7 +203,7 @@ class _LabelReader:
                 return whole
             cells = {self._only_path: whole}
         elif self._shape.reviewed:
-            cells = {path: _EMPTY if is_blank(cell) else cell for path, cell in cells.items()}
+            cells = {path: _EMPTY if is_blank(cell) else cell for path, cell in cells.items() if cell != NOT_ASKED}
         else:
             cells = {path: cell for path, cell in cells.items() if cell is None or not is_blank(cell)}
         top: dict[str, Any] = {}

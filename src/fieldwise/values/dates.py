@@ -3,15 +3,18 @@
 import datetime
 from bisect import bisect
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import regex
 
-from fieldwise.values.locales import Conventions, months_named, named_in, of_language
-from fieldwise.values.mention import BIDI, NBSP, Printed, sole
+from fieldwise.values.locales import Conventions, conventions, months_named, named_in, of_language
+from fieldwise.values.mention import BIDI, NBSP, RANGE_LINK, Printed, sole
 
 _PIVOT = 50  # a year of two digits is between 1950 and 2049
+_NEAR_PIVOT = range(_PIVOT - 10, _PIVOT + 10)  # either century may be meant
+_BIRTH_PIVOT = 30  # nobody is born in the future
+_OTHER_CALENDARS = "1500"  # an earlier year in numbers is more likely of the Persian or Islamic calendar
 _BUDDHIST = 543
 _ERAS = {"令和": 2018, "平成": 1988, "昭和": 1925, "民國": 1911, "民国": 1911}  # the year before each one's first
 _HAN_DIGITS = str.maketrans("〇零一二三四五六七八九元", "001234567891")
@@ -42,11 +45,15 @@ _YEARLESS = [
     regex.compile(pattern, regex.IGNORECASE)
     for pattern in (_DAY_FIRST, rf"{_MONTH} {{1,2}}(?:the )?{_DAY}(?<!\.)(?![.,:]\d)")
 ]
-# The year of "March 3 to April 5, 2025", and of "Mar 25 14:30:00 2025".
-_YEAR_AHEAD = regex.compile(
-    r"(?: ?(?:-|to|and|until|through|bis|au|al) ?(?:\p{L}{3,10}\.? )?\d\d?(?:st|nd|rd|th|\.)?(?: \p{L}{3,10})?,?"
-    r"| \d\d:\d\d:\d\d(?: [A-Z]{3,4})?) ([12]\d{3})\b"
+# The year of "Mar 25 14:30:00 2025".
+_YEAR_AHEAD = regex.compile(r" \d\d:\d\d:\d\d(?: [A-Z]{3,4})? ([12]\d{3})\b")
+_LINK = regex.compile(RANGE_LINK)
+# The other end of "March 3-15, 2025"; and, matched backwards, those of "12-14 March 2026" and "28.12.-03.01.2026".
+_LAST_DAY = regex.compile(rf"{RANGE_LINK}(?<end>{_DAY},? {_LONG_YEAR})", regex.IGNORECASE)
+_FIRST_DAY = regex.compile(
+    rf"(?r)(?<![\w:./,-])(?<end>(?<day>\d\d?)(?:\.(?<month>\d\d?)\.|st|nd|rd|th|er|\.?[º°]|\.)?){RANGE_LINK}"
 )
+_BIRTH = regex.compile(r"(?i)birth|\bborn\b|\bd\.?o\.?b\b|geburt|geboren|naissance|nacimiento|nasci")
 _COUNT = "[〇零一二三四五六七八九十元]{1,4}|\\d{1,4}"
 _WITH_UNITS = regex.compile(
     rf"(?<!\d)(?:(?:(?<era>{'|'.join(_ERAS)}) ?)?(?<year>{_COUNT}) ?[年년] ?)?"
@@ -80,6 +87,7 @@ def find_dates(text: str, locale: Conventions | None, description: str) -> list[
     mentions = sorted((m for m in mentions if is_free(m.start, m.end)), key=lambda m: m.start)
     dates = list(_settled(mentions, text, locale, description))
     dates += [date for date in _yearless(text, dates, locale) if is_free(date.start, date.end)]
+    dates += [date for date in _first_days(text, dates) if is_free(date.start, date.end)]
     return sorted(dates, key=lambda date: date.start)
 
 
@@ -156,18 +164,23 @@ def _count(written: str) -> str:
 def _settled(mentions: list[_Mention], text: str, locale: Conventions | None, description: str) -> Iterator[Printed]:
     def usual(mention: _Mention) -> dict[str, str]:
         """Hardly anyone puts a year of two digits first, unless their locale does."""
+        if is_mixed:
+            return mention.readings
         return {order: date for order, date in mention.readings.items() if order != "ymd"} or mention.readings
 
-    language = of_language(text) if mentions else None
+    # Where a country has taken up y-m-d against its language's habit, as Canada has, all three orders are in use.
+    is_mixed = bool(locale and locale.order == "ymd" and conventions(locale.language).order != "ymd")
+    language = of_language(text) if mentions and not is_mixed else None
     certain = {date for m in mentions if len(m.readings) == 1 for date in m.readings.values()}
     orders = [
-        locale and locale.order,
+        locale.order if locale and not is_mixed else None,
         "ymd" if language and language.order == "ymd" and not locale else None,
         sole(order for m in mentions if len(usual(m)) == 1 for order in usual(m) if order in ("dmy", "mdy", "ymd")),
         _described_order(description),
         language.order if language and language.name != "en" else None,  # English is written both ways
     ]
     is_american = bool(mentions and _AMERICAN.search(text) and not _ELSEWHERE.search(text))
+    is_thai = bool(mentions) and (locale.language == "th" if locale else bool(regex.search(r"\p{Thai}", text)))
     for mention in mentions:
         readings = usual(mention)
         date = (
@@ -177,7 +190,26 @@ def _settled(mentions: list[_Mention], text: str, locale: Conventions | None, de
             or (readings.get("dmy") if mention.is_dotted else None)
         )
         likelier = (is_american and readings.get("mdy")) or next(iter(readings.values()))
-        yield Printed(mention.start, mention.end, date or likelier, ambiguous=not date)
+        printed = Printed(mention.start, mention.end, date or likelier, not date or likelier < _OTHER_CALENDARS)
+        if not mention.has_century:
+            label = text[max(mention.start - 20, 0) : mention.start].rpartition("\n")[2]
+            printed = _with_century(printed, is_thai=is_thai, is_birth=bool(_BIRTH.search(f"{description} {label}")))
+        yield printed
+
+
+def _with_century(date: Printed, *, is_thai: bool, is_birth: bool) -> Printed:
+    """For one whose year has two digits."""
+    year, month, day = str(date.value).split("-")
+    short = int(year) % 100
+    if is_thai:  # both eras are in use
+        likelier = str(2500 + short) if short >= _PIVOT else year
+    elif is_birth and short >= _BIRTH_PIVOT:
+        return replace(date, value=_iso(str(1900 + short), month, day) or date.value)
+    elif short in _NEAR_PIVOT or (is_birth and short >= _BIRTH_PIVOT - 10):
+        likelier = year
+    else:
+        return date
+    return replace(date, value=_iso(likelier, month, day) or date.value, ambiguous=True)
 
 
 def _described_order(description: str) -> str | None:
@@ -197,10 +229,21 @@ def _yearless(text: str, dates: list[Printed], locale: Conventions | None) -> It
     starts = [date.start for date in dates]
 
     def dated(found: Any, month: int | str, day: str) -> Iterator[Printed]:
-        ahead = _YEAR_AHEAD.match(text, found.end())
-        nearest = dates and str(dates[max(bisect(starts, found.start()) - 1, 0)].value)[:4]
-        if (year := ahead[1] if ahead else nearest) and (date := _iso(year, month, day)):
-            yield Printed(found.start(), found.end("month" if found[0][-1] == "." else 0), date, not ahead)
+        start, end = found.start(), found.end("month" if found[0][-1] == "." else 0)
+        link, after = _LINK.match(text, found.end()), bisect(starts, start)
+        if link and after < len(dates) and starts[after] == link.end():
+            if first := _last_before(dates[after], month, day):
+                yield Printed(start, end, first, dates[after].ambiguous)
+        elif (last := _LAST_DAY.match(text, found.end())) and int(day) < int(last["day"]):
+            for span, number in (((start, end), day), (last.span("end"), last["day"])):
+                if date := _iso(last["year"], month, number):
+                    yield Printed(*span, date)
+        else:
+            ahead = _YEAR_AHEAD.match(text, found.end())
+            nearest = str(dates[max(after - 1, 0)].value) if dates else ""
+            if (year := ahead[1] if ahead else nearest[:4]) and (date := _iso(year, month, day)):
+                is_next_year = after and date < nearest and _LINK.fullmatch(text, dates[after - 1].end, start)
+                yield Printed(start, end, (is_next_year and _iso(str(int(year) + 1), month, day)) or date, not ahead)
 
     for pattern in _YEARLESS:
         for found in pattern.finditer(text, overlapped=True):
@@ -210,3 +253,18 @@ def _yearless(text: str, dates: list[Printed], locale: Conventions | None) -> It
     for found in _WITH_UNITS.finditer(text):
         if not found["year"]:
             yield from dated(found, _count(found["month"]), _count(found["day"]))
+
+
+def _first_days(text: str, dates: list[Printed]) -> Iterator[Printed]:
+    """The start of a range that leaves its month, or its year, to the end."""
+    for last in dates:
+        if text[last.start].isdigit() and (found := _FIRST_DAY.match(text, max(last.start - 24, 0), last.start)):
+            first = _last_before(last, found["month"] or str(last.value)[5:7], found["day"])
+            if first and (found["month"] or first[:7] == str(last.value)[:7]):
+                yield Printed(*found.span("end"), first, last.ambiguous)
+
+
+def _last_before(end: Printed, month: int | str, day: str) -> str | None:
+    year = int(str(end.value)[:4])
+    dates = (_iso(str(candidate), month, day) for candidate in (year, year - 1))
+    return next((date for date in dates if date and date <= str(end.value)), None)

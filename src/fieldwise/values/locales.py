@@ -3,19 +3,23 @@
 import pickle
 import unicodedata
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from typing import Any
 
 import regex
 from babel import Locale, UnknownLocaleError, localedata
-from babel.numbers import get_decimal_symbol, get_group_symbol
+from babel.core import get_global
+from babel.numbers import get_decimal_symbol, get_group_symbol, get_territory_currencies
 
 from fieldwise.core.errors import InputError
 from fieldwise.values.mention import NBSP, folded
 
-# Their month names are known with no locale. Where two disagree about a name, the earlier is the likelier.
+# Their months, scales and currency signs are known with no locale. Where two disagree, the earlier is the likelier.
 _LANGUAGES = """en de fr es it pt nl sv da no fi pl cs sk sl hr sr sr_Latn hu ro bg ru uk el tr id ms ca et lv lt is
 ar he hi bn th fil sw af"""
+LANGUAGES = tuple(_LANGUAGES.split())
 # Common words that the other languages here lack.
 _WORDS = {
     "en": "the and of with this that for from your are we you have",
@@ -44,6 +48,19 @@ class Conventions:
     group: str  # any kind of space is " "
     order: str  # of a date in numbers: "dmy", "mdy" or "ymd"
     dotted_time: bool  # 14.30
+
+    @property
+    def language(self) -> str:
+        return self.name.partition("_")[0]
+
+
+@dataclass(frozen=True, slots=True)
+class Words:
+    """What one file of the CLDR adds to its parent's."""
+
+    months: tuple[tuple[str, int], ...]
+    scales: tuple[tuple[str, int], ...]  # as in ("Mio.", 6)
+    signs: dict[str, str]  # by the currency's code
 
 
 def conventions(locale: str) -> Conventions:
@@ -88,8 +105,8 @@ def named_in(description: str) -> Conventions | None:
 def months_named(word: str, locale: Conventions | None) -> tuple[int, ...]:
     """The months that the word may name, the likeliest first."""
     key = _key(word)
-    own = _months(locale.name).get(key) if locale else None
-    return own or _months("en").get(key) or _months(_LANGUAGES).get(key, ())
+    local = _months(locale.name).get(key) if locale else None
+    return local or _months("en").get(key) or _months(_LANGUAGES).get(key, ())
 
 
 def _key(word: str) -> str:
@@ -102,12 +119,49 @@ def _key(word: str) -> str:
 def _months(locales: str) -> dict[str, tuple[int, ...]]:
     found: dict[str, dict[int, None]] = {"sept": {9: None}, "mrz": {3: None}, "maerz": {3: None}, "janner": {1: None}}
     for name in dict.fromkeys(part for full in locales.split() for part in (full, full.partition("_")[0])):
-        # Not through `Locale`, which would keep megabytes of other data for each language.
-        with open(localedata.resolve_locale_filename(name), "rb") as file:
-            contexts = pickle.load(file).get("months", {})
-        for widths in contexts.values():
-            for names in (widths.get("wide"), widths.get("abbreviated")):
-                for month, written in names.items() if isinstance(names, dict) else ():
-                    word = regex.sub("^(?:de |d[’'])", "", written)
-                    found.setdefault(_key(word), {})[month] = None
+        for written, month in words_of(name).months:
+            found.setdefault(_key(regex.sub("^(?:de |d[’'])", "", written)), {})[month] = None
     return {key: tuple(months) for key, months in found.items()}
+
+
+@cache
+def words_of(locale: str) -> Words:
+    # Not through `Locale`, which would keep megabytes of other data for each language.
+    with open(localedata.resolve_locale_filename(locale), "rb") as file:
+        data = pickle.load(file)
+    widths = (context.get(width) for context in data.get("months", {}).values() for width in ("wide", "abbreviated"))
+    months = [(name, month) for names in widths if isinstance(names, dict) for month, name in names.items()]
+    scales = [scale for style in data.get("compact_decimal_formats", {}).values() for scale in _scales(style)]
+    return Words(tuple(months), tuple(dict.fromkeys(scales)), dict(data.get("currency_symbols", {})))
+
+
+def _scales(style: Any) -> Iterator[tuple[str, int]]:
+    """From patterns such as `00 Mio'.'` for 10000000."""
+    for patterns in style.values() if isinstance(style, dict) else ():
+        for size, pattern in patterns.items():
+            plain = regex.sub(r"['\p{Cf}]| de(?= )", "", pattern.pattern)
+            if found := regex.fullmatch(r"(0+)\s?(\p{L}[\p{L}\p{M}]*\.?)", plain):
+                yield found[2], len(size) - len(found[1])
+
+
+@cache
+def currency_signs() -> frozenset[str]:
+    """Those that are letters, such as zł and Ksh. English is written in most countries that have their own."""
+    regions = [name for name in localedata.locale_identifiers() if name.startswith("en_")]
+    signs = {sign.rstrip(".") for name in LANGUAGES for sign in _home_signs(name) if len(sign) > 1}
+    signs |= {sign for name in regions for sign in _home_signs(name) if len(sign) > 2}  # Le is more often a word
+    return frozenset(filter(str.isalpha, signs))
+
+
+@cache
+def languages_paying_in(currency: str) -> tuple[str, ...]:
+    """Those whose main country has this sign or code."""
+    return tuple(name for name in LANGUAGES if currency in _home_signs(name))
+
+
+@cache
+def _home_signs(locale: str) -> frozenset[str]:
+    country = get_global("likely_subtags").get(locale, locale).rpartition("_")[2]
+    codes = get_territory_currencies(country)
+    signs = words_of("root").signs | words_of(locale).signs
+    return frozenset([*codes, *(signs[code] for code in codes if code in signs)])

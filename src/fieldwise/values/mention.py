@@ -7,6 +7,8 @@ from decimal import Decimal
 from functools import cache
 
 NBSP, BIDI = "\u00a0", "\u200e"
+# Between the two ends of a range, in folded text.
+RANGE_LINK = r"(?: ?[-\u2014~〜] ?| (?i:to|and|until|till|through|thru|bis(?: zum)?|und|au?|à|al|et|y|e|tot|t/m|do) )"
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,17 +1,20 @@
 """Numbers and amounts of money, with any of the usual separators and signs."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from decimal import Context, Decimal
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import regex
 from babel.numbers import get_currency_precision, list_currencies
 
-from fieldwise.values.locales import Conventions, named_in, of_language
-from fieldwise.values.mention import BIDI, NBSP, Printed
+from fieldwise.core.words import UNSPACED
+from fieldwise.values.locales import Conventions, currency_signs, named_in, of_language
+from fieldwise.values.mention import BIDI, NBSP, RANGE_LINK, Printed
+from fieldwise.values.scales import ENGLISH_POWERS, PREFIX_POWERS, Scale, scale_named
 
 _LONGEST = 60  # characters
 _EXACT = Context(prec=3 * _LONGEST)
@@ -31,7 +34,8 @@ _GROUPED = regex.compile(
 _PLAIN = regex.compile(r"(?<whole>\d*)(?<group>)(?:(?<mark>[.,٫])(?<fraction>\d+))?")
 _TWO_WAYS = regex.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
-_SIGNS = r"RM|Rs|Rp|R|S/|S?Fr|[Kk]r|zł|Kč|Ft|lei|TL|лв|щ\.д|руб|грн|[Ee]uros?|[Dd]ollars?|[Pp]ounds?|[Yy]en"
+# Beside those of the CLDR.
+_SIGNS = r"Rs?|S/|S?Fr|Kr|lei|TL|лв|щ\.д|руб|[Ee]uros?|[Dd]ollars?|[Pp]ounds?|[Yy]en"
 _WHOLE_CURRENCIES = ("¥", "￥", "円", "₩", "￦", "원", "₫", "Rp", "Ft")
 _GAP = rf"{BIDI}*[ {NBSP}]?{BIDI}*"
 _SPELT_OUT = regex.compile(
@@ -42,16 +46,12 @@ _SPELT_OUT = regex.compile(
 _LOOSE_DASH = regex.compile(r"(?r)(?:[:|] ?|\S(?:  +|\t))(?<minus>-) ")
 # Money owed to the reader of a bill, but a plain deposit on a bank's statement.
 _CREDIT = regex.compile(rf"[ {NBSP}]{{0,2}}CR\b")
-_SCALES = {
-    3: "thousand tsd k",
-    5: "lakh lakhs",
-    6: "million millions millionen mio millón millones milione milioni milhão milhões miljoen млн mn m mm",
-    7: "crore crores",
-    9: "billion milliard milliards milliarde milliarden mrd miliardi miljard млрд bn b",
-    12: "trillion",
-}
-_POWER_OF = {word: power for power, words in _SCALES.items() for word in words.split()}
-_SCALE = regex.compile(rf"[eE](?<exponent>[+-]?\d\d?)\b|(?<part>[¼½¾])|[ {NBSP}]?(?<word>\p{{L}}{{1,10}})\b")
+_SCALE = regex.compile(
+    rf"[eE](?<exponent>[+-]?\d\d?)\b|(?<part>[¼½¾])|\.?(?<cents>[⁰¹²³⁴-⁹]{{2}})(?![⁰¹²³⁴-⁹])"
+    rf"|(?<gap>(?: de)?[ {NBSP}])?(?<word>\p{{L}}[\p{{L}}\p{{M}}]{{0,15}})\b"
+)
+_RANGE = regex.compile(rf"{RANGE_LINK}(?:[A-Z]{{0,3}}\p{{Sc}})?")
+_MINUS_AND_WORD = regex.compile(r"(?r)(?<![\w-])-\p{Lu}\p{L}{0,3}\.? ?")  # a bullet, or a currency that is not known
 _MYRIADS = {"兆": 12, "億": 8, "亿": 8, "억": 8, "万": 4, "萬": 4, "만": 4, "千": 3, "천": 3, "百": 2, "백": 2}
 _MYRIAD = regex.compile(rf"(?<digits>\d{{1,4}}+(?:,\d{{3}})?(?:\.\d{{1,4}})?)(?<units>[{''.join(_MYRIADS)}]{{0,2}})")
 
@@ -69,9 +69,30 @@ class _Digits:
     ambiguous: bool = False
 
 
+class _Affixes(NamedTuple):
+    before: Any  # matched backwards
+    after: Any
+    scaled_currency: Any  # after a number: the k of 20 k€
+
+
+class _Factor(NamedTuple):
+    """What follows the digits, up to `end`, and changes their value."""
+
+    end: int
+    power: int | None = None
+    fraction: Decimal = Decimal(0)
+    is_word: bool = False
+    ambiguous: bool = False
+
+
 def find_numbers(text: str, locale: Conventions | None, description: str) -> list[Printed]:
     """`text` is folded."""
     return list(_Reader(text, locale, description).numbers())
+
+
+def is_only_currency(before: str, after: str) -> bool:
+    """Whether nothing but a currency stands on the two sides of a number. Both are folded."""
+    return bool(_affixes().before.fullmatch(before) and _affixes().after.fullmatch(after.removeprefix(". ")))
 
 
 def _scan(text: str, start: int = 0, end: int | None = None) -> Iterator[_Digits]:
@@ -106,18 +127,28 @@ def _shown_mark(numbers: list[_Digits]) -> str | None:
 
 
 @cache
-def _affixes() -> tuple[Any, Any]:
-    """What may stand before a number, matched backwards, and after it."""
+def _affixes() -> _Affixes:
     sign = rf"[A-Z]{{0,3}}\p{{Sc}}(?:{NBSP}?[A-Z]{{2}}\b)?|[円元원]"
     currency = rf"(?<currency>{sign}|(?<!\p{{Latin}})(?:\L<codes>|{_SIGNS})(?!\p{{Latin}})\.?)"
+    prefix = rf"(?<!\p{{L}})(?<scale>(?i:{'|'.join(PREFIX_POWERS)}))(?=[€£$]|(?:\L<codes>|kr)(?!\p{{L}}))"
     minus = rf"(?<minus>(?<![\p{{Latin}}\p{{Cyrillic}}\p{{Greek}}\d%/)\p{{Sc}}-])-|[▲△]){BIDI}*"
-    before = rf"(?r)(?:(?<open>\() ?)?{BIDI}*(?:{minus})?(?:{currency}{_GAP}(?:(?<open>\()|(?<minus>-){BIDI}*)?)?"
+    before = (
+        rf"(?r)(?:(?<open>\() ?)?{BIDI}*(?:{minus})?"
+        rf"(?:(?:{prefix}(?<currency>[€£]|[A-Z]{{3}}|kr)|{currency}){_GAP}(?:(?<open>\()|(?<minus>-){BIDI}*)?)?"
+    )
     after = (
         rf"(?<dash>[.,]--?(?!\d))?(?:(?<minus>-)(?![\w\p{{Sc}}-]))?"
-        rf"(?:{_GAP}{currency}(?!\d)(?:(?<minus>-)(?![\w-]))?)?(?:{BIDI}* ?(?<close>\)))?"
+        rf"(?:(?:(?:(?<=\p{{L}})\.)?{_GAP}{currency}|(?<=\p{{L}})(?<currency>[A-Z]{{3}}|kr)\b)"
+        rf"(?!\d)(?:(?<minus>-)(?![\w-]))?)?(?:{BIDI}* ?(?<close>\)))?"
     )
-    codes = list_currencies()
-    return regex.compile(before, codes=codes), regex.compile(after, codes=codes)
+    signs = currency_signs()
+    codes = list_currencies() | signs | {spelt for sign in signs if len(sign) > 2 for spelt in _spellings(sign)}
+    return _Affixes(*(regex.compile(pattern, codes=codes) for pattern in (before, after, rf"{_GAP}{prefix}")))
+
+
+def _spellings(sign: str) -> list[str]:
+    """Ksh is also written KSh, KSH and Kshs."""
+    return [sign.upper(), sign.capitalize(), sign[:2].upper() + sign[2:], f"{sign}s"] if sign[0].isupper() else []
 
 
 class _Reader:
@@ -126,7 +157,8 @@ class _Reader:
         self._found = list(_scan(text))
         self._groups = {number.group for number in self._found} | {locale.group if locale else ""}
         # "Revenue in millions" wants 1.5 from "1.5 million".
-        self._unit = max((_POWER_OF.get(word, 0) for word in regex.findall(r"\bin (\w{3,})", description)), default=0)
+        units = regex.findall(r"\bin (\w{3,})", description)
+        self._unit = max((ENGLISH_POWERS.get(word, 0) for word in units), default=0)
 
     @cached_property
     def _mark(self) -> str | None:
@@ -157,7 +189,8 @@ class _Reader:
                 readings = [compound]
             else:
                 readings = self._spaced(number, following) if number.group == " " else [number]
-            for printed in map(self._signed, readings):
+            for reading in readings:
+                printed = self._signed(reading, following)
                 read_to = printed.end
                 yield printed
 
@@ -194,21 +227,78 @@ class _Reader:
         return [parts[0], replace(number, ambiguous=number.mark == "."), *parts[1:]]
 
     def _before(self, number: _Digits) -> Any:
-        return _affixes()[0].match(self._text, max(number.start - _REACH, 0), number.start)
+        return _affixes().before.match(self._text, max(number.start - _REACH, 0), number.start)
 
-    def _signed(self, number: _Digits) -> Printed:
+    def _factor(self, number: _Digits, before: Any) -> _Factor:
+        text, affixes = self._text, _affixes()
+        if before["scale"]:
+            return _Factor(number.end, PREFIX_POWERS[before["scale"].lower()], is_word=True)
+        if prefix := affixes.scaled_currency.match(text, number.end):
+            return _Factor(prefix.end(), PREFIX_POWERS[prefix["scale"].lower()], is_word=True)
+        found = _SCALE.match(text, number.end)
+        if found is None:
+            return _Factor(number.end)
+        if found["exponent"]:
+            return _Factor(found.end(), int(found["exponent"]))
+        if found["part"]:
+            return _Factor(found.end(), fraction=Decimal(" ¼½¾".index(found["part"])) / 4)
+        currency = before["currency"] or affixes.after.match(text, found.end())["currency"]
+        if found["cents"]:  # or a footnote's number
+            cents = Decimal(unicodedata.normalize("NFKC", found["cents"])).scaleb(-2)
+            is_price = currency and number.value == number.value.to_integral_value()
+            return _Factor(found.end(), fraction=cents, ambiguous=True) if is_price else _Factor(number.end)
+        if affixes.after.match(text, number.end)["currency"]:
+            return _Factor(number.end)
+        power, ambiguous = self._scale(number, found, currency, follows_currency=bool(before["currency"]))
+        if power is None:
+            return _Factor(number.end, ambiguous=ambiguous)
+        if (second := _SCALE.match(text, found.end())) and len(second["word"] or "") > 2:  # 4 mil millones
+            larger = self._scale(number, second, currency, follows_currency=True)
+            if larger.power and larger.power > power:
+                return _Factor(second.end(), power + larger.power, is_word=True, ambiguous=larger.ambiguous)
+        return _Factor(found.end(), power, is_word=True, ambiguous=ambiguous)
+
+    def _scale(self, number: _Digits, found: Any, currency: str | None, *, follows_currency: bool) -> Scale:
+        word, language = found["word"], self._locale or self._language
+        if found[0] == "k":
+            return Scale(3)
+        has_comma = number.mark == "," and not number.two_ways
+        scale = scale_named(word, language and language.language, currency, has_decimal_comma=has_comma)
+        has_cents = number.value.as_tuple().exponent == -2
+        if scale.power is not None:  # a letter that stands apart from a price may be its class of tax
+            return Scale(scale.power, scale.ambiguous or bool(has_cents and found["gap"] and len(word) == 1))
+        # An unknown word may be a scale where one would stand: fixed to an amount, or before its currency.
+        stands_as_scale = not found["gap"] if follows_currency else word.islower() and len(word) > 2
+        is_alphabetic = not regex.match(rf"[{UNSPACED}]", word)
+        return Scale(None, scale.ambiguous or bool(currency and stands_as_scale and is_alphabetic and not has_cents))
+
+    def _shared_factor(self, number: _Digits, following: _Digits | None) -> _Factor | None:
+        """The 2 of "$2-3 million" is two million."""
+        if following is None or not _RANGE.fullmatch(self._text, number.end, following.start):
+            return None
+        factor = self._factor(following, self._before(following))
+        if not factor.is_word or factor.power is None:
+            return None
+        if number.value < following.value:
+            return factor._replace(end=number.end)
+        return _Factor(number.end, ambiguous=number.value < 1000)  # 900-1.2 million
+
+    def _signed(self, number: _Digits, following: _Digits | None) -> Printed:
         before = self._before(number)
-        scale = _SCALE.match(self._text, number.end)
-        power = _power(scale, is_money=bool(before["currency"]))
-        end = number.end if power is None else scale.end()
-        after = _affixes()[1].match(self._text, end)
+        factor = self._factor(number, before)
+        if factor.power is None:
+            factor = self._shared_factor(number, following) or factor
+        power, end = factor.power, factor.end
+        after = _affixes().after.match(self._text, end)
         start, value, ambiguous = number.start, number.value, number.ambiguous
         if number.two_ways:
             is_decimal, ambiguous = self._is_decimal(number.mark, before["currency"], after["currency"], bool(power))
             value = value if is_decimal else value.scaleb(3)
+        if factor.fraction:
+            value = _EXACT.add(value, factor.fraction)
         if power is not None:
-            value = _EXACT.add(value, Decimal(" ¼½¾".index(scale["part"])) / 4) if scale["part"] else value
-            value = Decimal(f"{value.scaleb(power - (self._unit if scale['word'] else 0), _EXACT):f}")
+            value = Decimal(f"{value.scaleb(power - (self._unit if factor.is_word else 0), _EXACT):f}")
+        ambiguous = ambiguous or factor.ambiguous
         end = max(end, after.end("dash"))
         is_money = bool(before["currency"] or after["currency"])
         is_negative = True
@@ -226,6 +316,8 @@ class _Reader:
             ambiguous = ambiguous or unsure
         else:
             is_negative = False
+            may_have_minus = number.mark and _MINUS_AND_WORD.match(self._text, max(start - _REACH, 0), start)
+            ambiguous = ambiguous or bool(may_have_minus)
         return Printed(start, end, value.copy_negate() if is_negative and value else value, ambiguous)
 
     def _is_decimal(self, mark: str, before: str | None, after: str | None, is_scaled: bool) -> tuple[bool, bool]:
@@ -258,14 +350,3 @@ class _Reader:
         is_last = bool(regex.match(r"\.? *(?:[|\t\r\n]|$)|  ", after))
         could_be = is_last and number.value >= 10 and not 1900 <= number.value < 2100
         return could_be, could_be and not is_cell
-
-
-def _power(scale: Any, *, is_money: bool) -> int | None:
-    """The power of ten in what follows a number. The m of "5m" is a million only in money."""
-    if scale is None or scale["part"]:
-        return scale and 0
-    if scale["exponent"]:
-        return int(scale["exponent"])
-    word = scale["word"]
-    is_plain = len(word) > 2 or is_money or scale[0] in ("k", "bn")
-    return _POWER_OF.get(word.lower()) if is_plain else None

@@ -8,6 +8,16 @@ from typing import Any
 
 Path = tuple[str | int, ...]
 
+DOUBT = 0.5  # the share of its probability that a value keeps when it is flagged
+
+
+@dataclass(frozen=True, slots=True)
+class Relative:
+    """Words that give a date by counting from another. `schema` is that of the date or date-time."""
+
+    phrase: str
+    schema: Mapping[str, Any]
+
 
 @dataclass(frozen=True, slots=True)
 class Written:
@@ -21,9 +31,10 @@ class Written:
     cells: Mapping[Path, Written] = field(default_factory=dict)  # the scalars inside an array or object
     unstated: float = 0.0  # for a required field, the chance that the text gives no value
     review: str | None = None  # a review code
+    relative: Relative | None = None  # so that it can be counted again from another day
 
     def spans(self) -> list[tuple[int, int]]:
-        return [own.span for own in (self, *self.cells.values()) if own.span]
+        return [part.span for part in (self, *self.cells.values()) if part.span]
 
     def moved(self, offset: int) -> Written:
         """For a text that begins `offset` characters into another."""
