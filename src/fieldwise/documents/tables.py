@@ -47,6 +47,8 @@ def table_text(rows: Sequence[Sequence[Cell | str]], heading_rows: int | None = 
     headings = [_heading(column) for column in zip(*grid[start:end], strict=True)]
     cells = [[place.text if place.is_first_column else "" for place in row] for row in grid]
     named = _named_columns(headings, cells[end:], is_marked=bool(heading_rows))
+    is_last_full = all(row[-1] for row in cells[end:] if any(row[1:]))  # then it is the amount, and needs no name
+    total_headings = [*headings[:-1], ""] if is_last_full else headings
     lines, in_totals = [], False
     for index, row in enumerate(cells):
         filled = [cell for cell in row if cell]
@@ -54,13 +56,15 @@ def table_text(rows: Sequence[Sequence[Cell | str]], heading_rows: int | None = 
             line = _joined(headings) if index == start else ""
         elif any(place.holds_table for place in grid[index]) or (not headings and all("\n" in c for c in filled)):
             line = "\n".join(filled)  # blocks that are only set side by side, as in emails and letterheads
-        elif not any(row[1:]):
+        elif not any(row[1:]) and not (index >= end and 0 in named and _is_datum(unmarked(row[0]))):
             line = " ".join(row[0].split()) if row else ""
         elif index < end or not headings:
             line = _joined(row[: len(row) - row[::-1].index(filled[-1])])
         else:
-            is_total = _is_total(row, cells[index + 1 : index + 2]) or (in_totals and len(filled) <= 2 < len(row))
-            line = _total_line(row, headings) if is_total else _line(row, headings, named)
+            following = cells[index + 1 : index + 2]
+            is_beside_total = in_totals or (not row[0] and any(_is_total(other, []) for other in following))
+            is_total = _is_total(row, following) or (is_beside_total and len(filled) == 2 < len(row))
+            line = _total_line(row, total_headings) if is_total else _line(row, headings, named)
             line, in_totals = ("\n" + line if is_total != in_totals else line), is_total
         lines.append(marks[index] + (line + "\n" if line else ""))
     return "".join(lines).removesuffix("\n")
@@ -115,12 +119,14 @@ def _heading_range(grid: list[list[_Place]], marked: int | None) -> tuple[int, i
             break
         end += 1
     has_data = any(_is_datum(text) for row in texts[end:] for text in row)
-    return (start, end) if has_data and (len(grid[0]) > 2 or end > start + 1 or not grid[start][0].text) else (0, 0)
+    # Two columns are more often labels and their values, unless the first has figures too.
+    is_form = len(grid[0]) == 2 and not any(_is_datum(unmarked(row[0].text)) for row in grid[end:])
+    return (start, end) if has_data and not is_form else (0, 0)
 
 
 def _heads(text: str) -> bool:
-    is_period = re.fullmatch(r"(\w+ )?(19|20)\d\d(/\d\d)?|[A-Z]\d", text)
-    return len(text) <= _LONGEST_HEADING and not text.endswith(":") and bool(is_period or not _is_datum(text))
+    is_numbered = re.fullmatch(r"(\w+ )?(19|20)\d\d(/\d\d)?|[A-Z]\d|[^\W\d]{3,} \(?\d\d? ?%?\)?", text)
+    return len(text) <= _LONGEST_HEADING and not text.endswith(":") and bool(is_numbered or not _is_datum(text))
 
 
 def _is_datum(text: str) -> bool:
@@ -137,7 +143,12 @@ def _named_columns(headings: list[str], body: list[list[str]], *, is_marked: boo
     for column, heading in enumerate(headings):
         filled = [unmarked(row[column]) for row in body if row[column]]
         is_sparse = any(not row[column] and sum(map(bool, row)) > 2 for row in body)
-        if column and heading and (2 * sum(map(_is_datum, filled)) > len(filled) or (is_marked and is_sparse)):
+        is_label = not column and all(row[0] for row in body if any(row))
+        if (
+            heading
+            and not is_label
+            and (2 * sum(map(_is_datum, filled)) > len(filled) or (is_marked and is_sparse and column))
+        ):
             named.add(column)
     return named
 
@@ -150,7 +161,7 @@ def _line(row: list[str], headings: list[str], named: set[int]) -> str:
 
 def _is_total(row: list[str], following: list[list[str]]) -> bool:
     """An item that is only called "Total care" has the same cells as the row after it, or has them all."""
-    label = next(unmarked(cell) for cell in row if cell)
+    label = next((unmarked(cell) for cell in row if cell), "")
     if not (found := _TOTAL.match(label)):
         return False
     is_bare = not any(map(str.isalpha, label[found.end() :]))
@@ -161,10 +172,8 @@ def _is_total(row: list[str], following: list[list[str]]) -> bool:
 
 
 def _total_line(row: list[str], headings: list[str]) -> str:
-    """Not in the shape of an item. A lone figure in the last column needs no heading."""
+    """Not in the shape of an item."""
     label, *figures = (column for column, cell in enumerate(row) if cell)
-    if figures == [len(row) - 1]:
-        return _joined([row[label], row[-1]])
     return _joined([row[label], *(f"{headings[c]}: {row[c]}" if headings[c] else row[c] for c in figures)])
 
 

@@ -5,12 +5,8 @@ The marks travel inside the string, so they stay with their words through any jo
 
 import re
 from collections.abc import Iterable
-from contextlib import suppress
-
-import webencodings
 
 from fieldwise.core.document import Document, Doubt
-from fieldwise.core.text import decode_text
 
 PAGE = "\f"
 RAISED = "\x0e"  # before a superscript: 450 with the footnote 1 must not read as 4501
@@ -21,31 +17,17 @@ _NO_CONFIDENCE = 0x10FC00  # this code point plus a confidence in thousandths fo
 _DOUBT = "[\U0010fc00-\U0010ffe7]"
 _LEFT_OUT = re.compile(f"{_NOTE}([^{_NOTE}{_END_NOTE}]*){_END_NOTE}")
 _MARK = re.compile(f"([{_NOTE}-{_END_STRIKE}{PAGE}]|{_DOUBT})")
-_SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
-_UNREAD = ("replacement", "x-user-defined")  # what browsers refuse, and mail programs read
-
-
-def declared_text(content: bytes, charset: str, name: str, encoding: str | None) -> str:
-    """By the charset that an email or a page declares, unless its bytes do not fit it."""
-    with suppress(LookupError, ValueError):
-        meant = webencodings.lookup(charset) if charset.lower() not in ("ascii", "us-ascii") else None
-        return content.decode(meant.codec_info.name if meant and meant.name not in _UNREAD else charset)
-    return decode_text(content, name, encoding)
-
-
-def row_text(cells: list[str], *, holds_table: bool) -> str:
-    """A row that only sets blocks side by side, as emails and letterheads do, gives one block after another."""
-    page = PAGE * max((cell.count(PAGE) for cell in cells), default=0)  # each cell records the same break
-    cells = [cell.replace(PAGE, "").strip() for cell in cells]
-    filled = [cell for cell in cells if cell]
-    if holds_table or all("\n" in cell for cell in filled):
-        return page + "\n".join(filled)
-    first, last = cells.index(filled[0]), len(cells) - cells[::-1].index(filled[-1])
-    return page + BETWEEN_CELLS.join(" ".join(cell.split()) for cell in cells[first:last])
+_CURRENCY = "[$£¥\u20a0-\u20bf]"
+_SUPERSCRIPTS = str.maketrans("0123456789-−", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁻")
 
 
 def joined_pages(pages: Iterable[str]) -> str:
     return "\n\n".join(PAGE + page for page in pages)
+
+
+def plain(text: str) -> str:
+    """A file's text without the characters that would pass for marks."""
+    return text if text.isascii() else re.sub(f"[{_NOTE}-{_END_STRIKE}]|{_DOUBT}", "", text)
 
 
 def left_out(part: str) -> str:
@@ -81,7 +63,7 @@ def as_document(marked: str) -> Document:
     """Tidies the white space, and turns the marks into offsets. A text with pages begins with one."""
     missing = tuple(dict.fromkeys(_LEFT_OUT.findall(marked)))
     marked = _LEFT_OUT.sub("", marked)
-    marked = re.sub(rf"(?<=\d){RAISED}\d+", lambda digits: digits[0].translate(_SUPERSCRIPTS), marked)
+    marked = _with_raised_digits(marked) if RAISED in marked else marked
     marked = re.sub(r"[\x00-\x08\x0b\x0e-\x1f\xad\u200b\ufeff\ud800-\udfff]", "", marked)
     marked = re.sub(rf"{_END_STRIKE}( *){_STRIKE}", r"\1", marked)
     lines = "\n".join(line.rstrip(" \t\r\xa0") for line in marked.split("\n"))
@@ -105,3 +87,17 @@ def as_document(marked: str) -> Document:
         length += len(following)
     text = "".join(parts).rstrip()
     return Document(text, tuple(pages), left_out=missing, doubts=tuple(doubts), struck=tuple(strikes))
+
+
+def _with_raised_digits(marked: str) -> str:
+    """After a number they are a fraction's numerator, a price's cents, or else no part of its value."""
+
+    def price(found: re.Match[str]) -> str:
+        if not (found["before"] or found["after"]):
+            return found[0]
+        return found[0].replace(RAISED, "," if "." in found["whole"] else ".")
+
+    marked = re.sub(rf"(?<=\d){RAISED}(?=\d{{1,3}}[/⁄]\d)", " ", marked)
+    whole = r"(?<![\d.,])(?P<whole>\d{1,3}(?:[.,]\d{3}){1,4}|\d{1,9})"
+    marked = re.sub(rf"(?P<before>{_CURRENCY}\s?)?{whole}{RAISED}\d\d(?!\d)(?P<after>\s?{_CURRENCY})?", price, marked)
+    return re.sub(rf"(?<=\d){RAISED}[-−]?\d+", lambda digits: digits[0].translate(_SUPERSCRIPTS), marked)

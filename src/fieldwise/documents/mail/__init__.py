@@ -1,0 +1,1 @@
+"""Email, as a mail program shows it."""

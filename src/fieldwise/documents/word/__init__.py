@@ -1,0 +1,1 @@
+"""Word's docx, with tracked changes accepted."""
