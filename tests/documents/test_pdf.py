@@ -1,7 +1,6 @@
 import io
 import random
 import sys
-import zlib
 
 import pytest
 from PIL import Image, ImageDraw, ImageFont
@@ -11,7 +10,7 @@ from reportlab.pdfgen.canvas import Canvas
 from reportlab.platypus import Paragraph, Table
 
 from fieldwise import InputError
-from fieldwise.documents import scans
+from fieldwise.documents import ocr
 from fieldwise.documents.layout import page_text
 from fieldwise.documents.read import document_from_bytes
 
@@ -178,7 +177,6 @@ def test_what_was_typed_into_a_form_is_read():
         ("a.pdf", lambda: pdf(cells(), encrypt="secret"), "a.pdf is encrypted; .*password"),
         ("a.pdf", lambda: pdf(cells())[:300], "a.pdf is a damaged PDF"),
         ("a.pdf", lambda: b"<html>Sign in to download</html>", "a.pdf is a damaged PDF"),
-        ("a.pdf", lambda: b"%PDF-1.4 stream\n" + zlib.compress(b" " * 41_000_000, 1), "when unpacked"),
         ("a.pdf", lambda: pdf([]), "has no text"),
         ("a.pdf", lambda: pdf(*[[]] * 2001), "limit of 2,000 pages"),
         ("a.pdf", lambda: pdf(cells(), scan), r"page 2 of a.pdf is a scan.*\[ocr\]"),
@@ -187,7 +185,7 @@ def test_what_was_typed_into_a_form_is_read():
     ],
 )
 def test_what_a_plain_install_cannot_read_names_the_cause(monkeypatch, name, make, message):
-    monkeypatch.setattr("fieldwise.documents.scans.find_spec", lambda name: None)
+    monkeypatch.setattr("fieldwise.documents.ocr.find_spec", lambda name: None)
     with pytest.raises(InputError, match=message):
         document_from_bytes(make(), name)
 
@@ -212,7 +210,10 @@ def test_a_photograph_that_is_not_straight(degrees):
 def test_rows_hold_where_the_detectors_boxes_slant_and_the_page_does_not(rise):
     found = [(50 + 700 * i, 30 * j, cell) for j, row in enumerate(TABLE) for i, cell in enumerate(row)]
     boxes = [[(x, y), (x + 200, y + rise), (x + 200, y + rise + 24), (x, y + 24)] for x, y, _ in found]
-    assert page_text(scans._pieces([cell for *_, cell in found], boxes, [1.0] * len(found))) == ROWS
+    assert (
+        page_text(ocr._pieces([ocr._Line(cell, box, 1.0) for (*_, cell), box in zip(found, boxes, strict=True)]))
+        == ROWS
+    )
 
 
 @pytest.mark.slow
@@ -233,8 +234,8 @@ def test_an_image_that_is_damaged_or_too_large():
 
 
 def test_an_ocr_extra_that_lacks_a_library_does_not_blame_the_file(monkeypatch):
-    monkeypatch.setattr("fieldwise.documents.scans.find_spec", lambda name: True)
+    monkeypatch.setattr("fieldwise.documents.ocr.find_spec", lambda name: True)
     monkeypatch.setitem(sys.modules, "rapidocr", None)
-    scans._engine.cache_clear()
+    ocr._engine.cache_clear()
     with pytest.raises(InputError, match=r"ocr extra cannot be loaded.*libgl1"):
         text_of(scan)

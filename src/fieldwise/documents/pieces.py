@@ -1,0 +1,109 @@
+"""Pieces of text on a page, from a PDF or a scan, and the lines and cells that they make."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+from unicodedata import bidirectional
+
+from fieldwise.documents.tables import is_figure
+from fieldwise.documents.text import BOXES, RAISED, unmarked
+
+# Gaps, in heights of the text beside them.
+_WORD_GAP = 0.15
+_FIGURE_GAP = 0.45  # wider than the space in 1 000
+_CELL_GAP = 0.7
+_LABEL_GAP = 1.5  # after a check box that begins its line
+
+LEADER = re.compile(r"\.(?: ?\.){4,}")  # dots that lead the eye to the next cell
+BULLETS = {"\u2022", "\u25cf", "\u25aa", "\uf0b7"}
+
+
+class Piece(NamedTuple):
+    """`top` grows down the page. `drawn` is its place in the file's own order, where there is one."""
+
+    text: str
+    left: float
+    top: float
+    right: float
+    bottom: float
+    drawn: int = 0
+
+    @property
+    def height(self) -> float:
+        return self.bottom - self.top
+
+
+Line = list[Piece]  # its cells, from the left
+
+
+class Picture(NamedTuple):
+    place: Piece
+    size: tuple[int, int]  # in pixels
+    packed: bytes  # its shades of grey, deflated
+
+
+class Page(NamedTuple):
+    """Upright. `rules` are the lines that are drawn on it, as pieces with no text."""
+
+    pieces: list[Piece]
+    rules: Sequence[Piece] = ()
+    aside: str = ""  # text at another angle: a watermark, or a note up the margin
+    notes: str = ""  # marks for what was left out
+    pictures: Sequence[Picture] = ()  # those that may hold text
+    is_scan: bool = False  # it has next to nothing but them
+    files: Sequence[tuple[str, bytes]] = ()  # the name and content of each that is attached
+
+
+def turned(text: str, corners: list[tuple[float, float]], angle: float, drawn: int = 0) -> Piece:
+    """The piece as it lies once a page whose lines run clockwise by `angle` is put upright."""
+    cos, sin = math.cos(angle), math.sin(angle)
+    xs, ys = [x * cos + y * sin for x, y in corners], [y * cos - x * sin for x, y in corners]
+    return Piece(text, min(xs), min(ys), max(xs), max(ys), drawn)
+
+
+def lines_of(pieces: list[Piece]) -> list[Line]:
+    lines: list[Line] = []
+    for piece in sorted(pieces, key=lambda piece: piece.top + piece.bottom):
+        if lines and _is_level(lines[-1][0], piece):
+            lines[-1].append(piece)
+        else:
+            lines.append([piece])
+    return [_cells(line) for line in lines]
+
+
+def _is_level(one: Piece, other: Piece) -> bool:
+    low, high = sorted((one.height, other.height))
+    # A watermark or a logo must not gather all the lines that it spans.
+    return min(one.bottom, other.bottom) - max(one.top, other.top) > max(low / 2, high / 5)
+
+
+def _cells(line: Line) -> Line:
+    cells: Line = []
+    for piece in sorted(line, key=lambda piece: piece.left):
+        last = cells[-1] if cells else piece
+        gap = (piece.left - last.right) / max(min(last.height, piece.height), 1e-6)
+        are_figures = unmarked(last.text[-2:])[-1:].isdigit() and piece.text[0].isdigit()
+        is_label = len(cells) == 1 and last.text in BOXES.values() and piece.text[0].isalpha()
+        if not cells or gap > (_LABEL_GAP if is_label else _FIGURE_GAP if are_figures else _CELL_GAP):
+            cells.append(piece)
+        elif piece.text != last.text or piece.left - last.left > piece.height / 5:  # else drawn twice, to look bold
+            is_leftward = all(bidirectional(letter) in ("R", "AL") for letter in (last.text[0], piece.text[-1]))
+            words = (piece.text, last.text) if is_leftward else (last.text, piece.text)
+            is_raised = are_figures and last.bottom - piece.bottom > last.height / 5
+            text = (RAISED * is_raised if -_FIGURE_GAP < gap < _WORD_GAP else " ").join(words)
+            cells[-1] = last._replace(text=text, right=max(last.right, piece.right))
+    return cells
+
+
+def gap_between(above: Line, below: Line) -> float:
+    space = min(cell.top for cell in below) - max(cell.bottom for cell in above)
+    return space / max(below[0].height, 1e-6)
+
+
+def is_datum(text: str) -> bool:
+    """A figure or a tick, which no heading is. A year may be one."""
+    text = unmarked(text)
+    return text in BOXES.values() or (
+        is_figure(text) and not re.fullmatch(r"([A-Za-z]\w* )?(19|20)\d\d(/\d\d)?|[A-Z]\d", text, re.ASCII)
+    )
