@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -19,8 +20,8 @@ from fieldwise.core.runtime import DEFAULT_EMBEDDER, DEFAULT_MODEL
 from fieldwise.engine.loaded import Engine
 from fieldwise.labels import labelled
 from fieldwise.labels.splitting import text_key
-from fieldwise.labels.truth import choose_gate
 from fieldwise.predict.pipeline import UNCOVERED, Pipeline, unwrapped
+from fieldwise.read.facts import Today, check_today
 from fieldwise.read.task import EmbedderStamp, make_task
 from fieldwise.schema.plan import compile_plan
 from fieldwise.schema.sources.reading import Stored
@@ -39,11 +40,13 @@ class Extractor(Generic[T]):
 
     `schema` is a Pydantic class or a JSON Schema. `model` is a name, a folder or a `Model`; a name is loaded on
     first use. `examples` are (text, answer) pairs for the cached prompt. A record whose confidence is below
-    `threshold` is flagged for review. `truncate` reads the beginning of a text that is too long instead of
+    `threshold` is flagged for review; with none, each doubtful field is.
+    `truncate` reads the beginning of a text that is too long instead of
     refusing it. `embedder` names the sentence embedder for long option lists and `fit`, or is None for none;
     "auto" is an English one, unless `fit` finds texts in other languages. With `independent`, no field sees
     another's description. `effort` says how many fields are asked in full. `locale` settles printed amounts and
-    dates, and `evidence` gives each field the passages that support it.
+    dates, and `evidence` gives each field the passages that support it. `today` is the date that "tomorrow" and
+    `x-computed` count from, or the column of a record that holds it.
     """
 
     def __init__(
@@ -60,6 +63,7 @@ class Extractor(Generic[T]):
         effort: Literal["fast", "auto", "careful"] = "auto",
         locale: str | None = None,
         evidence: bool = False,
+        today: Today = None,
     ) -> None:
         if not isinstance(embedder, str | os.PathLike | None):
             raise InputError(f"embedder is a name, a folder, or None for none, not {embedder!r}")
@@ -73,47 +77,50 @@ class Extractor(Generic[T]):
             independent=independent,
             effort=effort,
             locale=locale,
+            today=today,
             evidence=evidence,
             embedder=EmbedderStamp(DEFAULT_EMBEDDER, by_language=True) if embedder == "auto" else named,
         )
         self._pipeline = Pipeline(task, engine_of(model))
         self.fit_report: Report | None = None
-        self._suggested: frozenset[str] = frozenset()
+        self._suggested: frozenset[bytes] = frozenset()
 
-    def predict(self, text: Text) -> Result[T]:
+    def predict(self, text: Text, *, today: Today = None) -> Result[T]:
         """Reads one text: a string, a dict or list, which is shown as JSON, a `Document`, or the `Path` of one."""
-        return unwrapped(*self._pipeline.predict_many([text]))
-
-    @overload
-    def predict_many(self, texts: Iterable[Text], *, errors: Literal["raise"] = ...) -> Iterator[Result[T]]: ...
+        return unwrapped(*self._pipeline.predict_many([text], today=check_today(today)))
 
     @overload
     def predict_many(
-        self, texts: Iterable[Text], *, errors: Literal["return"]
+        self, texts: Iterable[Text], *, errors: Literal["raise"] = ..., today: Today = ...
+    ) -> Iterator[Result[T]]: ...
+
+    @overload
+    def predict_many(
+        self, texts: Iterable[Text], *, errors: Literal["return"], today: Today = ...
     ) -> Iterator[Result[T] | InputError | GenerationError]: ...
 
-    def predict_many(self, texts: Iterable[Text], *, errors: str = "raise") -> Iterator[Any]:
+    def predict_many(self, texts: Iterable[Text], *, errors: str = "raise", today: Today = None) -> Iterator[Any]:
         """Lazily yields a result for each text, in order. With `errors="return"`, a bad text yields its error."""
         texts = labelled.each_text(texts)
         if errors not in ("raise", "return"):
             raise InputError(f"errors must be 'raise' or 'return', not {errors!r}")
-        outcomes = self._pipeline.predict_many(iter(texts))
+        outcomes = self._pipeline.predict_many(iter(texts), today=check_today(today))
         return outcomes if errors == "return" else (unwrapped(outcome) for outcome in outcomes)
 
-    def predict_frame(self, frame: Frame, *, text: str | Sequence[str] = "text") -> Frame:
+    def predict_frame(self, frame: Frame, *, text: str | Sequence[str] = "text", today: Today = None) -> Frame:
         """A pandas, Polars or Arrow frame with the columns that `run` adds. A row that fails gets an `error`."""
         from fieldwise.api.frames import predict_frame
 
-        answered: Frame = predict_frame(self._pipeline, frame, text)
+        answered: Frame = predict_frame(self._pipeline, frame, text, check_today(today))
         return answered
 
-    async def apredict(self, text: Text) -> Result[T]:
+    async def apredict(self, text: Text, *, today: Today = None) -> Result[T]:
         """As `predict`, on another thread. Cancelling it stops the model after the pass that is under way."""
         import asyncio
 
         ended = threading.Event()
         try:
-            return await asyncio.to_thread(self._pipeline.predict, text, ended.is_set)
+            return await asyncio.to_thread(self._pipeline.predict, text, ended.is_set, check_today(today))
         finally:
             ended.set()
 
@@ -126,6 +133,7 @@ class Extractor(Generic[T]):
         gate: Iterable[str] | None = None,
         teacher: Extractor[Any] | Model | Path | None = None,
         blank_is_null: bool = False,
+        warm_start: Extractor[Any] | Path | None = None,
     ) -> Self:
         """Learns from texts, in place of any earlier fit, and leaves its report in `fit_report`.
 
@@ -133,20 +141,29 @@ class Extractor(Generic[T]):
         `texts` may instead name a file that holds both. Texts with no label are answered by `teacher`, or else
         by the model's careful reading. `gate` names the fields that `confidence` is about. `max_error` sets the
         review threshold so that, with 90% confidence, at most that share of the accepted records has a gated
-        field wrong.
+        field wrong. `warm_start` is a fitted extractor or task file whose rows are learnt from too, also under
+        another schema. A fit keeps the last one's `max_error` and `gate` unless others are given.
         """
+        from fieldwise.fit.refitting import kept_settings, with_embedder
         from fieldwise.fit.steps import fit
 
         if max_error is not None and not (isinstance(max_error, float) and 0 < max_error < 1):
             raise InputError(f"max_error must be a share between 0 and 1, such as 0.05, not {max_error!r}")
         plan, other = self._pipeline.task.plan, None if teacher is None else self._other(teacher, "teacher")
         rows = labelled.gather(plan, texts, labels, blank_is_null=blank_is_null)
-        gated, pipeline = choose_gate(plan, gate), self._pipeline.for_texts(rows.texts)
+        if not isinstance(warm_start, Extractor | str | os.PathLike | None):
+            raise InputError(f"warm_start is a fitted Extractor or a task file, not {type(warm_start).__name__}")
+        start = None
+        if warm_start is not None:
+            start = warm_start._pipeline.task if isinstance(warm_start, Extractor) else read_task(warm_start)  # noqa: SLF001
+        gated, max_error = kept_settings(self._pipeline.task, rows, gate, max_error, start)
+        pipeline = with_embedder(self._pipeline, rows, start)
         teach = None if other is None else pipeline.careful(other, "teacher")
         sampled = [
-            own and text_key(text) not in self._suggested for own, text in zip(rows.sampled, rows.texts, strict=True)
+            is_drawn and _digest(text) not in self._suggested
+            for is_drawn, text in zip(rows.sampled, rows.texts, strict=True)
         ]
-        self._use(fit(pipeline, replace(rows, sampled=sampled), gated, max_error, teach))
+        self._use(fit(pipeline, replace(rows, sampled=sampled), gated, max_error, teach, warm_start=start))
         return self
 
     def evaluate(
@@ -168,7 +185,7 @@ class Extractor(Generic[T]):
         check_number("n", n, 0, whole=True)
         read = [labelled.checked_text(text, f"row {row}") for row, text in enumerate(labelled.each_text(texts))]
         picks = suggest(self._pipeline.for_texts(read), read, n)
-        self._suggested |= {text_key(read[row]) for row in picks}
+        self._suggested |= {_digest(read[row]) for row in picks}
         return picks
 
     def drift(self, texts: Iterable[Text]) -> Report:
@@ -193,6 +210,7 @@ class Extractor(Generic[T]):
         model: Model | Path | None = None,
         schema: type[T] | Mapping[str, Any] | None = None,
         fallback: Extractor[Any] | Model | Path | None = None,
+        today: Today = None,
     ) -> Extractor[T]:
         """Opens a task file. `schema` restores the Pydantic type. Records that would be flagged go on to `fallback`.
 
@@ -200,6 +218,7 @@ class Extractor(Generic[T]):
         weights; on another runtime or precision, results are marked `stale_calibration`.
         """
         task = read_task(path)
+        task = replace(task, today=check_today(today) or task.today)
         if schema is not None:
             given = compile_plan(schema)
             if given.outline() != task.plan.outline():
@@ -239,3 +258,8 @@ class Extractor(Generic[T]):
         if isinstance(given, Model) or not is_task_file(given):
             return engine_of(given)
         return Pipeline(read_task(given), engine_of(None))
+
+
+def _digest(text: str) -> bytes:
+    """What is remembered of a text, which a pickle would otherwise give away."""
+    return hashlib.sha256(text_key(text).encode()).digest()

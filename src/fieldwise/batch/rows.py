@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from fieldwise.core.errors import InputError
 from fieldwise.files.columns import UNFAMILIAR, AnsweredRow
 from fieldwise.files.sources import open_table
 from fieldwise.files.table import DocumentFile, Row, Table, is_blank
-from fieldwise.files.texts import column_names, id_column_of, no_rows, text_columns_of, text_of
+from fieldwise.files.texts import Needs, column_names, id_column_of, in_record, no_rows, text_columns_of, text_of
 
 Source = Row | DocumentFile
 
@@ -28,6 +28,7 @@ class RunRequest:
     audit: int = 0
     overwrite: bool = False
     restart: bool = False
+    needs: Needs | None = None
 
     def open_input(self, **options: Any) -> AbstractContextManager[Table]:
         wanted = column_names([*self.text, *filter(None, [self.id])])
@@ -58,9 +59,13 @@ class Tally:
 class Rows:
     """Rows are numbered from 1. A document is read once, when its turn comes."""
 
-    def __init__(self, table: Table, request: RunRequest) -> None:
+    def __init__(self, table: Table, request: RunRequest, resumed: dict[str, Any] | None = None) -> None:
         self._table, self._is_folder = table, Path(request.source).is_dir()
-        self._id_column, self._columns = id_column_of(table, request.id), text_columns_of(table, request.text)
+        needs = request.needs
+        if needs and resumed:  # it goes on with the columns that it began with
+            needs = replace(needs, fitted_on=resumed.get("text_columns", ()))
+        self._id_column = id_column_of(table, request.id)
+        self._columns = text_columns_of(table, request.text, needs=needs)
         self.tally = Tally(self._columns, sum(1 for _ in self.sources()), list(table.notes))
         if not self.tally.rows:
             raise no_rows(table)
@@ -82,18 +87,27 @@ class Rows:
                 yield source, Item(number, source.place, None, str(error))
 
     def _text(self, source: Source) -> Any:
-        if isinstance(source, Row) or self._columns != ["text"]:
+        if isinstance(source, Row) or "text" not in self._columns:
             return text_of(_row(source), self._columns)
         try:
-            return source.read()
+            document = source.read()
         except InputError as error:
             raise InputError(f"{source.place}: {source.cause(error)}") from None
+        if self._columns == ["text"]:
+            return document
+        return text_of(
+            Row(source.place, {"id": source.place, "text": in_record(document, source.place)}), self._columns
+        )
 
     def answered(self, number: int, source: Source, outcome: dict[str, Any], *, audit: bool) -> AnsweredRow:
         """Also counts it in the tally."""
         tally, error = self.tally, outcome.get("error")
         audit = audit and not error
         codes = [reason["code"] for reason in outcome.get("review_reasons", ())]
+        for reason in outcome.get("review_reasons", ()):
+            if reason["code"] == "uncertain" and "detail" in reason:  # about the schema, so the same in every row
+                note = f"{reason['field']} is flagged: {reason['detail']}."
+                tally.notes += [] if note in tally.notes else [note]
         tally.errors += bool(error)
         tally.first_error = tally.first_error or error
         tally.flagged += bool(codes)

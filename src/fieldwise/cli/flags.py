@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from fieldwise.read.task import ModelStamp, Task
 
 MODEL = ("model", "revision", "runtime", "precision", "device", "threads", "cache_bytes", "base_url", "model_api_key")
-_ASKING = ("field", "effort", "locale", "evidence", "threshold", "truncate", "instructions", "examples")
+_ASKING = ("field", "effort", "locale", "today", "evidence", "threshold", "truncate", "instructions", "examples")
 READING = (*_ASKING, *MODEL, "embedder")
 FIELDS = "(fields)"  # stands for SCHEMA where --field gives it
 
@@ -29,6 +29,8 @@ _EXAMPLES_HELP = "A few labelled rows, as for fit, to show in the prompt."
 _MODEL_HELP = "A Hugging Face name, a folder or a GGUF file; with --base-url, the server's name for a model."
 _CACHE_HELP = "Memory for the prompts of schemas that are not in use: 500MB, 2GiB."
 _BASE_URL_HELP = "Ask this Ollama, llama-server, vLLM or OpenAI-compatible server instead of loading a model."
+_TODAY_HELP = "The date that 'tomorrow' and x-computed count from, or the column that holds it."
+_THRESHOLD_HELP = "Flag records whose confidence is below this, in place of each doubtful field."
 _FALLBACK_HELP = "A model or task file that answers the records which would be flagged."
 _EMBEDDER_HELP = "The sentence embedder for long option lists, or none."
 
@@ -52,8 +54,9 @@ class Flags:
     field: Annotated[list[str] | None, Option(metavar="NAME:TYPE", help=_FIELD_HELP)] = None
     effort: Annotated[Literal["fast", "auto", "careful"] | None, Option(help=_EFFORT_HELP, show_default="auto")] = None
     locale: Annotated[str | None, Option(help="Settles amounts and dates such as 1.234 and 03/04/2025: de_DE.")] = None
+    today: Annotated[str | None, Option(metavar="DATE|COLUMN", help=_TODAY_HELP)] = None
     evidence: Annotated[bool, Option("--evidence", help="Give each field the passages that support it.")] = False
-    threshold: Annotated[float | None, Option(min=0, max=1, help="Flag records whose confidence is below this.")] = None
+    threshold: Annotated[float | None, Option(min=0, max=1, help=_THRESHOLD_HELP)] = None
     truncate: Annotated[
         bool, Option("--truncate", help="Read the beginning of a text that is too long, and flag it.")
     ] = False
@@ -112,6 +115,7 @@ class Flags:
     def read_task(self, schema: str, resumed: dict[str, Any] | None = None) -> "Task":
         """From a task file, a schema, or --field. Loads no model."""
         from fieldwise.cli.examples import read_examples
+        from fieldwise.read.facts import check_today
         from fieldwise.read.task import EmbedderStamp, make_task
         from fieldwise.schema.sources import reading as sources
         from fieldwise.store.migrations import as_resumed
@@ -140,6 +144,7 @@ class Flags:
             raise InputError(f"{schema} names its own embedder; leave --embedder out, or fit its schema again with it")
         task = replace(task, truncate=task.truncate or self.truncate, effort=self.effort or task.effort)
         task = replace(task, locale=self.locale or task.locale, evidence=self.evidence or task.evidence)
+        task = replace(task, today=check_today(self.today) or task.today)
         return task if self.threshold is None else replace(task, threshold=self.threshold, certified_threshold=None)
 
     def attach(self, task: "Task", engine: "Engine | None" = None) -> "Pipeline":
@@ -154,9 +159,11 @@ class Flags:
     def open_pipeline(self, schema: str, *, resumed: dict[str, Any] | None = None, **changes: Any) -> "Pipeline":
         """The schema is checked before the model is loaded. New defaults never reach a run that is `resumed`."""
         from fieldwise.read.task import EmbedderStamp, ModelStamp
+        from fieldwise.store.migrations import resumed_defaults
 
         flags, task, engine = replace(self, **changes), self.read_task(schema, resumed), None
         if resumed and task.model is None:
+            task = resumed_defaults(task, resumed)
             if self.embedder is None:
                 task = replace(task, embedder=resumed["embedder"] and EmbedderStamp(resumed["embedder"]))
             if self.model in (None, resumed["model"]):

@@ -40,7 +40,7 @@ def predict(
         from fieldwise.read.raw_scores import Memory
 
         pipeline = Pipeline(pipeline.task, pipeline.model, memory=Memory())
-        print(explanation(pipeline, document.text), file=sys.stderr)
+        print(explanation(pipeline, document.standing_text), file=sys.stderr)
     result = pipeline.predict(document)
     if as_json or not sys.stdout.isatty():
         print(json.dumps(result.to_dict(), ensure_ascii=False))

@@ -51,7 +51,7 @@ def print_result(result: Result[Any], gated: Collection[str], text: str) -> None
         f"{confidence}, {usage.seconds:.1f} s, {usage.input_tokens:,} tokens ({usage.cached_tokens:,} cached)"
     )
     if result.needs_review:
-        reasons = ", ".join(f"{reason.code} {reason.field or ''}".strip() for reason in result.review_reasons)
+        reasons = ", ".join(map(str, result.review_reasons))
         console.print(printable(f"needs review: {reasons}"), style="yellow")
 
 

@@ -23,7 +23,7 @@ def check_unicode(text: str, what: str) -> str:
 def as_text(text: Any) -> str:
     """A string as it is; a dict or list as JSON; a document's text. A path must be read first."""
     if isinstance(text, Document):
-        text = text.text
+        text = text.standing_text
     if isinstance(text, Mapping | list):
         try:
             text = json.dumps(dict(text) if isinstance(text, Mapping) else text, ensure_ascii=False, default=str)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fieldwise.core.arguments import as_text
+from fieldwise.core.results import ReviewReason
 from fieldwise.core.values import to_pointer
 from fieldwise.files.cells import is_date, spelt_alike
 from fieldwise.files.layout import Added, FieldPath, leaves, name_added_columns
@@ -58,7 +59,7 @@ class Columns:
 
     def cells(self, row: AnsweredRow) -> list[Any]:
         record = row.record()
-        reasons = (" ".join(filter(None, (reason["code"], reason["field"]))) for reason in record["review_reasons"])
+        reasons = (str(ReviewReason(**reason)) for reason in record["review_reasons"])
         record["review_reasons"] = "; ".join(reasons) or None
         return [*map(row.row.cells.get, self.given), *(self._cell(added, record) for added in self.added)]
 

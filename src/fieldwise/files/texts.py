@@ -2,11 +2,19 @@
 
 import re
 from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
 from itertools import islice
 from typing import Any
 
+from fieldwise.core.document import Document
 from fieldwise.core.errors import InputError
-from fieldwise.files.table import TEXT_NAMES, Row, Table, cell_text, count_words, is_blank, listed, loose
+from fieldwise.files.cells import read_number
+from fieldwise.files.layout import RECORD_COLUMNS, column_name
+from fieldwise.files.table import TEXT_NAMES, Row, StoredNumber, Table, cell_text, count_words, is_blank, listed, loose
+from fieldwise.schema.mentions import comparisons, descriptions_of, names_column
+from fieldwise.schema.plan import Plan
 
 RowText = str | dict[str, Any] | list[Any]
 
@@ -16,14 +24,93 @@ _PROSE_WORDS = 3  # a column of prose has at least this many words in an average
 _NOUNS = TEXT_NAMES | {"column", "note", "question", "answer", "response", "request", "title", "subject", "summary"}
 
 
+@dataclass(frozen=True, slots=True)
+class Needs:
+    """What a task wants of a row beside its text."""
+
+    plan: Plan
+    today: str | None = None  # the column that holds the date
+    fitted_on: Sequence[str] | None = None  # the columns of a fit's texts, which stand for what descriptions name
+
+
+class Operand(str):
+    """The name of a column that expressions read, so that its numbers must reach them as they are meant."""
+
+    decimal_commas = False
+
+
 def column_names(given: str | Sequence[str] | None) -> list[str]:
     """Every name that `given` could mean, since a comma may part two names or be part of one."""
     names = [given] if isinstance(given, str) else list(given or ())
     return [*names, *(part for name in names for part in name.split(",") if "," in name)]
 
 
-def text_columns_of(table: Table, given: str | Sequence[str] | None, others: Collection[str] = ()) -> list[str]:
-    """The columns named in `given`, or else the only one that makes sense. `others` are known not to be texts."""
+def text_columns_of(
+    table: Table, given: str | Sequence[str] | None, others: Collection[str] = (), needs: Needs | None = None
+) -> list[str]:
+    """The columns named in `given`, or else the only one that makes sense, and those that the task `needs`.
+
+    `others` are known not to be texts.
+    """
+    if needs is None or table.files:
+        return _texts(table, given, others)
+    needed = needed_columns(table, needs, others, is_chosen=bool(given))
+    try:
+        texts = _texts(table, given, others)
+    except InputError:
+        if given or not needs.plan.columns or not needed:
+            raise
+        # A table for rules may have no prose, or several columns of it.
+        texts = [column for column in _free_columns(table, needs.plan, others) if not _is_id(column)]
+    return with_needed(texts, needed)
+
+
+def with_needed(texts: Sequence[str], needed: Sequence[str]) -> list[str]:
+    """A lone column named `text` stays a plain text, which expressions see as `input.text`."""
+    columns = [*(column for column in needed if column not in texts), *texts]
+    operands: dict[str, str] = {column: column for column in needed if loose(column) != "text"}
+    return [operands.get(column, column) for column in columns]
+
+
+def needed_columns(table: Table, needs: Needs, others: Collection[str] = (), *, is_chosen: bool) -> list[str]:
+    """In the table's order. Where the texts were chosen by name, a common word in a description adds no column."""
+    operands = {column for name in needs.plan.columns if (column := table.find(name))}
+    operands |= {table.require(needs.today)} if needs.today else set()
+    if needs.fitted_on is not None:
+        named = {column for name in needs.fitted_on if (column := table.find(name))}
+    else:
+        free, sample = _free_columns(table, needs.plan, others), list(islice(table.rows(), _SAMPLE_ROWS))
+        cells = {column: [cell for row in sample if not is_blank(cell := row.cells.get(column))] for column in free}
+        numeric = [column for column in free if sum(map(is_numeric, cells[column])) > len(cells[column]) / 2]
+        named = {each.column for field in needs.plan.fields for each in comparisons(field, numeric)}
+        for description in (text for field in needs.plan.fields for text in descriptions_of(field)):
+            found = [column for column in free if loose(column) not in TEXT_NAMES and names_column(description, column)]
+            if not is_chosen or any(c in numeric or ("_" in c and c in description) for c in found):
+                named.update(found)
+    return [_operand(c, table) if c in operands else c for c in table.columns if c in operands or c in named]
+
+
+def _operand(column: str, table: Table) -> Operand:
+    operand = Operand(column)
+    operand.decimal_commas = table.decimal_commas
+    return operand
+
+
+def _free_columns(table: Table, plan: Plan, others: Collection[str]) -> list[str]:
+    """Without those that may hold answers, which the model must not be shown."""
+    answers = {loose(name) for name in (*RECORD_COLUMNS, "id", "label", "labels")}
+    answers |= {loose(column_name(field.path)) for field in plan.all_fields}
+    return [c for c in table.columns if c not in others and c not in table.repeated and loose(c) not in answers]
+
+
+def is_numeric(cell: Any) -> bool:
+    """Also where it is not clear which number it is."""
+    if isinstance(cell, str):
+        return re.fullmatch(r"\W{0,3}\d[\d,.' ]{0,30}\W{0,3}", cell) is not None
+    return isinstance(cell, int | float | Decimal) and not isinstance(cell, bool)
+
+
+def _texts(table: Table, given: str | Sequence[str] | None, others: Collection[str]) -> list[str]:
     if given:
         names = [given] if isinstance(given, str) else given
         parts = [part for name in names for part in ([name] if table.find(name) else name.split(","))]
@@ -108,9 +195,30 @@ def text_of(row: Row, columns: Sequence[str]) -> RowText:
     cells = {column: cell for column in columns if not is_blank(cell := row.cells.get(column)) and cell not in ([], {})}
     if not cells:
         raise InputError(f"{row.place}: the text is empty; fill in {listed(columns)} or remove the row")
-    if len(columns) > 1:
+    if len(columns) > 1 or isinstance(columns[0], Operand):
+        cells |= {c: _exact(cell, c, row.place) for c, cell in cells.items() if isinstance(c, Operand)}
         return {column.strip().lower(): _plain(cell, strip=True) for column, cell in cells.items()}
     return _plain(cells[columns[0]], strip=False)
+
+
+def in_record(document: Document, place: str) -> str:
+    """A document as one cell among others, where nothing could flag what was not surely read."""
+    if document.left_out or document.doubts:
+        raise InputError(f"{place}: not all of it was surely read, which a row of columns cannot flag; read it alone")
+    return document.standing_text
+
+
+def _exact(cell: Any, column: Operand, place: str) -> Any:
+    """A sheet may show a number rounded, and where commas are decimal, 18.250 may be thousands."""
+    if isinstance(cell, StoredNumber):
+        with suppress(InputError):
+            return read_number(cell, decimal_commas=False)
+    elif column.decimal_commas and isinstance(cell, str) and re.fullmatch(r"\W*[1-9]\d{0,2}\.\d{3}\W*", cell):
+        try:
+            return read_number(cell.strip(), decimal_commas=True)
+        except InputError as error:
+            raise InputError(f"{place}, column {column!r}: {error}") from None
+    return cell
 
 
 def _plain(cell: Any, *, strip: bool) -> RowText:

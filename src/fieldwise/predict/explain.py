@@ -8,7 +8,7 @@ from fieldwise.long.windows import is_long
 from fieldwise.predict.pipeline import Pipeline
 from fieldwise.read.reader import Request
 from fieldwise.read.reading import Reading
-from fieldwise.read.wording import Wording, opening
+from fieldwise.read.wording import Wording, is_trained, opening
 from fieldwise.schema.fields import ChoiceField, Field, OpenField, SetField
 
 _SHOWN = 4000  # characters of the text
@@ -21,20 +21,24 @@ def explanation(pipeline: Pipeline, text: str) -> str:
     if task.fitted:
         lines.append("The task is fitted, and answers each field from these sources:")
         lines += dict.fromkeys(f"  {_name(f)}  {', '.join(sources)}" for f, sources in methods.items() if sources)
-    if not task.needs_prompt:
+    if task.plan.computed:
+        lines.append("These fields are computed, and the model is not shown them:")
+        lines += [f"  {_name(field)}  {field.expression.source}" for field in task.plan.computed if field.expression]
+    if not task.needs_prompt or task.is_all_computed:
         return "\n".join(lines)
     reader, judged = pipeline.reader(), judged_in(task, text)
     fields = [f for f in task.plan.fields if f not in judged and (not task.fitted or "branch" in methods[f])]
     (reading,) = pipeline.read([Request(text, pipeline.readout, fields=fields)])
     asked = reading.asked if isinstance(reading, Reading) else set()
     shown = (textwrap.shorten(text, _SHOWN) if len(text) > _SHOWN else text).strip()
-    if not task.independent or any(isinstance(field, OpenField) for field in fields):
+    if not task.independent or any(isinstance(f, OpenField) or is_trained(f, reader.wording) for f in fields):
         lines.append(reader.backend.show(shown, asked=False))
     lines.append("Fields, each on a branch of its own:")
     for field in fields:
         if how := _method(field, reader.wording):
             level = f", on dependency level {field.level + 1}" if field.level else ""
             effort = "asked in full" if field in asked else "read after its key"
+            effort = "read with the adapter" if is_trained(field, reader.wording) else effort
             lines.append(f"  {_name(field)}  {opening(field, {})}  {how}{level}; {effort}")
     if asked:
         lines += ["A field is asked in full after this.", reader.backend.show(shown, asked=True)]

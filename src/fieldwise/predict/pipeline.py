@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -25,17 +25,23 @@ from fieldwise.long.verdicts import LONGEST_JUDGED_WHOLE
 from fieldwise.long.windows import WindowReader
 from fieldwise.predict.fallback import Outcome, cascade
 from fieldwise.read.decide import Calibration, decide
+from fieldwise.read.facts import NO_FACTS, Facts
 from fieldwise.read.heads import FittedHeads
 from fieldwise.read.raw_scores import CachedEmbedder, Memory
 from fieldwise.read.reader import BATCH_TEXTS, Reader, Readings, Request, shipped_readout
 from fieldwise.read.reading import Reading
-from fieldwise.read.retrieval import write_wording
+from fieldwise.read.retrieval import usable_wording, write_wording
 from fieldwise.read.task import EmbedderStamp, Task
 from fieldwise.read.wording import Wording
 
 Cancelled = Callable[[], bool] | None
 
-UNCOVERED = "The error bound covers the records that the task accepts by itself, not those that the fallback accepts."
+UNCOVERED = "The error bound does not cover the fallback's answers, so those records stay flagged."
+
+
+@dataclass(frozen=True, slots=True)
+class _Request(Request):
+    facts: Facts = NO_FACTS
 
 
 class Pipeline:
@@ -54,29 +60,45 @@ class Pipeline:
         self._heads: FittedHeads | None = None
         self._embedders: dict[EmbedderStamp, Embedder] = {}
 
-    def predict(self, text: Text, cancelled: Cancelled = None) -> Result[Any]:
-        return unwrapped(*self.predict_many([text], cancelled))
+    def predict(self, text: Text, cancelled: Cancelled = None, today: str | None = None) -> Result[Any]:
+        return unwrapped(*self.predict_many([text], cancelled, today=today))
 
     def predict_many(
-        self, texts: Iterable[Text], cancelled: Cancelled = None, passed_on: Callable[[Outcome], None] | None = None
+        self,
+        texts: Iterable[Text],
+        cancelled: Cancelled = None,
+        passed_on: Callable[[Outcome], None] | None = None,
+        today: str | None = None,
     ) -> Iterator[Outcome]:
-        """Lazy and in order. `passed_on` is shown the task's own outcome for each text that the fallback answers."""
-        if self.fallback is None:
-            return self._predict(iter(texts), cancelled)
-        first, second = (partial(each, cancelled=cancelled) for each in (self._predict, self.fallback.predict_many))
-        return cascade(self.task.plan, first, second, texts, passed_on)
+        """Lazy and in order. `passed_on` is shown the task's own outcome for each text that the fallback answers.
 
-    def _predict(self, texts: Iterable[Text], cancelled: Cancelled) -> Iterator[Outcome]:
+        `today`, as `check_today` gives it, stands in for the task's.
+        """
+        options: dict[str, Any] = {"cancelled": cancelled, "today": today or self.task.today}
+        if self.fallback is None:
+            return self._predict(iter(texts), **options)
+        first, second = (partial(each, **options) for each in (self._predict, self.fallback.predict_many))
+        is_certified = self.task.certified_threshold is not None
+        return cascade(self.task.plan, first, second, texts, passed_on, is_certified=is_certified)
+
+    def _predict(self, texts: Iterable[Text], cancelled: Cancelled, today: str | None) -> Iterator[Outcome]:
         texts = iter(texts)
         while batch := [self._opened(text) for text in islice(texts, BATCH_TEXTS)]:
-            requests = [Request(text, self.readout, cancelled) for _, text in batch if isinstance(text, str)]
+            facts = [Facts(text, today, self.task.locale) for _, text in batch if isinstance(text, str)]
+            requests = [_Request(each.text, self.readout, cancelled, facts=each) for each in facts]
+            known = iter(facts)
             with closing(self.readings(requests)) as readings:  # no model is loaded for a batch of bad texts
                 for document, text in batch:
-                    found, calibration = next(readings) if isinstance(text, str) else (text, Calibration())
-                    yield self._decide(found, calibration, str(text), document) if isinstance(found, Reading) else found
+                    yield self._decide(*next(readings), next(known), document) if isinstance(text, str) else text
 
     def readings(self, requests: Sequence[Request]) -> Generator[tuple[Reading | RowError, Calibration], None, None]:
         """With what was fitted, if anything was."""
+        if self.task.is_all_computed:
+            for request in requests:
+                reading = Reading(self.task.plan, usage=request.usage)
+                reading.pick(self.task.plan.fields)
+                yield reading, Calibration(self.task.plan.fields)
+            return
         if self.task.fitted is None:
             with closing(self.read(requests)) as readings:
                 yield from ((found, Calibration(is_stale=self.task.stale)) for found in readings)
@@ -89,8 +111,12 @@ class Pipeline:
             for each, found in zip(prepared, readings, strict=True):
                 yield heads.finish(each, found, self.read) if isinstance(found, Reading) else (found, Calibration())
 
-    def _decide(self, reading: Reading, calibration: Calibration, text: str, document: Document | None) -> Outcome:
-        task = self.task
+    def _decide(
+        self, reading: Reading | RowError, calibration: Calibration, facts: Facts, document: Document | None
+    ) -> Outcome:
+        if not isinstance(reading, Reading):
+            return reading
+        task, text, reading = self.task, facts.text, replace(reading, facts=facts)
         evidence = find_evidence(reading, text, self.embedder_for(text)) if task.evidence else None
         try:
             return decide(task, reading, document, calibration, evidence)
@@ -160,7 +186,10 @@ class Pipeline:
         task = self.task
         if isinstance(other, Pipeline):
             if other.task.plan.outline() != task.plan.outline():
-                raise SchemaError(f"the {role} has other fields or options than this task; give both the same schema")
+                raise SchemaError(
+                    f"the {role} has other fields or options than this task; give both the same schema, or to keep "
+                    "what a task learnt under another schema, use warm_start (--warm-start)"
+                )
             return other
         if isinstance(other, ModelOptions) and isinstance(self.model, Engine):
             loaded = models.options_of(self.model)
@@ -183,7 +212,7 @@ class Pipeline:
 
     def _reader_for(self, task: Task, wording: Wording | None = None) -> Reader:
         engine = self.engine()
-        wording = wording or write_wording(task, engine)
+        wording = usable_wording(wording, engine) if wording else write_wording(task, engine)
         backend = models.open_backend(task, wording, engine, store=self.memory.scores if self.memory else None)
         return Reader(task, wording, backend, self.embedder_for, engine.arrays)
 
@@ -204,7 +233,7 @@ class Pipeline:
             text = opened(text)
             document = Document(text) if isinstance(text, str) else text if isinstance(text, Document) else None
             if document and self.task.truncate:  # still far more than any context holds, so it is cut again and flagged
-                text = document.text[:MOST_CHARACTERS]
+                text = document.standing_text[:MOST_CHARACTERS]
             return document, as_text(text)
         except InputError as error:
             return None, error

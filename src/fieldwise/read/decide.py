@@ -13,12 +13,14 @@ from fieldwise.core.results import FieldResult, Option, Result, ReviewReason
 from fieldwise.core.values import to_pointer
 from fieldwise.engine.trie import Scores
 from fieldwise.learn.softmax import Stacking, apply_platt
+from fieldwise.read import review
+from fieldwise.read.computing import computed_results, failed_checks
+from fieldwise.read.gate import is_prose
 from fieldwise.read.reading import Reading
 from fieldwise.read.task import Task
-from fieldwise.schema.fields import ABSENT, ChoiceField, Field, ObjectField, SetField
-
-LOW_MASS = 0.05  # with less than this on the allowed answers, the model meant to write something else
-
+from fieldwise.schema.fields import ABSENT, ChoiceField, Field, ObjectField, OpenField, SetField
+from fieldwise.schema.plan import Plan
+from fieldwise.values.written import Written
 
 Evidence = Mapping[Field, list[tuple[int, int]]]
 
@@ -38,24 +40,62 @@ def decide(
 
     With no `document`, the result has no offsets.
     """
+    reading = _with_misreadings(reading, document).finished(task.plan.computed)
     value = reading.value_of(task.plan.root)
     typed = task.plan.schema.typed(value)
     results = field_results(reading, with_spans=document is not None)
-    confidence = gated_probability(reading, results, task.gate)
+    gate = task.gate if task.fitted else task.gate - _prose(reading)  # a fit has judged that by its labels
+    confidence = gated_probability(reading, results, gate)
     if calibration.record:
         confidence = apply_platt(calibration.record, confidence)
-    threshold = task.threshold if task.certified_threshold is None else task.certified_threshold
-    reasons = [ReviewReason("below_threshold")] if threshold is not None and confidence < threshold else []
+    reasons = [*reading.reasons, *review.warnings(reading, results), *failed_checks(reading)]
+    if task.uncertain_below:
+        reasons += review.guessed_rules(reading, results)
     if calibration.is_stale:
-        reasons.append(ReviewReason("stale_calibration"))
+        reasons.insert(0, ReviewReason("stale_calibration"))
+    if document and document.left_out:
+        reasons.insert(0, ReviewReason("partly_read"))
+    results |= computed_results(reading)
+    results = {field: results[field] for field in task.plan.all_fields if field in results}
+    threshold = task.threshold if task.certified_threshold is None else task.certified_threshold
+    if threshold is None:
+        flagged = {reason.field for reason in reasons if reason.code in ("not_stated", "uncertain")}
+        watched = {f: r for f, r in results.items() if f.pointer not in flagged and _rests_on(task.plan, f, gate)}
+        reasons += review.doubts(reading, watched, task.uncertain_below)
+    elif confidence < threshold:
+        reasons.insert(0, ReviewReason("below_threshold"))
     return Result(
         value=typed,
         fields=dict(_entries(reading, results, document, calibration, evidence)),
         confidence=confidence,
-        review_reasons=tuple(dict.fromkeys([*reasons, *reading.reasons, *_warnings(reading, results)])),
+        review_reasons=tuple(dict.fromkeys(reasons)),
         usage=reading.usage,
         _json_value=value,
     )
+
+
+def _rests_on(plan: Plan, target: Field, fields: Collection[Field]) -> bool:
+    """Whether it is among them, or is computed from nothing else."""
+    premises = plan.with_needs([target]) if target.expression else [target]
+    return all(premise in fields for premise in premises)
+
+
+def _prose(reading: Reading) -> set[Field]:
+    plain = (field for field in reading.written if isinstance(field, OpenField) and field.is_prose)
+    return {field for field in plain if is_prose(reading.written[field].value, reading.facts.text)}
+
+
+def _with_misreadings(reading: Reading, document: Document | None) -> Reading:
+    """A value is right only if OCR read each of its places rightly."""
+    if document is None or not document.doubts:
+        return reading
+
+    def doubted(written: Written) -> Written:
+        sureness = math.prod(map(document.confidence_of, set(written.spans())))
+        cells = {path: doubted(cell) for path, cell in written.cells.items()}
+        return replace(written, probability=written.probability * sureness, cells=cells)
+
+    return replace(reading, written={field: doubted(written) for field, written in reading.written.items()})
 
 
 def field_results(reading: Reading, *, with_spans: bool) -> dict[Field, FieldResult]:
@@ -87,7 +127,8 @@ def _entries(
 
     for target, result in results.items():
         passages = tuple(evidence.get(target, ())) if evidence is not None and document else None
-        yield target.pointer, placed(replace(result, calibrated=target in calibration.fields, evidence=passages))
+        is_calibrated = bool(calibration.fields) and _rests_on(reading.plan, target, calibration.fields)
+        yield target.pointer, placed(replace(result, calibrated=is_calibrated, evidence=passages))
         for path, cell in reading.written[target].cells.items() if target in reading.written else ():
             entry = FieldResult(value=cell.value, probability=cell.probability, span=cell.span if document else None)
             yield target.pointer + to_pointer(path), placed(entry)
@@ -103,22 +144,6 @@ def gated_probability(reading: Reading, results: dict[Field, FieldResult], gated
         apart = math.prod(np.exp(logprobs) @ agrees)
         confidence *= np.exp(logprobs[agrees.all(axis=1)]).sum() / apart if apart > 0 else 0.0
     return min(float(confidence), 1.0)
-
-
-def _warnings(reading: Reading, results: Collection[Field]) -> list[ReviewReason]:
-    reasons = [ReviewReason("text_truncated")] if reading.truncated else []
-    reasons += [ReviewReason("cut_short", f.pointer) for f, written in reading.written.items() if written.cut_short]
-    for target in results:
-        written, scores = reading.written.get(target), reading.scores.get(target.key)
-        if max((own.unstated for own in (written, scores) if own), default=0.0) > 0.5:
-            reasons.append(ReviewReason("not_stated", target.pointer))
-        cells = {(): written, **written.cells} if written else {}
-        reasons += [
-            ReviewReason(own.review, target.pointer + to_pointer(path)) for path, own in cells.items() if own.review
-        ]
-    masses = [(q.field, reading.scores[q.key].allowed_mass) for q in reading.plan.questions if q.key in reading.scores]
-    lost = dict.fromkeys(target for target, mass in masses if mass < LOW_MASS and target in results)
-    return reasons + [ReviewReason("low_allowed_mass", target.pointer) for target in lost]
 
 
 def _field_result(

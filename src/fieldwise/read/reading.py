@@ -1,7 +1,7 @@
 """What is known about one text: the scores, and the answers picked from them."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,11 @@ from numpy.typing import NDArray
 
 from fieldwise.core.results import ReviewReason, Usage
 from fieldwise.engine.trie import Scores, normalised
+from fieldwise.read.computing import computed_values
+from fieldwise.read.facts import NO_FACTS, Facts
 from fieldwise.schema.fields import STATED, Coupling, Field, SetField, build_value
 from fieldwise.schema.plan import Plan
+from fieldwise.values.relative import with_today
 from fieldwise.values.written import Written
 
 
@@ -26,6 +29,15 @@ class Reading:
     uncorrected: dict[str, Scores] = field(default_factory=dict)  # the model's first scores, before what was fitted
     asked: set[Field] = field(default_factory=set)  # in full
     truncated: bool = False
+    facts: Facts = NO_FACTS
+    computed: dict[Field, Any] = field(default_factory=dict)  # the values of the computed fields, once it is finished
+
+    def finished(self, computed: Collection[Field]) -> "Reading":
+        """A copy with its relative dates resolved, and the values of these computed fields."""
+        facts, today = self.facts, self.facts.today()
+        written = {target: with_today(value, today, facts.text, facts.locale) for target, value in self.written.items()}
+        dated = replace(self, written=written)
+        return replace(dated, computed=computed_values(dated, list(computed))) if computed else dated
 
     def pick(self, fields: Collection[Field]) -> None:
         """Picks each field's likeliest option; coupled fields get their likeliest valid combination."""
@@ -45,12 +57,16 @@ class Reading:
         return target.options[self.picks.get(target, 0)] is STATED and target.applies(self.picks)
 
     def seen_by(self, target: Field) -> dict[Field, Any]:
-        return {needed: self.value_of(needed) for needed in target.needs if needed.applies(self.picks)}
+        needs = [needed for needed in target.needs if needed.applies(self.picks)]
+        computed = [inner for needed in needs for inner in needed.walk_all() if inner.expression]
+        known = self.finished(computed) if computed else self
+        return {needed: known.value_of(needed) for needed in needs}
 
     def value_of(self, target: Field) -> Any:
         found: dict[Field, Any] = {inner: written.value for inner, written in self.written.items()}
+        found |= self.computed
         for inner in target.walk():
-            if isinstance(inner, SetField) and self.is_stated(inner):
+            if isinstance(inner, SetField) and not inner.expression and self.is_stated(inner):
                 found[inner] = [inner.members[index] for index in np.flatnonzero(self.membership(inner)[1])]
         return build_value(target, self.picks, found)
 

@@ -8,7 +8,10 @@ from fieldwise.core.arguments import Text, as_json, as_text, check_many, check_n
 from fieldwise.core.errors import InputError, SchemaError
 from fieldwise.core.results import Report
 from fieldwise.engine import grammar
+from fieldwise.files.texts import Needs
+from fieldwise.read.facts import Today, check_today, today_column
 from fieldwise.read.fitted import Fitted
+from fieldwise.read.gate import default_gate as default_gate
 from fieldwise.read.weights import SHIPPED, Weights
 from fieldwise.read.wording import Wording, is_one_question
 from fieldwise.schema.fields import Field, OpenField
@@ -18,6 +21,8 @@ from fieldwise.values.printed import check_locale
 
 Effort = Literal["fast", "auto", "careful"]
 EFFORTS = get_args(Effort)
+
+UNCERTAIN_BELOW = 0.7  # with no threshold, a field that is less likely than this is flagged
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,12 +50,16 @@ class Task:
     instructions: str | None = None
     examples: tuple[tuple[str, Any], ...] = ()  # (text, answer as JSON)
     independent: bool = False
+    is_lone: bool = False  # independent only because it is one yes or no; never stored
     effort: Effort = "auto"
     locale: str | None = None
+    today: str | None = None  # an ISO date, or a column's name; only a name is stored, since a date goes stale
+    columns: tuple[str, ...] | None = None  # those that the texts of its fit had, where that is known
     evidence: bool = False
     truncate: bool = False
     threshold: float | None = None  # the caller's own
     certified_threshold: float | None = None  # set by `max_error`, and used before the caller's
+    uncertain_below: float = UNCERTAIN_BELOW  # used where there is neither
     wording: Wording | None = None
     weights: Weights = SHIPPED
     model: ModelStamp | None = None
@@ -67,21 +76,29 @@ class Task:
     def needs_model(self) -> bool:
         return self.fitted is None or self.fitted.needs_model(self.plan)
 
+    @property
+    def is_all_computed(self) -> bool:
+        """Whether its expressions leave the model nothing to read."""
+        is_open = any(isinstance(field, OpenField) for field in self.plan.fields)
+        return bool(self.plan.computed) and not self.plan.questions and not is_open
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(self.plan, today_column(self.today), self.columns)
+
     def typed_as(self, python_type: Any) -> "Task":
         """A file holds the JSON Schema alone."""
         return replace(self, plan=replace(self.plan, schema=replace(self.plan.schema, python_type=python_type)))
 
     def unfitted(self) -> "Task":
-        return replace(self, fitted=None, report=None, certified_threshold=None, stale=False)
+        """A later fit takes the adapter that is at hand."""
+        wording = None if self.wording and self.wording.adapter else self.wording
+        task = replace(self, fitted=None, report=None, certified_threshold=None, stale=False, wording=wording)
+        return replace(task, columns=None, uncertain_below=UNCERTAIN_BELOW)
 
     def untied(self) -> "Task":
         """For another model, which owes nothing to an earlier prompt."""
         return replace(self.unfitted(), model=None, wording=None, weights=SHIPPED)
-
-
-def default_gate(plan: Plan) -> frozenset[Field]:
-    """Every field but free prose."""
-    return frozenset(f for f in plan.fields if not (isinstance(f, OpenField) and f.is_prose))
 
 
 def make_task(
@@ -94,6 +111,7 @@ def make_task(
     independent: bool = False,
     effort: Effort = "auto",
     locale: str | None = None,
+    today: Today = None,
     evidence: bool = False,
     embedder: EmbedderStamp | None = None,
 ) -> Task:
@@ -112,22 +130,39 @@ def make_task(
         if not isinstance(example, tuple | list) or len(example) != 2:
             raise InputError(f"example {index} must be a (text, answer) pair")
         answer = as_json(example[1])
-        if violation := first_violation(plan.schema.validator, answer):
+        if violation := _violation(plan, answer):
             raise InputError(f"the answer of example {index} breaks the schema at {violation}")
         worked.append((as_text(example[0]), answer))
+    is_lone = not independent and not worked and is_one_question(plan.fields)  # examples stay cached
     return Task(
         plan=plan,
         gate=default_gate(plan),
         instructions=instructions and check_unicode(instructions, "the instructions"),
         examples=tuple(worked),
-        independent=independent or (not worked and is_one_question(plan.fields)),  # examples stay cached
+        independent=independent or is_lone,
+        is_lone=is_lone,
         effort=effort,
         locale=locale,
+        today=check_today(today),
         evidence=evidence,
         truncate=truncate,
         threshold=threshold,
         embedder=embedder,
     )
+
+
+def _violation(plan: Plan, answer: Any) -> str | None:
+    """A worked answer need not have the computed fields."""
+    computed = {field.path for field in plan.computed}
+
+    def is_excused(error: Any) -> bool:
+        if error.validator != "required":
+            return False
+        return all(
+            (*error.absolute_path, name) in computed for name in set(error.validator_value) - set(error.instance)
+        )
+
+    return first_violation(plan.schema.validator, answer, is_excused)
 
 
 def check_grammars(fields: Iterable[Field]) -> None:

@@ -6,8 +6,9 @@ from typing import Any
 
 from fieldwise.core.errors import SchemaError
 from fieldwise.core.values import identity
+from fieldwise.schema.computed import CHECKS, COMPUTED, expressions_of
 from fieldwise.schema.conditions import Condition, split_conditions
-from fieldwise.schema.fields import ABSENT, STATED, ChoiceField, Field, ObjectField, OpenField, SetField
+from fieldwise.schema.fields import ABSENT, STATED, Check, ChoiceField, Field, ObjectField, OpenField, SetField
 from fieldwise.schema.inline import Inlined
 from fieldwise.schema.keywords import (
     BY_TYPE,
@@ -49,6 +50,7 @@ class FieldCompiler:
 
     def __init__(self, inlined: Inlined, whole: Collection[Path]) -> None:
         self.rules: list[Rule] = []
+        self.checks: list[Check] = []
         self.problems = list(inlined.problems)
         self._definitions = inlined.definitions
         self._whole = whole
@@ -72,13 +74,18 @@ class FieldCompiler:
             "description": description_of(merged) or description_of(stated),
             "depends_on": tuple(depends_on),
         }
+        if path and (computed := expressions_of(merged, COMPUTED, self.problems)):
+            common["expression"], optional = computed[0], False  # it always has a value
         found: Field | None
         if options is not None:
             found = self._choice(merged, options, common, optional=optional)
         else:
             common["options"] = (STATED, None) if nullable else (STATED, ABSENT) if optional else (STATED,)
-            ways = (self._open,) if path in self._whole else (self._set, self._union, self._object, self._open)
+            ways = [self._set] if "expression" in common else [self._set, self._union, self._object]
+            ways = [self._open] if path in self._whole else [*ways, self._open]
             found = next(filter(None, (way(stated, common) for way in ways)), None)
+            if found:
+                self._add_checks(found, stated)
         inner = self.problems[known_problems:]
         has_way_out = optional or nullable or not stated.keys().isdisjoint(("anyOf", "oneOf"))
         if isinstance(found, ObjectField) and has_way_out and {problem for _, problem in inner} == {_NO_VALUE}:
@@ -89,6 +96,13 @@ class FieldCompiler:
         if self._leaves > MAX_FIELDS:
             raise SchemaError([(schema[PATH], f"the schema has more than {MAX_FIELDS:,} fields; split it")])
         return found
+
+    def _add_checks(self, owner: Field, schema: Schema) -> None:
+        if isinstance(owner, ObjectField):
+            self.checks += [Check(owner, check) for check in expressions_of(schema, CHECKS, self.problems)]
+        elif isinstance(owner, OpenField) and "items" in schema and "properties" in (row := merge(schema["items"])):
+            names = tuple(row["properties"])
+            self.checks += [Check(owner, check, names) for check in expressions_of(row, CHECKS, self.problems)]
 
     def _split_null(self, schema: Schema) -> tuple[bool, Schema]:
         """Whether null is offered and valid, and the schema for the other values."""
@@ -220,10 +234,15 @@ class FieldCompiler:
         assert tag is not None
         owner.adopt(tag)
         index_of = {identity(value): index for index, value in enumerate(tag.options)}
+        for branch, options in zip(schema[keyword], tags, strict=True):
+            chosen = tag, tuple(index_of[identity(option.value)] for option in options)
+            checks = expressions_of(merge(branch), CHECKS, self.problems)
+            self.checks += [Check(owner, check, variant=chosen) for check in checks]
         names = [[*variant["properties"], *variant.get("required", ())] for variant in variants]
         for name in dict.fromkeys(name for own in names for name in own if name != tag_name):
             path = (*owner.path, name)
-            if all(name in v.get("required", ()) and self._options(v, name) for v in variants):
+            is_computed = any(COMPUTED in merge(property_schema(variant, name)) for variant in variants)
+            if not is_computed and all(name in v.get("required", ()) and self._options(v, name) for v in variants):
                 self._share(owner, tag, variants, tags, name)
                 continue
             for variant, own, options in zip(variants, names, tags, strict=True):

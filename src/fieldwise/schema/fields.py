@@ -10,6 +10,7 @@ from typing import Any
 
 from fieldwise.core.values import to_json, to_pointer
 from fieldwise.core.words import plain_words
+from fieldwise.schema.expression import Expression
 from fieldwise.schema.keywords import Schema
 
 
@@ -21,6 +22,10 @@ class Marker(Enum):
 
 
 ABSENT, STATED = Marker.ABSENT, Marker.STATED
+_CATCH_ALLS = (
+    *("not stated", "not mentioned", "not specified", "not given", "not provided", "unstated", "unspecified"),
+    *("unknown", "unclear", "not applicable", "n/a", "none of these", "none of the above", "none", "other"),
+)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -36,6 +41,7 @@ class Field:
     depends_on: tuple[str, ...] = ()  # as declared; `needs` has them resolved
     needs: tuple[Field, ...] = ()
     level: int = 0  # the dependency level: one more than that of any field that it needs
+    expression: Expression | None = None  # of a computed field, which the model is never shown or asked
     # In a discriminated union, a field that belongs to some variants only: the tag and their values of it.
     variant: tuple[Field, tuple[int, ...]] | None = None
     parent: ObjectField | None = field(default=None, repr=False)
@@ -59,6 +65,11 @@ class Field:
         return [*self.parent.line(), self] if self.parent else [self]
 
     def walk(self) -> Iterator[Field]:
+        """Itself, and the fields below it that the model reads."""
+        yield self
+
+    def walk_all(self) -> Iterator[Field]:
+        """With the computed ones."""
         yield self
 
     def applies(self, picks: Mapping[Field, int]) -> bool:
@@ -100,16 +111,34 @@ class OpenField(Field):
 
 @dataclass(eq=False, kw_only=True)
 class ObjectField(Field):
-    children: list[Field] = field(default_factory=list)
+    properties: list[Field] = field(default_factory=list)
+    children: list[Field] = field(default_factory=list)  # the properties that the model reads
 
     def adopt(self, child: Field) -> None:
         child.parent = self
-        self.children.append(child)
+        self.properties.append(child)
+        if child.expression is None:
+            self.children.append(child)
 
     def walk(self) -> Iterator[Field]:
         yield self
         for child in self.children:
             yield from child.walk()
+
+    def walk_all(self) -> Iterator[Field]:
+        yield self
+        for child in self.properties:
+            yield from child.walk_all()
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    """A condition on an object, or on each row of a list of objects."""
+
+    owner: Field
+    expression: Expression
+    row_names: tuple[str, ...] = ()
+    variant: tuple[Field, tuple[int, ...]] | None = None  # as a field's
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -137,7 +166,7 @@ class Question:
         return isinstance(self.field, ChoiceField) and self.field.ordered
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Coupling:
     """Fields whose choices restrict one another. A row of `allowed` has an option index for each field."""
 
@@ -146,16 +175,18 @@ class Coupling:
 
 
 def build_value(target: Field, picks: Mapping[Field, int], found: Mapping[Field, Any]) -> Any:
-    """The JSON value of `target`, or ABSENT. `found` has the values of sets and open fields.
+    """The JSON value of `target`, or ABSENT. `found` has the values of sets, open fields and computed ones.
 
-    A field that is missing from `picks` takes its first option, and one missing from `found` is STATED.
+    A field that is missing from `picks` takes its first option. One missing from `found` is STATED, unless computed.
     """
+    if target.expression:
+        return found.get(target, ABSENT)
     outcome = target.options[picks.get(target, 0)]
     if outcome is not STATED:
         return outcome
     if not isinstance(target, ObjectField):
         return found.get(target, STATED)
-    chosen = (c for c in target.children if not c.variant or picks.get(c.variant[0], 0) in c.variant[1])
+    chosen = (c for c in target.properties if not c.variant or picks.get(c.variant[0], 0) in c.variant[1])
     values = ((child.path[-1], build_value(child, picks, found)) for child in chosen)
     return {name: value for name, value in values if value is not ABSENT}
 
@@ -177,6 +208,12 @@ def empty_option(options: Sequence[Any]) -> int | None:
     ):
         return len(options) - 1
     return None
+
+
+def catch_all(field: Field) -> int | None:
+    """The index of the option that a required choice offers for a text which gives none of the others."""
+    names = [" ".join(plain_words(o).casefold().split()) if isinstance(o, str) else None for o in field.options]
+    return next((names.index(name) for name in _CATCH_ALLS if name in names), None)
 
 
 def stated_count(options: Sequence[Any]) -> int:

@@ -222,6 +222,8 @@ def _modernised(schema: Schema) -> Schema:
     for exclusive, inclusive in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
         if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and inclusive in schema:
             schema[exclusive] = schema.pop(inclusive)
+    if isinstance(schema.get("x-checks"), str):
+        schema["x-checks"] = [schema["x-checks"]]
     dependencies = schema.pop("dependencies", None)
     for name, needs in dependencies.items() if isinstance(dependencies, dict) else ():
         keyword = "dependentRequired" if isinstance(needs, list) else "dependentSchemas"

@@ -45,7 +45,7 @@ ANY_TYPE = ("$ref", "allOf", "anyOf", "const", "else", "enum", "if", "not", "one
 ASSERTIONS = frozenset(ANY_TYPE).union(*BY_TYPE.values())
 
 # The annotations that shape the prompt or the reading. All others are dropped.
-HINTS = ("description", "title", "x-depends-on", "x-ordered", "x-span")
+HINTS = ("description", "title", "x-checks", "x-computed", "x-depends-on", "x-ordered", "x-span")
 
 ALL_TYPES = frozenset({"array", "boolean", "integer", "null", "number", "object", "string"})
 

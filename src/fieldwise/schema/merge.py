@@ -93,7 +93,9 @@ def _fold(merged: Schema, part: Schema) -> list[Schema]:
         else:
             leftovers.append(theirs)
     for keyword, value in part.items():
-        if keyword not in merged or keyword not in ASSERTIONS:
+        if keyword == "x-checks" and keyword in merged:
+            merged[keyword] = list(dict.fromkeys([*merged[keyword], *value]))
+        elif keyword not in merged or keyword not in ASSERTIONS:
             merged.setdefault(keyword, value)
         elif keyword in _LOWER or keyword in _UPPER:
             merged[keyword] = (max if keyword in _LOWER else min)(merged[keyword], value)

@@ -2,9 +2,11 @@
 
 import hashlib
 import warnings
+from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
@@ -14,8 +16,9 @@ from fieldwise.core.errors import InvalidValueError, SchemaError
 from fieldwise.core.values import identity, to_json, to_pointer
 from fieldwise.schema.budget import compiling
 from fieldwise.schema.compiler import FieldCompiler
+from fieldwise.schema.computed import bind, places_of_expressions
 from fieldwise.schema.decimals import with_all_digits
-from fieldwise.schema.fields import Coupling, Field, Marker, ObjectField, Question, SetField
+from fieldwise.schema.fields import Check, Coupling, Field, Marker, ObjectField, Question, SetField
 from fieldwise.schema.inline import Inlined, inline
 from fieldwise.schema.keywords import Schema, assertions
 from fieldwise.schema.narrow.writable import Narrower
@@ -54,22 +57,35 @@ class Checked:
             raise InvalidValueError(f"{message}; see raw_value", value) from error
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Plan:
     schema: Checked
     root: Field
-    fields: tuple[Field, ...]  # the root and all below it, in declared order
+    fields: tuple[Field, ...]  # the root and all below it that the model reads, in declared order
     questions: tuple[Question, ...]  # only those with more than one outcome
     couplings: tuple[Coupling, ...]
+    computed: tuple[Field, ...] = ()  # each after those that it reads
+    checks: tuple[Check, ...] = ()
+
+    @cached_property
+    def all_fields(self) -> tuple[Field, ...]:
+        """With the computed ones, in declared order: what a result holds."""
+        return tuple(self.root.walk_all())
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """Those of the record that expressions name."""
+        expressions = [*(field.expression for field in self.computed), *(check.expression for check in self.checks)]
+        return tuple(dict.fromkeys(name for each in filter(None, expressions) for name in each.columns))
 
     @property
     def levels(self) -> range:
         return range(max(field.level for field in self.fields) + 1)
 
     def with_needs(self, wanted: Collection[Field]) -> list[Field]:
-        """These fields, and all whose answers it takes to read them, in declared order."""
+        """These fields and all whose answers they rest on, in declared order, less the computed ones."""
         found = set(wanted)
-        while needs := {inner for field in found for needed in field.needs for inner in needed.walk()} - found:
+        while needs := {inner for field in found for needed in field.needs for inner in needed.walk_all()} - found:
             found |= needs
         return [field for field in self.fields if field in found]
 
@@ -77,7 +93,7 @@ class Plan:
         """A digest of the fields and the order of their options, to which all fitted arrays are tied."""
         shape = [
             [field.key, [[o.value] if isinstance(o, Marker) else {"": o} for o in field.options], members]
-            for field in sorted(self.fields, key=lambda field: field.key)
+            for field in sorted(self.all_fields, key=lambda field: field.key)
             for members in [list(field.members) if isinstance(field, SetField) else None]
         ]
         return hashlib.sha256(identity(shape).encode()).hexdigest()
@@ -101,11 +117,23 @@ def compile_plan(source: Any) -> Plan:
 def _plan(checked: Checked, inlined: Inlined, whole: Collection[tuple[str, ...]]) -> Plan:
     compiler = FieldCompiler(inlined, whole)
     root = compiler.field(inlined.root, (), optional=False)
-    if root is not None:
-        _order_levels(root, compiler.problems)
-    if root is None or compiler.problems:
+    if root is None:
         raise SchemaError(compiler.problems)
-    return plan_of(root, checked, tuple(couple(compiler.rules)))
+    bind(root, compiler.checks, compiler.problems)
+    computed = tuple(field for field in _order_levels(root, compiler.problems) if field.expression)
+    if problems := compiler.problems or _unused_expressions(inlined, computed, compiler.checks):
+        raise SchemaError(problems)
+    plan = plan_of(root, checked, tuple(couple(compiler.rules)))
+    return replace(plan, computed=computed, checks=tuple(compiler.checks))
+
+
+def _unused_expressions(inlined: Inlined, computed: Collection[Field], checks: list[Check]) -> list[tuple[str, str]]:
+    """The model would write such a field, and no such check would run."""
+    used = Counter(field.expression.place for field in computed if field.expression)
+    used.update(check.expression.place.removesuffix("/0") for check in checks)
+    written = Counter(places_of_expressions({"allOf": [inlined.root, *inlined.definitions.values()]}))
+    remedy = "put x-computed on a property outside any list, and x-checks on an object or on the rows of a list"
+    return [(place, f"it has no effect here; {remedy}") for place in written - used]
 
 
 def plan_of(root: Field, schema: Checked | None = None, couplings: tuple[Coupling, ...] = ()) -> Plan:
@@ -124,6 +152,8 @@ def plan_of(root: Field, schema: Checked | None = None, couplings: tuple[Couplin
 def compile_whole(source: Any) -> tuple[Checked, Schema]:
     """For writing a value from start to end: the schema, and the part of it that a grammar enforces."""
     with _compiling(source) as (checked, inlined):
+        if place := next(places_of_expressions(inlined.root), None):
+            raise SchemaError([(place, "a value that is generated whole has no expressions; use extraction instead")])
         narrowed = Narrower(inlined.definitions, inlined.problems).standalone(inlined.root)
         if inlined.problems or isinstance(narrowed, bool):
             raise SchemaError(inlined.problems or [("#", "no value is valid here; allow at least one")])
@@ -172,14 +202,17 @@ def _read(source: Any) -> tuple[Checked, Inlined]:
     return Checked(document, validator, python_type_of(source), doubts), inlined
 
 
-def _order_levels(root: Field, problems: list[tuple[str, str]]) -> None:
-    """Resolves `x-depends-on`, and puts each field on the dependency level after the last one that it needs."""
-    fields = list(root.walk())
+def _order_levels(root: Field, problems: list[tuple[str, str]]) -> list[Field]:
+    """Resolves `x-depends-on`, and puts each field on the dependency level after the last one that it needs.
+
+    A computed field is known as soon as its premises are, so it shares their level. Returns each after its needs.
+    """
+    fields = list(root.walk_all())
     by_pointer: dict[str, list[Field]] = {}
     for field in fields:
         by_pointer.setdefault(field.pointer, []).append(field)
     for field in fields:
-        needs = list(field.parent.needs) if field.parent else []
+        needs = list(field.needs if field.expression else field.parent.needs if field.parent else ())
         for name in field.depends_on:
             pointer = name if name.startswith("/") else to_pointer([*field.path[:-1], name])
             if pointer not in by_pointer:
@@ -188,16 +221,24 @@ def _order_levels(root: Field, problems: list[tuple[str, str]]) -> None:
         field.needs = tuple(dict.fromkeys(needs))
 
     def seen_by(field: Field) -> list[Field]:
-        return [inner for needed in field.needs for inner in needed.walk()]
+        return [inner for needed in field.needs for inner in needed.walk_all()]
 
     def decided_with(field: Field) -> list[Field]:
         outer: ObjectField | None = field.parent
         return [*([outer] if outer else []), *([field.variant[0]] if field.variant else [])]
 
     try:
-        for field in TopologicalSorter({f: [*seen_by(f), *decided_with(f)] for f in fields}).static_order():
-            field.level = max([0, *(f.level + 1 for f in seen_by(field)), *(f.level for f in decided_with(field))])
+        order = list(TopologicalSorter({f: [*seen_by(f), *decided_with(f)] for f in fields}).static_order())
     except CycleError as error:
         cycle = error.args[1]
         names = " -> ".join(field.pointer for field in cycle)
-        problems.append((f"{cycle[0].source}/x-depends-on", f"{names} is a cycle; remove one dependency"))
+        places = [field.expression.place for field in cycle if field.expression] or [f"{cycle[0].source}/x-depends-on"]
+        problems.append((places[0], f"{names} is a cycle; remove one dependency"))
+        return []
+    for field in order:
+        if field.expression:
+            chosen = [f for f in decided_with(field) if f.parent or len(f.options) > 1]
+            field.level = max([-1, *(f.level for f in [*seen_by(field), *chosen])])
+        else:
+            field.level = max([0, *(f.level + 1 for f in seen_by(field)), *(f.level for f in decided_with(field))])
+    return order

@@ -115,7 +115,9 @@ class RuleBinder:
         return restated
 
     def _involve(self, target: ObjectField, names: Any) -> list[Field]:
-        children = [child for child in target.children if child.path[-1] in names]
+        children = [child for child in target.properties if child.path[-1] in names]
+        if places := [child.expression.place for child in children if child.expression]:
+            raise SchemaError([(places[0], "a rule of JSON Schema names this computed field; write it as x-checks")])
         self._involved |= dict.fromkeys(child.variant[0] for child in children if child.variant)
         self._involved |= dict.fromkeys(children)
         return children

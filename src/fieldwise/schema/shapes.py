@@ -47,6 +47,8 @@ _LATEST: dict[str, Shape] = {
     "multipleOf": (lambda value: _is_number(value) and value > 0, "a number above 0"),
     "required": (_is_names, "a list of names, on the object that holds them"),
     "type": (_is_types, f"one or more of {', '.join(sorted(ALL_TYPES))}"),
+    "x-checks": (lambda value: isinstance(value, str) or _is_names(value), "a list of expressions, each in quotes"),
+    "x-computed": (lambda value: isinstance(value, str), "an expression in quotes"),
     "x-depends-on": (lambda value: isinstance(value, str) or _is_names(value), "a list of field names or pointers"),
 }
 _TUPLES = _LATEST | {"items": (lambda value: isinstance(value, dict | bool | list), "a schema or a list of them")}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from functools import cache
+from itertools import filterfalse
 from typing import Any
 
 import jsonschema
@@ -106,8 +107,8 @@ def validator_for(schema: Schema | bool, draft: Any = jsonschema.Draft202012Vali
     return _exact(draft)(schema, registry=Registry(), format_checker=_FORMATS)
 
 
-def first_violation(validator: Any, value: Any) -> str | None:
-    error = jsonschema.exceptions.best_match(validator.iter_errors(value))
+def first_violation(validator: Any, value: Any, is_excused: Callable[[Any], bool] = lambda error: False) -> str | None:
+    error = jsonschema.exceptions.best_match(filterfalse(is_excused, validator.iter_errors(value)))
     return None if error is None else f"{to_pointer(error.absolute_path) or 'the value'}: {_short(error.message)}"
 
 

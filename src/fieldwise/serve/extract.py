@@ -13,6 +13,7 @@ from fieldwise.core.document import MOST_CHARACTERS
 from fieldwise.core.errors import InputError, TextTooLongError
 from fieldwise.predict.fallback import Outcome
 from fieldwise.predict.pipeline import Pipeline, unwrapped
+from fieldwise.read.facts import check_today
 from fieldwise.read.task import EmbedderStamp, make_task
 from fieldwise.serve.errors import InvalidBody, Problem, Refusal, as_refusal, compiling_schema
 from fieldwise.serve.schemas import checked_source
@@ -42,12 +43,17 @@ class ExtractRequest(BaseModel):
     document: dict[str, Any] | None = Field(None, alias="schema", description="A JSON Schema.")
     task: str | None = Field(None, description="A task that the server was started with, in place of schema.")
     instructions: str | None = Field(None, description="With schema: guidance to add to the prompt.")
-    threshold: float | None = Field(None, ge=0, le=1, description="With schema: flag results below this confidence.")
+    threshold: float | None = Field(
+        None, ge=0, le=1, description="With schema: flag results below this confidence, not doubtful fields."
+    )
     truncate: bool | None = Field(None, description="With schema: read the beginning of a text that is too long.")
     effort: Literal["fast", "auto", "careful"] | None = Field(
         None, description="With schema: how many fields are asked in full."
     )
     locale: str | None = Field(None, description="Settles amounts and dates such as 1.234 and 03/04/2025: de_DE.")
+    today: str | None = Field(
+        None, description="The date that 'tomorrow' and x-computed count from, or the member of the text that holds it."
+    )
     evidence: bool | None = Field(None, description="Give each field the passages that support it.")
 
     @property
@@ -62,6 +68,14 @@ class ExtractRequest(BaseModel):
         except InputError as error:
             raise ValueError(str(error)) from None
         return locale
+
+    @field_validator("today")
+    @classmethod
+    def _is_date_or_column(cls, today: str | None) -> str | None:
+        try:
+            return check_today(today)
+        except InputError as error:
+            raise ValueError(str(error)) from None
 
     @model_validator(mode="after")
     def _one_of_each(self) -> Self:
@@ -86,24 +100,24 @@ class Extraction:
     def __call__(self, request: ExtractRequest, call: Call) -> dict[str, Any]:
         pipeline = self._from_schema(request) if request.task is None else self._task(request.task, request.settings)
         if request.texts is not None:
-            return {"results": list(map(_entry, self._read(pipeline, request.texts, request.task, call)))}
+            return {"results": list(map(_entry, self._read(pipeline, request.texts, request, call)))}
         try:
-            return unwrapped(*self._read(pipeline, [request.text], request.task, call)).to_dict()
+            return unwrapped(*self._read(pipeline, [request.text], request, call)).to_dict()
         except TextTooLongError:
             raise
         except InputError as error:
             raise InvalidBody(Problem(["text"], str(error))) from error
 
-    def _read(self, pipeline: Pipeline, given: list[Any], task: str | None, call: Call) -> list[Outcome]:
+    def _read(self, pipeline: Pipeline, given: list[Any], request: ExtractRequest, call: Call) -> list[Outcome]:
         """A bad text has its error in its place, and costs the others nothing."""
-        metrics, texts = self._service.metrics, list[Any]()
+        metrics, texts, task = self._service.metrics, list[Any](), request.task
         for text in given:
             try:
                 texts.append(self._within_reach(pipeline, text))
             except InputError as error:
                 texts.append(error)
         usable = (text for text in texts if not isinstance(text, InputError))
-        results = pipeline.predict_many(usable, call.cancelled, partial(metrics.count_work, task or ""))
+        results = pipeline.predict_many(usable, call.cancelled, partial(metrics.count_work, task or ""), request.today)
         outcomes = [text if isinstance(text, InputError) else next(results) for text in texts]
         for outcome in outcomes:
             if not isinstance(outcome, Exception):

@@ -28,6 +28,8 @@ def identity(pipeline: Pipeline) -> dict[str, Any]:
         "fitted": document["fitted"] and document["fitted"]["id"],
         "gate": document["gate"],
         "threshold": task.threshold if task.certified_threshold is None else task.certified_threshold,
+        "uncertain_below": task.uncertain_below,
+        "today": task.today,
         "fallback": bool(fallback),
         "fallback_task": fallback and fallback | {"reading": None},
         "reading": reading,

@@ -6,14 +6,16 @@ import re
 import sqlite3
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from fieldwise.core.errors import InputError
 from fieldwise.core.text import decode_text
 from fieldwise.files.table import Table
+from fieldwise.read.task import Task
 from fieldwise.read.weights import SHIPPED
+from fieldwise.schema.fields import OpenField
 from fieldwise.schema.sources.reading import Stored, as_given, python_type_of
 
 Json = dict[str, Any]
@@ -47,6 +49,9 @@ def _task_3(document: Json, arrays: Mapping[str, Any]) -> Json:
         "model": document["model"] | {"fingerprint": document["fingerprint"]},
         "fitted": document["fitted"] and _fitted_3(document["fitted"], document["gate"], arrays),
         "stale": is_stale,
+        "today": None,
+        "columns": [],  # it was given no column that a description names
+        "uncertain_below": 0.0,
     }
 
 
@@ -116,8 +121,15 @@ def is_same_reading(stored: Json, facts: Json) -> bool:
     """Whether a run's `reading` is the one of these facts."""
     if "prompt_digest" not in stored:
         return bool(stored == facts["reading"])
-    prompt = [facts["reading"]["wording"], {name: facts[name] for name in ("instructions", "examples", "independent")}]
+    prompt = [
+        _wording_2(facts["reading"]["wording"]),
+        {name: facts[name] for name in ("instructions", "examples", "independent")},
+    ]
     return prompt[0] is None or stored["prompt_digest"] == hashlib.sha256(json.dumps(prompt).encode()).hexdigest()
+
+
+def _wording_2(wording: Json | None) -> Json | None:
+    return wording and {name: value for name, value in wording.items() if name != "adapter" or value}
 
 
 def _plain_folder(folder: Path, stored_digest: str) -> dict[str, str | None] | None:
@@ -150,3 +162,11 @@ def as_resumed(source: Any, stored: Any) -> Any:
 
     python_type, given = python_type_of(source), as_given(source)
     return Stored(stored, python_type) if given == stored or (python_type and plain(given) == plain(stored)) else source
+
+
+def resumed_defaults(task: Task, facts: Json) -> Task:
+    """A run from a schema goes on flagging as it began. Earlier releases gated no plain string and flagged no doubt."""
+    if "uncertain_below" in facts:
+        return replace(task, uncertain_below=facts["uncertain_below"])
+    gate = frozenset(field for field in task.plan.fields if not (isinstance(field, OpenField) and field.is_prose))
+    return replace(task, gate=gate, uncertain_below=0.0)

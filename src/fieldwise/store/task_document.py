@@ -14,6 +14,7 @@ import pydantic
 
 from fieldwise.backends import models
 from fieldwise.predict.pipeline import Pipeline
+from fieldwise.read.facts import today_column
 from fieldwise.read.task import EmbedderStamp, Task
 from fieldwise.schema.plan import compile_plan
 from fieldwise.schema.sources.reading import Stored
@@ -23,7 +24,7 @@ FORMAT = 3
 Arrays = dict[str, Any]
 Json = dict[str, Any]
 
-_SETTINGS = [field.name for field in fields(Task) if field.name not in ("plan", "gate")]
+_SETTINGS = [field.name for field in fields(Task) if field.name not in ("plan", "gate", "is_lone")]
 
 
 @cache
@@ -52,6 +53,7 @@ def to_document(task: Task, arrays: Arrays) -> Json:
         "gate": [field.key for field in task.plan.fields if field in task.gate],
         **settings.model_dump(mode="json", fallback=stored, warnings=False),
     }
+    document["today"] = today_column(task.today)
     if (fitted := document["fitted"]) and not fitted["id"]:
         fitted["id"] = digest(fitted)
     return document

@@ -5,7 +5,7 @@ from typing import Any
 
 from fieldwise.core.errors import SchemaError
 from fieldwise.core.values import to_json, to_pointer
-from fieldwise.schema.keywords import ASSERTIONS, Schema
+from fieldwise.schema.keywords import ASSERTIONS, Schema, without
 from fieldwise.schema.shapes import misshapen
 from fieldwise.schema.spelling import ANNOTATIONS, KEYWORDS, closest, did_you_mean, likely_keyword
 
@@ -42,9 +42,12 @@ def is_short_form(document: Schema) -> bool:
     wrong = dict(misshapen(document, "draft-07"))
     if any(key in ASSERTIONS and key not in wrong and not _is_short(value) for key, value in document.items()):
         return False
+    document = without(document, "x-checks")
     only_types = all(isinstance(value, str) and _named(value) for value in document.values())
     has_schemas = any(
-        isinstance(own := document[key], dict) and is_json_schema(own) and not likely_keyword(key)
+        isinstance(own := document[key], dict)
+        and (is_json_schema(own) or "x-computed" in own)
+        and not likely_keyword(key)
         for key in unknown_keys(document)
     )
     is_all_fields = (only_types or has_schemas) and bool(document) and ASSERTIONS.isdisjoint(document)
@@ -98,13 +101,14 @@ def _is_prose(value: Any) -> bool:
 
 def _record(fields: Schema, path: str, problems: list[tuple[str, str]]) -> Schema:
     properties = {}
-    for key, value in fields.items():
+    checks = {key: value for key, value in fields.items() if key == "x-checks"}
+    for key, value in without(fields, *checks).items():
         name, place = key.removesuffix("?"), path + to_pointer([key])
         if name in properties:
             problems.append((place, f"there are two fields named {name!r}; drop one"))
         schema = _field(value, place, problems)
         properties[name] = schema if name == key else _nullable(schema)
-    return {"type": "object", "properties": properties, "required": list(properties)}
+    return {"type": "object", "properties": properties, "required": list(properties), **checks}
 
 
 def _field(value: Any, path: str, problems: list[tuple[str, str]]) -> Schema:
@@ -112,7 +116,8 @@ def _field(value: Any, path: str, problems: list[tuple[str, str]]) -> Schema:
         return schema
     if isinstance(value, dict) and value:
         has_fields = any(isinstance(value[key], str) for key in short_fields(value))
-        is_schema = not has_fields and not is_short_form(value) and (is_json_schema(value) or "type" in value)
+        is_typed = "type" in value or "x-computed" in value
+        is_schema = not has_fields and not is_short_form(value) and (is_json_schema(value) or is_typed)
         return value if is_schema else _record(value, path, problems)
     if isinstance(value, list) and len(value) == 1 and (isinstance(value[0], dict | list) or _named(str(value[0]))):
         return {"type": "array", "items": _field(value[0], f"{path}/0", problems)}
