@@ -186,7 +186,7 @@ def test_an_email_gives_one_alternative_and_its_attachments():
         text = text_of(message.as_bytes(), "a.eml")
     assert text == (
         f"{HEADERS}Total | 9.00\n\nAttachment: 17.pdf\nInvoice 17\n\nAttachment not read: all.zip is not a PDF, docx, "
-        f".eml, HTML, image or text file; unpack it first\n\n{HEADERS}Forwarded"
+        f"email, HTML, image or text file; unpack it first\n\n{HEADERS}Forwarded"
     )
 
 

@@ -28,7 +28,7 @@ class Embedded:
         """Marked text with no pages, or an `InputError`."""
         self._files += 1
         check_limit(self._name, self._files, MOST_ATTACHMENTS, "attachments")
-        return self._counted(self._read(content, name, encoding, self).replace(PAGE, "\n"))
+        return self._counted(self._read(content, name, encoding, self).removeprefix(PAGE).replace(PAGE, "\n"))
 
     def attachment(self, content: bytes, name: str, encoding: str | None = None) -> str:
         """One that cannot be read leaves its name and the cause in the text."""

@@ -119,7 +119,7 @@ def _read(kind: str, content: bytes, name: str, encoding: str | None, embedded: 
     if kind == "PDF":
         from fieldwise.documents.pdf import pdf_text
 
-        return pdf_text(content, name)
+        return pdf_text(content, name, embedded)
     if kind == "image":
         from fieldwise.documents.scans import image_text
 

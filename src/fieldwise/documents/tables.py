@@ -58,6 +58,8 @@ def table_text(rows: Sequence[Sequence[Cell | str]], heading_rows: int | None = 
             line = "\n".join(filled)  # blocks that are only set side by side, as in emails and letterheads
         elif not any(row[1:]) and not (index >= end and 0 in named and _is_datum(unmarked(row[0]))):
             line = " ".join(row[0].split()) if row else ""
+        elif not headings and len(filled) == 2 and row[-1] and _is_total(row, []):
+            line = _joined(filled)
         elif index < end or not headings:
             line = _joined(row[: len(row) - row[::-1].index(filled[-1])])
         else:

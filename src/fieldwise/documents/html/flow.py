@@ -3,24 +3,30 @@
 from dataclasses import dataclass, field
 
 from fieldwise.documents.tables import Cell, table_text
+from fieldwise.documents.text import split_notes
 
 
 @dataclass
 class Flow:
     parts: list[str] = field(default_factory=list)
     line_ends: int = 0  # owed before the next text
+    label: str = ""  # an item's number, also owed before the next text
+    notes: list[str] = field(default_factory=list)  # of what was left out
     rows: list[list[Cell]] = field(default_factory=list)  # of the table that is open
     heading_rows: int = 0
     holds_table: bool = False
 
     def write(self, text: str) -> None:
+        text, notes = split_notes(text)
+        if notes:
+            self.notes.append(notes)
         if self.rows and text.strip():
             self.end_table()
         if self.line_ends or not self.parts or self.parts[-1].endswith(" "):
             text = text.lstrip(" ")
         if text:
-            self.parts += ["\n" * self.line_ends, text]
-            self.line_ends = 0
+            self.parts += ["\n" * self.line_ends, self.label + text]
+            self.line_ends, self.label = 0, ""
 
     def end_line(self, count: int = 1) -> None:
         self.line_ends = max(self.line_ends, count)
@@ -42,4 +48,4 @@ class Flow:
 
     def text(self) -> str:
         self.end_table()
-        return "".join(self.parts)
+        return "".join(self.parts + self.notes)

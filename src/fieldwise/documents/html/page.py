@@ -16,7 +16,7 @@ from fieldwise.documents.html.pictures import Resolver, image_text
 from fieldwise.documents.limits import check_limit
 from fieldwise.documents.symbols import in_font
 from fieldwise.documents.tables import Cell
-from fieldwise.documents.text import BOXES, RAISED, left_out, plain, struck
+from fieldwise.documents.text import BOXES, RAISED, left_out, plain, struck, unmarked
 
 _UNSEEN = {"script", "style", "template", "datalist", "desc", "defs", "metadata", "annotation", "xml", "rp"}
 _UNREAD = {"iframe": "a frame", "frame": "a frame", "object": "an object", "embed": "an object", "canvas": "a drawing"}
@@ -184,7 +184,7 @@ class _Writer:
             parent.flow.line_ends += 1
         elif tag == "img":
             text = image_text(attributes, style, self._embedded, self._resolve)
-            return f"\n{text}\n" if "\n" in text else f" {text} " if text else ""
+            return f"\n{text}\n" if "\n" in text else f" {text} " if unmarked(text) else text
         elif tag in _UNREAD:
             is_dot = any(css.pixels(attributes.get(side, "")) in (0, 1) for side in ("width", "height"))
             return "" if is_dot else left_out(f"{_UNREAD[tag]} in the page")
@@ -203,7 +203,7 @@ class _Writer:
         ):
             number = _count(attributes["value"], 1_000_000) if "value" in attributes else parent.numbers[0]
             parent.numbers[0] = number + 1
-            return f"{number}. "
+            parent.flow.label = f"{number}. "
         elif tag == "msqrt":
             return "√"
         return RAISED if tag == "sup" or style.get("vertical-align") == "super" else ""

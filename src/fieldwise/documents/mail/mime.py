@@ -19,6 +19,7 @@ from fieldwise.documents.text import left_out, plain, split_notes, unmarked
 
 HEADERS = ("From", "To", "Cc", "Date", "Subject")
 
+_CUT_SHORT = "the end of the email (it is cut short)"
 _NO_PARTS = (email.errors.StartBoundaryNotFoundDefect, email.errors.NoBoundaryInMultipartDefect)
 _CUT_BASE64 = (email.errors.InvalidBase64LengthDefect, email.errors.InvalidBase64PaddingDefect)
 _NEXT_IN_MAILBOX = re.compile(rb"^From \S+ +\w{3} \w{3} [^\n]*\n[\w-]+:", re.MULTILINE)
@@ -133,13 +134,18 @@ class _Reader:
 
     def _children(self, part: Message) -> Iterator[str]:
         children = cast(list[Message], part.get_payload())
-        if part.get_content_subtype() == "alternative":
-            yield from self._alternative(children)
-        else:
-            for child in children:
-                yield from self.message(child) if part.get_content_maintype() == "message" else self._part(child)
-        if any(isinstance(defect, email.errors.CloseBoundaryNotFoundDefect) for defect in part.defects):
-            yield left_out("the end of the email (it is cut short)")
+        is_cut = any(isinstance(defect, email.errors.CloseBoundaryNotFoundDefect) for defect in part.defects)
+        try:
+            if part.get_content_subtype() == "alternative":
+                yield from self._alternative(children)
+            else:
+                for child in children:
+                    yield from self.message(child) if part.get_content_maintype() == "message" else self._part(child)
+        except InputError:  # a part that ends inside its headers or a character cannot be decoded
+            if not is_cut:
+                raise
+        if is_cut:
+            yield left_out(_CUT_SHORT)
 
     def _alternative(self, children: list[Message]) -> Iterator[str]:
         """The last body that has words: the plain one often has no tables, or only says where to find the other."""
@@ -234,4 +240,4 @@ def _content(part: Message) -> tuple[bytes, str]:
         part.defects.append(email.errors.InvalidBase64PaddingDefect())
         content = cast(bytes, part.get_payload(decode=True) or b"")
     is_cut = any(isinstance(defect, _CUT_BASE64) for defect in part.defects)
-    return content, left_out("the end of the email (it is cut short)") if is_cut else ""
+    return content, left_out(_CUT_SHORT) if is_cut else ""

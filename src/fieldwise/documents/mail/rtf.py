@@ -46,7 +46,7 @@ def encapsulated_html(rtf: bytes, name: str) -> str | None:
     # bytes after a Unicode character stand in for it.
     is_unseen, is_rtf_only, page, stand_ins = False, False, usual, 1
     groups, skipped = [], 0
-    for code, word, argument, sign, brace, text in (found.groups() for found in _TOKEN.finditer(rtf)):
+    for code, word, argument, sign, brace, text in (found.groups() for found in _TOKEN.finditer(rtf + b"}")):
         is_shown, word = not (is_unseen or is_rtf_only), word or sign
         if code or text:
             content = bytes.fromhex(code.decode()) if code else text
