@@ -7,7 +7,8 @@ import numpy as np
 from fieldwise.engine.trie import Scores, normalised
 from fieldwise.read.wording import may_be_unstated
 from fieldwise.schema.fields import STATED, OpenField
-from fieldwise.values.aligning import Aligner, scalars
+from fieldwise.values.aligning import Aligner
+from fieldwise.values.rows import scalars
 from support.stub import stub_model
 
 SURE = 20.0  # log-odds

@@ -13,6 +13,7 @@ from fieldwise.engine.trie import Scores
 from fieldwise.learn.softmax import Floats
 from fieldwise.read import strings
 from fieldwise.read.backend import Backend, Keyed, Seen, Session
+from fieldwise.read.facts import NO_FACTS, Facts
 from fieldwise.read.questions import Asked, ask, confirm, propose
 from fieldwise.read.reading import Reading
 from fieldwise.read.readout import Readout
@@ -33,6 +34,7 @@ class Request:
     cancelled: Callable[[], bool] | None = None  # asked between passes; true ends the call with `CancelledError`
     usage: Usage = dataclasses.field(default_factory=Usage)
     fields: Collection[Field] | None = None  # the rest may be left unread, so the reading serves for no result
+    facts: Facts = NO_FACTS  # of the whole text; the pipeline fills them in
 
 
 Read = Callable[[Sequence[Request]], Readings]
@@ -80,6 +82,7 @@ class Reader:
         session = self.backend.open(request.text, request.usage, request.cancelled)
         while True:
             reading = Reading(plan, dict(readout.known), usage=request.usage, truncated=session.text != request.text)
+            reading.facts = request.facts
             try:
                 for level in plan.levels:
                     seen = {field: reading.seen_by(field) for field in fields if field.level == level}

@@ -11,7 +11,7 @@ from fieldwise.engine.trie import Scores, normalised
 from fieldwise.learn.softmax import Floats
 from fieldwise.read.weights import Weights
 from fieldwise.read.wording import may_be_unstated
-from fieldwise.schema.fields import Field, OpenField, Question, stated_count
+from fieldwise.schema.fields import Field, OpenField, Question, catch_all, stated_count
 
 MOST_SHOWN = 6  # of a choice's options, in a full question or a shortlist
 
@@ -78,7 +78,10 @@ class Readout:
         """An adapter's scores are probabilities as they stand. An offered null is the chance that no option fits."""
         count = len(question.options)
         unstated = float(np.exp(raw.logprobs[count:]).sum())
-        return _hedged(Scores(normalised(raw.logprobs[:count]), raw.exact[:count], unstated=unstated))
+        logprobs = raw.logprobs[:count].copy()
+        if unstated and (other := catch_all(question.field)) is not None:  # such as "other", which is then the answer
+            logprobs[other], unstated = np.logaddexp(logprobs[other], raw.logprobs[count]), 0.0
+        return _hedged(Scores(normalised(logprobs), raw.exact[:count], unstated=unstated))
 
     def doubts(self, first: FirstScores, retrieved: Collection[Question]) -> dict[Doubt, list[int]]:
         """What to ask in full, each with the options to show."""

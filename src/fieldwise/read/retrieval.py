@@ -71,7 +71,7 @@ def write_wording(task: Task, engine: Engine, *, apart: bool = False) -> Wording
         independent=task.independent,
     )
     is_adapted = engine.adapter and (
-        getattr(task, "is_lone", False) or not task.independent
+        task.is_lone or not task.independent
     )  # its prompt lists all the fields
     return replace(wording, adapter=engine.adapter.id) if engine.adapter and is_adapted else wording
 
