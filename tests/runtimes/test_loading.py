@@ -1,43 +1,14 @@
-"""Which runtime `auto` takes, and what a caller is told when one cannot serve."""
+"""What a caller is told when a runtime cannot serve."""
 
 import re
 from pathlib import Path
 
 import pytest
-from runtimes.harness import open_model, require
+from runtimes.harness import open_model
 
 import fieldwise
 from fieldwise import Model, ModelError
 from fieldwise.runtimes import cores, hub, loading, sessions
-
-LLAMA = {"model_type": "llama", "hidden_size": 64, "num_attention_heads": 4}
-
-
-@pytest.mark.parametrize(
-    ("machine", "config", "options", "expected"),
-    [
-        ("cpu", LLAMA, {}, "onnx"),
-        ("cpu", LLAMA, {"precision": "bfloat16"}, "torch"),
-        ("cpu", LLAMA, {"device": "cuda:1"}, "torch"),
-        ("cpu", {"model_type": "lfm2"}, {}, "torch"),
-        ("cpu", LLAMA | {"quantization": {"bits": 4}}, {}, "mlx"),
-        ("gpu", LLAMA, {}, "torch"),
-        ("gpu", LLAMA, {"device": "cpu"}, "onnx"),
-        ("gpu", LLAMA, {"precision": "int8"}, "onnx"),
-        ("apple", LLAMA, {}, "mlx"),
-        ("apple", LLAMA, {"device": "mps"}, "torch"),
-        ("apple", {"model_type": "bloom"}, {}, "torch"),
-        ("apple without extras", LLAMA, {}, "onnx"),
-    ],
-)
-def test_auto(machine, config, options, expected, monkeypatch):
-    monkeypatch.setattr(loading, "_is_apple_silicon", lambda: machine.startswith("apple"))
-    monkeypatch.setattr(loading, "_torch_has_gpu", lambda: machine in ("gpu", "apple"))
-    if machine == "apple":
-        require("mlx")
-    else:
-        monkeypatch.setattr(loading, "find_spec", lambda library: None)
-    assert loading.choose_runtime(config, **options) == expected
 
 
 def test_auto_opens_what_the_architecture_needs(folder_of):

@@ -13,6 +13,7 @@ from fieldwise.cli.flags import MODEL, Flags, takes
 
 
 @takes("effort", *MODEL, "embedder")
+@common.explaining_runtime()
 def bench(
     flags: Flags,
     schema: Annotated[
@@ -21,6 +22,9 @@ def bench(
     ] = None,
     text: Annotated[str | None, typer.Argument(help="The text for SCHEMA; standard input if left out.")] = None,
     runs: Annotated[int, typer.Option("--runs", min=1, help="Warm calls on each side, after the first call.")] = 3,
+    check: Annotated[
+        bool, typer.Option("--check", help="Instead of timing, compare a GPU's probabilities with the CPU's.")
+    ] = False,
     as_json: common.JsonOption = False,
 ) -> None:
     """Time parallel reading against token-by-token generation, on this machine."""
@@ -35,6 +39,14 @@ def bench(
     else:
         text = common.text_for(schema, text)
         cases = [(Path(schema).name, schema, text, (text,))]
+    if check:
+        from fieldwise.cli import bench_check
+
+        found = bench_check.check(flags, [(name, place, [first_text]) for name, place, first_text, _ in cases])
+        print(
+            json.dumps(found, ensure_ascii=False) if as_json or not sys.stdout.isatty() else bench_check.summary(found)
+        )
+        raise typer.Exit(0 if found["agrees"] else 1)
     loaded, rows = None, []
     for name, place, first_text, texts in cases:
         pipeline = flags.attach(flags.read_task(place), loaded)

@@ -1,7 +1,10 @@
 """The arguments that several commands take."""
 
+import logging
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -37,6 +40,21 @@ def check_writable(path: Path, *inputs: str | Path) -> None:
         raise InputError(f"cannot write {path}; name a file in a folder that exists and is writable")
     if path.exists() and any(os.path.exists(given) and path.samefile(given) for given in inputs):
         raise InputError(f"{path} is also an input; choose another name for the output")
+
+
+@contextmanager
+def explaining_runtime() -> Iterator[None]:
+    """Says which runtime `auto` takes and why. Otherwise that is said only where it passes a GPU over."""
+    log, handler = logging.getLogger("fieldwise.runtimes"), logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("note: %(message)s"))
+    level = log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
 
 
 def argument_or_input(text: str | None, name: str, encoding: str | None = None) -> str:

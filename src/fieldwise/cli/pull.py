@@ -1,10 +1,12 @@
 """`fieldwise pull`."""
 
+from fieldwise.cli.common import explaining_runtime
 from fieldwise.cli.flags import Flags, takes
 from fieldwise.core.runtime import DEFAULT_MODEL
 
 
 @takes("model", "revision", "runtime", "precision", "device", "embedder")
+@explaining_runtime()
 def pull(flags: Flags) -> None:
     """Download and prepare the model and the embedder, for use offline."""
     from fieldwise.runtimes.loading import open_embedder, open_runtime

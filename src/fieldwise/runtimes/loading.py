@@ -1,21 +1,22 @@
 """Chooses a runtime for a model and opens it."""
 
+import logging
 import os
-import platform
 import re
-import sys
 from collections.abc import Callable
 from functools import lru_cache
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fieldwise.core.errors import ModelError
 from fieldwise.core.runtime import Embedder, Runtime
 from fieldwise.runtimes.checkpoint import find_checkpoint, find_gguf, names_gguf
 from fieldwise.runtimes.checks import first_line
-from fieldwise.runtimes.onnx.architecture import unsupported_feature
+from fieldwise.runtimes.choosing import choose_runtime
+
+log = logging.getLogger("fieldwise.runtimes")
 
 
 class _Implementation(NamedTuple):
@@ -30,7 +31,6 @@ _IMPLEMENTATIONS = {
     "llamacpp": _Implementation("LlamaCppRuntime", ("llama_cpp",)),
 }
 RUNTIMES = ("auto", *_IMPLEMENTATIONS)
-_LINUX_GPU_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # NVIDIA, AMD, WSL
 _TAGGED_NAME = re.compile(r"[\w.-][\w./-]+:[\w.-]+")  # llama3:8b, owner/repository:Q4_K_M
 _NAME_A_GGUF = "name a GGUF file by its path, or as owner/repository:file.gguf"
 
@@ -64,7 +64,10 @@ def open_runtime(
     if not (checkpoint.folder / "config.json").is_file():
         raise ModelError(f"{name} has no config.json; name a safetensors checkpoint, or {_NAME_A_GGUF}")
     if runtime == "auto":
-        runtime = choose_runtime(checkpoint.read_json("config.json"), precision=precision, device=device)
+        choice = choose_runtime(checkpoint, precision=precision, device=device)
+        runtime, options["device"] = choice.runtime, choice.device
+        level = logging.WARNING if choice.passes_gpu_over else logging.INFO
+        log.log(level, "%s runs on %s, since %s", name, runtime, choice.reason)
     return _implementation(runtime, name)(checkpoint, **options)
 
 
@@ -77,28 +80,18 @@ def _refuse_near_gguf(name: str) -> None:
         raise ModelError(f"{name} is a folder; name the GGUF file in it, such as {files[0]}")
 
 
-def choose_runtime(config: dict[str, Any], *, precision: str = "auto", device: str | None = None) -> str:
-    """What `auto` takes for a safetensors checkpoint. It may name a runtime that is not installed."""
-    if "quantization" in config:  # mlx-lm's own format
-        return "mlx"
-    onnx_can = not unsupported_feature(config) and precision not in ("bfloat16", "float16")
-    if precision == "int8" or (device == "cpu" and onnx_can):
-        return "onnx"
-    if device in (None, "auto", "gpu") and _is_apple_silicon() and _is_installed("mlx"):
-        from fieldwise.runtimes.mlx import weights
-
-        if not weights.unsupported_feature(config):
-            return "mlx"
-    return "onnx" if onnx_can and device in (None, "auto") and not _torch_has_gpu() else "torch"
-
-
 def revisions_compare(first_runtime: str, second_runtime: str) -> bool:
     """A GGUF file and the checkpoint that it came from have no revision in common."""
     return (first_runtime == "llamacpp") == (second_runtime == "llamacpp")
 
 
+def has_devices(runtime: str) -> bool:
+    """Whether it runs in this process, on a GPU as well as on the CPU."""
+    return runtime in _IMPLEMENTATIONS and runtime != "onnx"
+
+
 def reserves_gpu(runtime: str, name: str | None = None, precision: str = "auto") -> bool:
-    """Whether a cluster should give each worker a GPU. `auto` takes torch wherever it sees one."""
+    """Whether a cluster should give each worker a GPU. `auto` takes torch wherever the model fits one."""
     if runtime == "auto":
         return name is not None and precision != "int8" and not names_gguf(name) and _is_installed("torch")
     return runtime == "torch"
@@ -118,21 +111,6 @@ def _implementation(runtime: str, model: str) -> Callable[..., Runtime]:
 
 def _is_installed(runtime: str) -> bool:
     return all(find_spec(library) for library in _IMPLEMENTATIONS[runtime].libraries)
-
-
-def _is_apple_silicon() -> bool:
-    return platform.system() == "Darwin" and platform.machine() == "arm64"
-
-
-def _torch_has_gpu() -> bool:
-    """Importing torch takes seconds, so it is asked only where there may be a GPU."""
-    if not _is_installed("torch") or (sys.platform == "linux" and not any(map(os.path.exists, _LINUX_GPU_FILES))):
-        return False
-    try:
-        from fieldwise.runtimes.torch.weights import has_gpu
-    except (ImportError, OSError):  # a broken torch should not stop the runtime that needs none
-        return False
-    return has_gpu()
 
 
 @lru_cache(maxsize=4)

@@ -28,6 +28,13 @@ def unsupported_feature(config: dict[str, Any]) -> str | None:
     return None
 
 
+def gpu_room() -> int | None:
+    """The bytes that can still be had on Apple's GPU, which may take only a share of the machine's memory."""
+    if not mx.metal.is_available():
+        return None
+    return int(mx.device_info(mx.gpu)["max_recommended_working_set_size"]) - int(mx.get_active_memory())
+
+
 def load_model(checkpoint: Checkpoint, precision: str) -> Any:
     config = checkpoint.read_json("config.json")
     if feature := unsupported_feature(config):

@@ -19,6 +19,14 @@ def has_gpu() -> bool:
     return bool(torch.cuda.is_available() or torch.backends.mps.is_available())
 
 
+def gpu_room(device: Any) -> int:
+    """The bytes that can still be had there."""
+    if device.type == "mps":
+        return int(torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory())
+    free, _ = torch.cuda.mem_get_info(device)
+    return int(free + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device))
+
+
 def choose_device(name: str | None) -> Any:
     if name in (None, "auto", "gpu") and (name == "gpu" or has_gpu()):
         name = "mps" if torch.backends.mps.is_available() else "cuda"
