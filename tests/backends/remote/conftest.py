@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 import pytest
-from support.model_server import ModelServer
+from support.limited_server import LimitedServer
 
 from fieldwise.backends.remote import connection
 
@@ -13,7 +13,7 @@ def serve():
     started = []
 
     def start(*arguments, **options):
-        started.append(ModelServer(*arguments, **options))
+        started.append(LimitedServer(*arguments, **options))
         return started[-1]
 
     yield start

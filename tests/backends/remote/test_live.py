@@ -102,6 +102,20 @@ def server(request, gguf, tmp_path_factory):
         yield running
 
 
+def test_speculative_decoding_changes_no_probability(gguf, tmp_path):
+    line = [Path(FOLDER, "llama.cpp/bin/llama-server"), "--model", gguf, "--host", "127.0.0.1", "--port", "{port}"]
+    line += ["--threads", 1, "--ctx-size", CONTEXT, "--offline", "--no-webui", "--flash-attn", "off"]
+    drafting = ["--model-draft", gguf, "--spec-type", "draft-simple", "--spec-draft-p-min", 0]
+    ask, steps = Ask([{"role": "user", "content": TEXT}], '{"summary": "', max_tokens=8, top=5), []
+    for more in ([], drafting):
+        with Running(tmp_path, [*line, *more], {}) as running:
+            transport = running.model()._engine.server
+            sent = transport.reply(ask, transport.connection.json(*transport.request(ask, stream=False)))
+            assert any(step.is_placeholder for step in sent.steps) == bool(more)
+            steps.append({step.taken.id: step.taken.logprob for step in transport.complete(ask).steps})
+    assert steps[1] == pytest.approx(steps[0], abs=0.05)
+
+
 def test_options_agree_with_the_same_file_in_this_process(server, expected):
     model = server.model()
     found = Extractor(CHOICES, model=model, embedder=None).predict(TEXT)

@@ -108,7 +108,7 @@ def test_with_no_option_shown_the_constraint_picks_and_the_record_is_flagged(ser
     assert result.value == {"letter": "y"}
     assert [option.value for option in result.fields["/letter"].options] == ["y"]
     assert result.fields["/letter"].other_probability == pytest.approx(0.5, abs=0.01)
-    assert [reason.code for reason in result.review_reasons] == ["low_allowed_mass"]
+    assert [reason.code for reason in result.review_reasons] == ["low_allowed_mass", "uncertain"]
 
 
 def test_options_that_a_server_garbles_still_get_the_right_answer(serve, kind):

@@ -82,7 +82,7 @@ class Member:
 def _logprob(steps: list[Step], start: int, end: int, is_closed: bool) -> float:
     """Of the bytes from `start` to `end`. `"`, `",` and `"}` are three tokens for one ending; an opening is free."""
     total, at = 0.0, 0
-    for (text, logprob), top in steps:
+    for (text, logprob, _), top in steps:
         if is_closed and at < end <= at + len(text):
             alike = [own.logprob for own in top if own.text.startswith(text[: end - at])]
         elif not is_closed and at == end:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fieldwise.backends.remote.connection import Connection
+from fieldwise.backends.remote.connection import Connection, ForbiddenError
 from fieldwise.backends.remote.llama_server import LlamaServer
 from fieldwise.backends.remote.ollama import Ollama
 from fieldwise.backends.remote.openai import OpenAiServer
@@ -16,6 +16,10 @@ def connect(name: str | None, base_url: str, api_key: str | None) -> Server:
     connection = Connection(base_url, api_key)
     try:
         return _recognised(connection, name)
+    except ForbiddenError:
+        if name is None:
+            raise
+        return OpenAiServer(connection, {"id": name})  # a key may be allowed to ask a model, and not to list them
     except (LookupError, TypeError) as error:
         raise ModelError(f"{connection.root} does not answer as a model server does ({error!r}); correct it") from None
 
@@ -31,7 +35,8 @@ def _recognised(connection: Connection, name: str | None) -> Server:
         return Vllm(connection, _chosen(connection, name, cards))
     if "version" in connection.probe("/api/version") and "models" in (found := connection.probe("/api/tags")):
         tags = {tag["name"].lower(): tag for tag in found["models"]}
-        return Ollama(connection, _chosen(connection, name and f"{name}{':latest' * (':' not in name)}".lower(), tags))
+        tagged = name and (name if ":" in name else f"{name}:latest").lower()
+        return Ollama(connection, _chosen(connection, tagged, tags))
     if name is None:
         return OpenAiServer(connection, _chosen(connection, None, cards), api)
     return OpenAiServer(connection, cards.get(name, {"id": name}), api)  # a gateway need not list all that it serves

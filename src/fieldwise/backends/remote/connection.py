@@ -11,6 +11,7 @@ from typing import Any
 
 import httpx2
 
+from fieldwise.backends.remote.addresses import checked_url, transport_for
 from fieldwise.backends.remote.server import RefusedError
 from fieldwise.core.errors import CancelledError, InputError, ModelError
 
@@ -18,14 +19,21 @@ TIMEOUT = 300.0  # seconds of silence; a server may be loading its model, or rea
 PATIENCE = 120.0  # seconds that one request may spend waiting to be tried again
 _PASSING = (408, 429, 502, 503, 504)
 _ROUTE = re.compile(r"(/v1)?(/chat/completions|/completions|/models)?/*$|/api(/chat|/generate)?/*$")
-_KEY_REMEDY = "give the server's key as api_key, or on the command line in FIELDWISE_MODEL_API_KEY"
+_KEY_REMEDY = (
+    "give the server's key as api_key, or on the command line in FIELDWISE_MODEL_API_KEY "
+    "(a pickled extractor finds it only in the environment variable that it came from)"
+)
+
+
+class ForbiddenError(ModelError):
+    """The key is known, but is not for this route."""
 
 
 class Connection:
     """Thread-safe. Redirects are not followed, so nothing goes to another address than the one that was given."""
 
     def __init__(self, base_url: str, api_key: str | None) -> None:
-        url = _checked_url(base_url)
+        url = checked_url(base_url)
         if not isinstance(api_key, str | None) or not re.fullmatch(r"[!-~]*", key := (api_key or "").strip()):
             raise InputError("an API key is a string of printable ASCII without spaces; copy it again")
         self.root = str(url.copy_with(userinfo=b"", path=_ROUTE.sub("", url.path, count=1) or None)).rstrip("/")
@@ -34,7 +42,7 @@ class Connection:
         self._client = httpx2.Client(
             headers={"Authorization": f"Bearer {key}"} if key else {},
             auth=(url.username, url.password) if url.userinfo and not key else None,
-            trust_env=url.host not in ("localhost", "127.0.0.1", "::1"),  # a proxy is on another machine
+            transport=transport_for(url),
         )
         weakref.finalize(self, self._client.close)
 
@@ -91,7 +99,8 @@ class Connection:
                 status, details = response.status_code, _error_in(response.content)
                 cause = f"answered {status} ({self._said(details['message'])})"
                 if status in (401, 403):
-                    raise ModelError(f"{self.root} {cause}; {_KEY_REMEDY}")
+                    is_known = status == 403 or "scope" in cause  # OpenAI gives a restricted key either status
+                    raise (ForbiddenError if is_known else ModelError)(f"{self.root} {cause}; {_KEY_REMEDY}")
                 if response.is_redirect:
                     place = self._said(response.headers.get("location"))
                     raise ModelError(f"{self.root} redirects to {place}; give that as base_url if you trust it")
@@ -122,16 +131,6 @@ class Connection:
         for secret in self._secrets:
             text = text.replace(secret, "***")
         return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text).split())[:300]
-
-
-def _checked_url(base_url: Any) -> httpx2.URL:
-    """The message leaves the address out, since it may hold a password."""
-    with suppress(httpx2.InvalidURL):
-        if isinstance(base_url, str):
-            url = httpx2.URL(base_url.strip() if "://" in base_url else f"http://{base_url.strip()}")
-            if url.scheme in ("http", "https") and url.host and not (url.query or url.fragment):
-                return url
-    raise InputError("base_url must be an address such as http://localhost:11434, with no ? or #")
 
 
 def _error_in(content: bytes) -> dict[str, Any]:

@@ -1,14 +1,18 @@
 """llama.cpp's server. It tells its tokens and shows as many as are asked for, so options are scored exactly."""
 
 import os
+from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 from urllib.parse import urlencode
 
 from fieldwise.backends.remote.connection import Connection
-from fieldwise.backends.remote.server import Ask, Messages, Piece, Reply, Server, read_steps
+from fieldwise.backends.remote.server import UNKNOWN_LOGPROB, Ask, Messages, Piece, Reply, Server, Step, read_steps
 from fieldwise.backends.remote.template import Template
 from fieldwise.core.errors import ModelError
+
+_MOST_SHOWN = 4000
 
 
 class LlamaServer(Server):
@@ -42,6 +46,7 @@ class LlamaServer(Server):
             "seed": -1 if ask.seed is None else ask.seed,
             "stop": ask.stop,
             "cache_prompt": True,
+            "return_tokens": True,
             "id_slot": ask.slot,  # slots share no cache, so each other one would compute the text again
             "stream": stream,
         }
@@ -60,7 +65,28 @@ class LlamaServer(Server):
             return Reply(body["content"], steps, None)
         finish = "length" if body["stop_type"] == "limit" else "stop"
         counts = body["tokens_evaluated"], body["timings"].get("cache_n", 0), body["tokens_predicted"]
-        return Reply(body["content"], steps, finish, *counts, body["id_slot"])
+        return Reply(body["content"], steps, finish, *counts, body["id_slot"], body.get("tokens", ()))
+
+    def measured(self, ask: Ask, reply: Reply, cancelled: Callable[[], bool] | None) -> Reply:
+        """A reply's first token is never drafted, so each placeholder is asked for as the first of a reply."""
+        if not reply.ids:
+            return super().measured(ask, reply, cancelled)
+        steps, at = [], -1
+        for step in reply.steps:
+            at = reply.ids.index(step.taken.id, at + 1)  # a token that writes part of a character has no step
+            if step.is_placeholder:
+                before = [*ask.pieces, *(Piece(b"", token) for token in reply.ids[:at])]
+                step = self._step(Ask(ask.messages, ask.answer, before, top=ask.top, slot=reply.slot), step, cancelled)
+            steps.append(step)
+        return replace(reply, steps=steps)
+
+    def _step(self, ask: Ask, drafted: Step, cancelled: Callable[[], bool] | None) -> Step:
+        """A constraint may have forced a token that is far down the list. One that is not on it counts as nothing."""
+        for count in (ask.top, _MOST_SHOWN):
+            top = self.complete(replace(ask, top=count), cancelled).steps[0].top
+            if found := [token.logprob for token in top if token.id == drafted.taken.id]:
+                break
+        return Step(drafted.taken._replace(logprob=found[0] if found else UNKNOWN_LOGPROB), top[: ask.top])
 
     def _render(self, messages: Messages) -> str:
         body = {"model": self.name, "messages": messages, "chat_template_kwargs": {"enable_thinking": False}}

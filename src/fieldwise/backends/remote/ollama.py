@@ -10,6 +10,9 @@ from fieldwise.backends.remote.server import Ask, Messages, NoLogprobsError, Rep
 from fieldwise.backends.remote.template import Template
 from fieldwise.core.errors import ModelError
 
+# Alike in every request, since Ollama loads a model again when `shift` changes.
+_ALWAYS = {"think": False, "truncate": False, "shift": False}
+
 
 class Ollama(Server):
     kind = "ollama"
@@ -30,7 +33,7 @@ class Ollama(Server):
         options |= {"repeat_penalty": 1.0, "presence_penalty": 0.0, "seed": -1 if ask.seed is None else ask.seed}
         body: dict[str, Any] = {"model": self.name, "prompt": self._template.prompt(ask), "raw": True}
         body["options"] = {**options, "stop": ask.stop} if ask.stop else options
-        body |= {"stream": stream, "think": False, "truncate": False, "shift": False}
+        body |= {"stream": stream, **_ALWAYS}
         if ask.top:
             body |= {"logprobs": True, "top_logprobs": ask.top}
         if ask.schema is not None:
@@ -42,6 +45,11 @@ class Ollama(Server):
         counts = body.get("prompt_eval_count", 0), 0, body.get("eval_count", 0)
         return Reply(body["response"], read_steps(body.get("logprobs")), finish, *counts)
 
+    def complete(self, ask: Ask, cancelled: Callable[[], bool] | None = None) -> Reply:
+        """Ollama breaks an answer off when a token repeats too often, and sends it as not done."""
+        reply = super().complete(ask, cancelled)
+        return reply if reply.finish else replace(reply, finish="length")
+
     def next_tokens(self, ask: Ask, cancelled: Callable[[], bool] | None = None) -> Reply:
         """Nothing is shown for a step that ends the turn or writes part of a character. A schema rules both out."""
         with suppress(NoLogprobsError):
@@ -50,7 +58,7 @@ class Ollama(Server):
 
     def _render(self, messages: Messages) -> str:
         """Most of Ollama's templates close a begun answer, so its chat route cannot go on from one."""
-        body = {"model": self.name, "messages": messages, "stream": False, "think": False, "_debug_render_only": True}
+        body = {"model": self.name, "messages": messages, "stream": False, "_debug_render_only": True, **_ALWAYS}
         found = self.connection.json("/api/chat", body | {"options": {"num_predict": 1}})
         if not (text := found.get("_debug_info", {}).get("rendered_template")):
             raise ModelError(f"the Ollama at {self.connection.root} does not show its prompts; update it")

@@ -1,13 +1,15 @@
 """Chat completions, as any OpenAI-compatible server has them. It cannot be given the beginning of an answer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from fieldwise.backends.remote.connection import Connection
-from fieldwise.backends.remote.server import TOP_TOKENS, Ask, Reply, Server, read_steps
+from fieldwise.backends.remote.server import TOP_TOKENS, Ask, Reply, SchemaRefusedError, Server, read_steps
 from fieldwise.core.errors import GenerationError, ModelError
 
 _ASSUMED_CONTEXT = 32_768
+_MOST_STOPS = 4  # of OpenAI and of vLLM. Any others are applied here.
 _LOOSE = {"patternProperties", "prefixItems", "allOf"}
 
 
@@ -25,6 +27,31 @@ class OpenAiServer(Server):
         self._api, self._most_shown, self._budget_key = api, TOP_TOKENS, "max_tokens"
 
     def complete(self, ask: Ask, cancelled: Callable[[], bool] | None = None) -> Reply:
+        try:
+            reply = self._negotiated(ask, cancelled)
+        except SchemaRefusedError:
+            if not (ask.strict and _is_strict(ask.schema)):
+                raise
+            # Strict mode has many limits: formats, quotes in an enum, sizes. What is written is checked here anyway.
+            reply = self._negotiated(replace(ask, strict=False), cancelled)
+        if not reply.text and reply.steps and reply.steps[0].taken.text == b"<|channel|>":
+            raise ModelError(
+                f"{self.name} reasons before it answers, and {self.connection.root} cannot be told to skip that; "
+                "serve it with llama-server or Ollama, or use another model"
+            )
+        return _until_stop(reply, ask.stop[_MOST_STOPS:])
+
+    def stream(self, ask: Ask, cancelled: Callable[[], bool] | None = None) -> Iterator[Reply]:
+        replies = super().stream(ask, cancelled)
+        try:
+            first = next(replies)
+        except SchemaRefusedError:
+            replies = super().stream(replace(ask, strict=False), cancelled)
+            first = next(replies)
+        yield first
+        yield from replies
+
+    def _negotiated(self, ask: Ask, cancelled: Callable[[], bool] | None) -> Reply:
         """Some servers show only five tokens, or know the budget only by its newer name. Their refusals say so."""
         while True:
             most_shown, budget_key = self._most_shown, self._budget_key
@@ -44,11 +71,11 @@ class OpenAiServer(Server):
         if ask.seed is not None:
             body["seed"] = ask.seed
         if ask.stop:
-            body["stop"] = ask.stop
+            body["stop"] = ask.stop[:_MOST_STOPS]
         if ask.top:
             body |= {"logprobs": True, "top_logprobs": min(ask.top, self._most_shown)}
         if ask.schema is not None:
-            shape = {"name": "answer", "schema": ask.schema, "strict": _is_strict(ask.schema)}
+            shape = {"name": "answer", "schema": ask.schema, "strict": ask.strict and _is_strict(ask.schema)}
             body["response_format"] = {"type": "json_schema", "json_schema": shape}
         if stream:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
@@ -71,6 +98,11 @@ class OpenAiServer(Server):
             (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
             usage.get("completion_tokens") or 0,
         )
+
+
+def _until_stop(reply: Reply, stops: Sequence[str]) -> Reply:
+    ends = [reply.text.index(stop) for stop in stops if stop in reply.text]
+    return replace(reply, text=reply.text[: min(ends)], finish="stop") if ends else reply
 
 
 def _is_strict(schema: Any) -> bool:

@@ -202,7 +202,7 @@ class _Search:
         """The probability and likeliest token of each group that is shown, and the most that the rest can have."""
         groups: _Groups = {}
         left, floor = 1.0, math.exp(min((token.logprob for token in top), default=0.0))
-        for text, logprob in sorted(top, key=lambda token: -token.logprob):
+        for text, logprob, _ in sorted(top, key=lambda token: -token.logprob):
             if _GARBLED in text:
                 floor = max(floor, math.exp(logprob))
                 continue

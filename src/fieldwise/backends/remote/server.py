@@ -17,6 +17,7 @@ if TYPE_CHECKING:  # its HTTP library is imported only once a server is opened
 Messages = Sequence[Mapping[str, str]]
 
 TOP_TOKENS = 20  # the most that Ollama, vLLM and OpenAI show
+UNKNOWN_LOGPROB = -9999.0  # as OpenAI writes it
 # A server reads control tokens in a message as markup. A zero-width space after their first character keeps them text.
 _CONTROL = re.compile(
     r"<(?=[|｜]|\w+\|>|/?(?:s|bos|eos|pad|think|tool_\w+|(?:start|end)_of_\w+)>)"
@@ -25,6 +26,9 @@ _CONTROL = re.compile(
 _TOO_LONG = re.compile(
     r"context.(length|size|window)|maximum model length|prompt is too long|answered 413", re.IGNORECASE
 )
+# Refusals that one text can cause, and that would otherwise stop every resumed run at its row.
+_OF_THE_TEXT = re.compile(r"content_filter|content_policy_violation|invalid_prompt|token repeat limit")
+_OF_THE_SCHEMA = re.compile(r"invalid.(json.)?schema|schema conversion|grammar", re.IGNORECASE)
 _CACHE_FULL = "Context size has been exceeded"  # from llama-server, whose slots share one cache
 
 
@@ -40,9 +44,14 @@ class NoLogprobsError(ModelError):
     pass
 
 
+class SchemaRefusedError(GenerationError):
+    """It costs only its row, since a schema may hold pieces of the text."""
+
+
 class Token(NamedTuple):
     text: bytes  # Ollama and vLLM give U+FFFD for part of a character
     logprob: float
+    id: int | None = None  # only llama-server tells
 
 
 class Step(NamedTuple):
@@ -50,6 +59,11 @@ class Step(NamedTuple):
 
     taken: Token
     top: list[Token]
+
+    @property
+    def is_placeholder(self) -> bool:
+        """Under speculative decoding, llama.cpp calls a token certain where it has not looked its probability up."""
+        return not self.top and self.taken.logprob == 0
 
 
 class Piece(NamedTuple):
@@ -70,6 +84,7 @@ class Ask:
     seed: int | None = None
     stop: Sequence[str] = ()
     slot: int = -1  # from an earlier reply about the same text
+    strict: bool = True  # whether `schema` must be enforced, where a server can also just show it to the model
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +98,7 @@ class Reply:
     cached_tokens: int = 0
     output_tokens: int = 0
     slot: int = -1  # where the server keeps the prompt, if it has several caches
+    ids: Sequence[int] = ()  # of all that was written, where the server tells
 
 
 class Server(ABC):
@@ -121,7 +137,16 @@ class Server(ABC):
                 f"{self.connection.root} gives no log-probabilities for {self.name}, and options are scored from "
                 "them; use a server and a model that support logprobs, with reasoning off"
             )
+        if ask.top and any(step.is_placeholder for step in reply.steps):
+            return self.measured(ask, reply, cancelled)
         return reply
+
+    def measured(self, ask: Ask, reply: Reply, cancelled: Callable[[], bool] | None) -> Reply:
+        """The reply with real probabilities for its placeholders."""
+        raise ModelError(
+            f"{self.connection.root} gives no log-probabilities for tokens that were drafted; "
+            f"turn speculative decoding off for {self.name}"
+        )
 
     def next_tokens(self, ask: Ask, cancelled: Callable[[], bool] | None = None) -> Reply:
         """Its last step shows what would follow the beginning of the answer."""
@@ -165,10 +190,13 @@ class Server(ABC):
         try:
             yield
         except RefusedError as error:
-            if _TOO_LONG.search(f"{error} {error.details.get('code')}"):
+            said = f"{error} {error.details.get('code')}"
+            if _TOO_LONG.search(said):
                 raise self.too_long(ask, error.details.get("n_prompt_tokens"), error.details.get("n_ctx")) from None
-            if error.details.get("code") == "content_filter":  # this text's alone, and would stop every resumed run
+            if _OF_THE_TEXT.search(said):
                 raise GenerationError(str(error)) from None
+            if ask.schema is not None and _OF_THE_SCHEMA.search(said):
+                raise SchemaRefusedError(str(error)) from None
             if "logprob" in str(error).lower():
                 raise ModelError(f"{error}; options are scored from log-probabilities, so use another model") from None
             raise
@@ -187,11 +215,11 @@ def read_steps(entries: Any) -> list[Step]:
 
     def token(entry: dict[str, Any]) -> Token:
         text = bytes(entry["bytes"]) if entry.get("bytes") else entry["token"].encode(errors="replace")
-        return Token(text, -9999.0 if entry["logprob"] is None else entry["logprob"])
+        return Token(text, UNKNOWN_LOGPROB if entry["logprob"] is None else entry["logprob"], entry.get("id"))
 
     return [Step(token(entry), [*map(token, entry.get("top_logprobs") or ())]) for entry in entries or ()]
 
 
 def _as_text(ask: Ask) -> Ask:
-    messages = [{**own, "content": _CONTROL.sub("\\g<0>\u200b", own["content"])} for own in ask.messages]
+    messages = [{**turn, "content": _CONTROL.sub("\\g<0>\u200b", turn["content"])} for turn in ask.messages]
     return replace(ask, messages=messages, answer=_CONTROL.sub("\\g<0>\u200b", ask.answer))

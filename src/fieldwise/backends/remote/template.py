@@ -6,9 +6,9 @@ from functools import lru_cache
 
 from fieldwise.backends.remote.server import Ask, Messages
 from fieldwise.core.errors import ModelError
+from fieldwise.engine.chat import ready_for_answer
 
 _SLOT = re.compile(r"fieldwiseslot(\d+)x")
-_OPEN_REASONING = re.compile(r"<(think|thinking|reasoning)>\s*$")
 
 
 class Template:
@@ -26,6 +26,4 @@ class Template:
         text = self._render([{"role": role, "content": f"fieldwiseslot{at}x"} for at, role in enumerate(roles)])
         if lost := sorted(set(range(len(roles))) - set(map(int, _SLOT.findall(text)))):
             raise ModelError(f"the server's chat template drops {roles[lost[0]]} messages; give the model another")
-        # The answer is read at once, so a reasoning block that the template always opens is closed empty.
-        opened = _OPEN_REASONING.search(text)
-        return f"{text}\n</{opened[1]}>\n\n" if opened else text
+        return ready_for_answer(text)
