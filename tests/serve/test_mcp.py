@@ -108,6 +108,24 @@ def test_an_unknown_tool_and_a_taken_name_are_refused():
             server_of(stub_model(), **dict.fromkeys(names, SCHEMA))
 
 
+def test_a_long_call_reports_progress_until_it_ends(held, monkeypatch):
+    monkeypatch.setattr("fieldwise.serve.mcp_server._PROGRESS_SECONDS", 0.02)
+    reported = []
+
+    async def note(progress, total, message):
+        reported.append(progress)
+        if len(reported) == 3:
+            held.open.set()
+
+    async def run():
+        async with Client(server_of(held.model, ticket=SCHEMA)) as client:
+            return await client.call_tool("ticket", {"text": "Hi"}, progress_callback=note)
+
+    assert not anyio.run(run).is_error
+    assert len(reported) >= 3
+    assert reported == sorted(set(reported))
+
+
 def test_a_cancelled_call_stops(held, until):
     scheduler = held.model._engine.scheduler
 

@@ -2,6 +2,7 @@
 
 import re
 import threading
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
@@ -19,11 +20,11 @@ from fieldwise.core.values import to_json
 from fieldwise.predict.pipeline import Pipeline
 from fieldwise.read.task import Task
 from fieldwise.schema.inline import inline
-from fieldwise.schema.keywords import PATH
 from fieldwise.schema.plan import Checked
 from fieldwise.schema.validation import first_violation, validator_for
 from fieldwise.serve.errors import Refusal, as_refusal
 from fieldwise.serve.extract import Extraction, ExtractRequest
+from fieldwise.serve.mcp_schemas import published
 from fieldwise.serve.reference import result_schema
 from fieldwise.serve.service import Service
 from fieldwise.serve.work import Call
@@ -31,8 +32,9 @@ from fieldwise.serve.work import Call
 _EXTRACT = "extract"
 _TEXT = {"text": {"type": "string", "description": "The text itself, and not a path or an address."}}
 _SCHEMA = {"schema": {"type": "object", "description": "A JSON Schema. Describe each field, and list its options."}}
-_SETTINGS = ("instructions", "effort", "locale", "evidence", "threshold")
+_SETTINGS = ("instructions", "effort", "locale", "today", "evidence", "threshold")
 _OUTCOME = "Gives the value, a probability for each field, and needs_review where a person should check it."
+_PROGRESS_SECONDS = 2.0
 
 
 def mcp_server(
@@ -41,10 +43,10 @@ def mcp_server(
     """The two functions may load models. They wait for a call, since clients give up on a server that starts slowly."""
     named: dict[str, str] = {}
     for name in tasks:
-        own = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]  # what models' APIs allow
-        if own == _EXTRACT or named.setdefault(own, name) != name:
-            raise InputError(f"the task {name} would be a second tool named {own}; rename it")
-    tools = {own: _task_tool(own, tasks[name].plan.schema) for own, name in named.items()}
+        tool = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]  # what models' APIs allow
+        if tool == _EXTRACT or named.setdefault(tool, name) != name:
+            raise InputError(f"the task {name} would be a second tool named {tool}; rename it")
+    tools = {tool: _task_tool(tool, tasks[name].plan.schema) for tool, name in named.items()}
     tools[_EXTRACT] = _extract_tool()
     extraction = cache(lambda: Extraction(service()))
 
@@ -65,11 +67,16 @@ def mcp_server(
     async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
         if params.name not in tools:
             raise MCPError(types.INVALID_PARAMS, f"there is no tool {params.name!r}; use one of {', '.join(tools)}")
+        async with anyio.create_task_group() as beside:
+            beside.start_soon(_report_progress, context.session)
+            result = await outcome(params.name, params.arguments or {})
+            beside.cancel_scope.cancel()
+        return result
+
+    async def outcome(name: str, arguments: dict[str, Any]) -> types.CallToolResult:
         given_up = threading.Event()
         try:
-            result = await anyio.to_thread.run_sync(
-                answer, params.name, params.arguments or {}, given_up.is_set, abandon_on_cancel=True
-            )
+            result = await anyio.to_thread.run_sync(answer, name, arguments, given_up.is_set, abandon_on_cancel=True)
         except Exception as error:  # as a result, which the agent can read and act on
             cause = error if isinstance(error, FieldwiseError | Refusal) else as_refusal(error)
             return types.CallToolResult(content=[types.TextContent(text=str(cause))], is_error=True)
@@ -80,6 +87,15 @@ def mcp_server(
     server = Server("fieldwise", version=version("fieldwise"), on_list_tools=list_tools, on_call_tool=call_tool)
     server.middleware.clear()  # its OpenTelemetry tracing
     return server
+
+
+async def _report_progress(session: Any) -> None:
+    """A client that asked for it can then wait past its timeout. The work has no known end, so seconds are counted."""
+    started = time.monotonic()
+    while True:
+        await anyio.sleep(_PROGRESS_SECONDS)
+        seconds = time.monotonic() - started
+        await session.report_progress(seconds, message=f"At work for {seconds:.0f} s")
 
 
 def run_on_stdio(server: Server[Any]) -> None:
@@ -94,9 +110,9 @@ def run_on_stdio(server: Server[Any]) -> None:
 def _task_tool(name: str, schema: Checked) -> types.Tool:
     # Inlined, since the schema's own references and draft would not hold below another root.
     inlined = inline(schema.document, type(schema.validator))
-    value, definitions = _without_paths(inlined.root), _without_paths(inlined.definitions)
-    about = value.get("description") or value.get("title") or name
-    output = result_schema(value) | ({"$defs": definitions} if definitions else {})
+    definitions = {key: published(definition) for key, definition in inlined.definitions.items()}
+    about = inlined.root.get("description") or inlined.root.get("title") or name
+    output = result_schema(published(inlined.root)) | ({"$defs": definitions} if definitions else {})
     return _tool(name, f"Reads a text into this record: {about.rstrip('.')}.", _TEXT, {}, output)
 
 
@@ -116,9 +132,3 @@ def _tool(name: str, does: str, required: dict[str, Any], optional: dict[str, An
         output_schema=output,
         annotations=types.ToolAnnotations(read_only_hint=True, idempotent_hint=True, open_world_hint=False),
     )
-
-
-def _without_paths(schema: Any) -> Any:
-    if isinstance(schema, dict):
-        return {key: _without_paths(value) for key, value in schema.items() if key != PATH}
-    return list(map(_without_paths, schema)) if isinstance(schema, list) else schema
