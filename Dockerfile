@@ -17,4 +17,5 @@ EXPOSE 8000
 # The first start downloads and converts the model before the port opens.
 HEALTHCHECK --start-period=30m \
     CMD ["python", "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8000); c.request('HEAD', '/readyz'); exit(c.getresponse().status != 200)"]
+# It does not start without FIELDWISE_API_KEY or --no-api-key.
 ENTRYPOINT ["fieldwise", "serve", "--host", "0.0.0.0"]

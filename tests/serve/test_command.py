@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from fieldwise import Extractor, InputError, Model
 from fieldwise.cli.main import app
-from fieldwise.cli.served import _by_name
+from fieldwise.cli.served import Served, _by_name
 
 
 def test_it_serves_its_tasks_and_finishes_the_work_in_hand_on_sigterm(tiny_model, tmp_path, monkeypatch):
@@ -69,6 +69,31 @@ def test_a_taken_port_is_reported_before_a_model_is_loaded(tmp_path):
         arguments = ["serve", "--port", str(taken.getsockname()[1]), "--model", str(tmp_path)]
         with pytest.raises(InputError, match="--port"):
             CliRunner().invoke(app, arguments, catch_exceptions=False)
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", ""])
+def test_beyond_loopback_it_takes_a_key_or_a_flag_that_says_there_is_none(host, monkeypatch):
+    started = []
+    monkeypatch.delenv("FIELDWISE_API_KEY", raising=False)
+    monkeypatch.setattr(Served, "service", lambda _, **settings: settings)
+    monkeypatch.setattr("fieldwise.serve.running.share_one_heap", lambda: None)
+    monkeypatch.setattr("fieldwise.serve.running.run", lambda settings, _: started.append(settings))  # never listens
+
+    def start(*more):
+        return CliRunner().invoke(app, ["serve", "--host", host, "--port", "0", *more], catch_exceptions=False)
+
+    with pytest.raises(InputError, match=r"anyone who can reach 0\.0\.0\.0 .* --no-api-key"):
+        start()
+    assert start("--api-key", "secret", "--no-api-key").exit_code == 2
+    start("--api-key", "secret")
+    start("--no-api-key", "--allow-host", "triage")
+    assert [(s["api_key"], s["allowed_hosts"]) for s in started] == [("secret", [host]), (None, [host, "triage"])]
+
+
+def test_a_wildcard_that_the_shell_left_names_tasks(tmp_path):
+    for name in ("a.task", "b.task", "[b].json"):
+        (tmp_path / name).touch()
+    assert list(_by_name([str(tmp_path / "*.task"), str(tmp_path / "[b].json")])) == ["a", "b", "[b]"]
 
 
 def test_tasks_are_named_by_file_class_or_folder(tmp_path, monkeypatch):

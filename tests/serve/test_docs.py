@@ -88,7 +88,7 @@ def test_the_page_sends_every_route_its_example_and_asks_nothing_of_anyone_else(
         page.goto(server.url)
 
         def send(route, status):
-            route.get_by_role("button").click()
+            route.get_by_role("button", name="Send").click()
             expect(route.locator("output")).to_contain_text(status)
             return route.locator("pre").inner_text()
 
@@ -105,3 +105,23 @@ def test_the_page_sends_every_route_its_example_and_asks_nothing_of_anyone_else(
         assert json.loads(send(extract, "200"))["value"] == [markup, large]
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     assert all(url.startswith(server.url) for url in asked)
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_the_pages_chat_example_ends_and_can_be_cancelled(serve, held, until, width):
+    server = serve(held.model)
+    with open_browser() as browser:
+        page = browser.new_page(viewport={"width": width, "height": 740})
+        page.goto(server.url)
+        page.evaluate("document.querySelectorAll('details').forEach((route) => (route.open = true))")
+        chat, responses = (page.locator(f"form[data-path='/v1/{path}']") for path in ("chat/completions", "responses"))
+        chat.get_by_role("button", name="Send").click()
+        assert held.entered.wait(120)
+        chat.get_by_role("button", name="Cancel").click()
+        expect(chat.locator("output")).to_have_text("Cancelled")
+        until(lambda: 'status="499"' in server.get("/metrics").text)
+        held.open.set()
+        for route in (chat, responses):  # the model would never stop
+            route.get_by_role("button", name="Send").click()
+            expect(route.locator("pre")).to_contain_text('"' + "a" * 32 + '"')
+            expect(route.get_by_role("button", name="Cancel")).to_be_hidden()

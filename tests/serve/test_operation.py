@@ -10,12 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
+import openai
 import pytest
 import zstandard
 from support.stub import stub_model
 
 from fieldwise.serve.bodies import MAX_BODY_BYTES
-from fieldwise.serve.running import exposure_warning
 
 JSON = {"content-type": "application/json"}
 QUESTION = {"model": "jev-latest", "state": "Hello", "questions": {"q": {"type": "noul", "instructions": "Is it?"}}}
@@ -29,7 +29,9 @@ def sample(server, name, **labels):
 
 def connect(server, path, length, body=b""):
     connection = socket.create_connection((server.base_url.host, server.base_url.port), timeout=120)
-    head = f"POST {path} HTTP/1.1\r\nhost: test\r\ncontent-type: application/json\r\ncontent-length: {length}\r\n\r\n"
+    head = (
+        f"POST {path} HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\ncontent-length: {length}\r\n\r\n"
+    )
     connection.sendall(head.encode() + body)
     return connection
 
@@ -151,9 +153,28 @@ def test_the_key_guards_everything_but_health_and_docs(serve):
     assert server.get("/metrics", headers={"authorization": "bearer secret"}).status_code == 200
 
 
-def test_only_exposure_without_a_key_is_warned_of():
-    assert [bool(exposure_warning(host, None)) for host in ("127.0.0.1", "::1", "0.0.0.0", "::")] == [0, 0, 1, 1]
-    assert exposure_warning("0.0.0.0", "secret") is None
+def test_a_server_with_no_key_answers_only_to_names_that_no_web_page_can_have(serve):
+    server = serve(stub_model(), allowed_hosts=["Triage.internal"])
+
+    def status(host, path="/v1/tasks"):
+        return server.get(path, headers={"host": host}).status_code
+
+    for host in ("localhost", "LOCALHOST.:9", "app.localhost", "127.0.0.1:9", "[::1]:9", "triage.internal:443"):
+        assert status(host) == 200
+    for host in ("page.example", "localhost.page.example:8000", "127.0.0.1.page.example", "notlocalhost", "[", ""):
+        assert (status(host), status(host, "/docs"), status(host, "/healthz")) == (403, 403, 200)
+    refused = server.post("/v1/chat/completions", json=CHAT, headers={"host": "page.example"})
+    assert (refused.status_code, "--allow-host" in refused.json()["error"]["message"]) == (403, True)
+    keyed = serve(stub_model(), api_key="secret")
+    assert keyed.get("/v1/tasks", headers={"host": "any.example", "authorization": "Bearer secret"}).is_success
+
+
+def test_openais_client_does_not_send_a_request_again_after_the_deadline(serve, held, until):
+    server = serve(held.model, timeout=0.05)
+    with pytest.raises(openai.APIStatusError, match="raise --timeout"):
+        server.openai.with_options(max_retries=2).chat.completions.create(**CHAT)
+    until(lambda: sample(server, "requests_total", route="/v1/chat/completions", status="408"))
+    assert sample(server, "requests_total", route="/v1/chat/completions", status="408") == 1
 
 
 def test_no_text_reaches_the_log_or_the_metrics(serve, caplog, until):

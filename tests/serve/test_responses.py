@@ -5,7 +5,7 @@ from typing import Literal
 
 import openai
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 from support.stub import stub_model, wants
 
 HELLO = {"model": "gpt-any", "input": "Hello"}
@@ -92,6 +92,34 @@ def test_an_answer_that_was_cut_short_says_so(responses):
     *_, last = responses(ARGUMENTS).create(**HELLO, max_output_tokens=3, stream=True)
     assert (last.type, last.response.incomplete_details.reason) == ("response.incomplete", "max_output_tokens")
     assert (last.response.output[0].status, last.response.usage.output_tokens) == ("incomplete", 3)
+
+
+class Cities(BaseModel):
+    names: list[str]
+
+
+def test_json_that_was_cut_short_is_never_parsed_as_whole(responses):
+    whole = json.dumps({"names": ["Oslo", "Rome", "Bern", "Riga", "Kyiv", "Lima", "Doha", "Baku"]})
+    client = responses(whole)
+    assert len(client.parse(**HELLO, text_format=Cities).output_parsed.names) == 8
+    for budget in (2, 20, 21, 22, 23, 24):
+        short = HELLO | {"max_output_tokens": budget}
+        with pytest.raises(ValidationError, match="EOF"):
+            client.parse(**short, text_format=Cities)
+        with pytest.raises(ValidationError, match="EOF"):
+            client.parse(**short, tools=[openai.pydantic_function_tool(Cities)], tool_choice="required")
+        shape = {"format": {"type": "json_schema", "name": "cities", "schema": Cities.model_json_schema()}}
+        *events, last = client.create(**short, text=shape, stream=True)
+        written = "".join(event.delta for event in events if event.type == "response.output_text.delta")
+        assert (last.type, last.response.output_text) == ("response.incomplete", written)
+        assert whole.startswith(written)
+
+
+def test_a_tool_is_offered_only_where_the_model_may_call_it_directly(responses):
+    tools = [CLOCK | {"name": "script", "allowed_callers": ["programmatic"]}]
+    tools += [CLOCK | {"allowed_callers": ["direct"], "async": False}]
+    (call,) = responses('{"tool": "script"}').create(**HELLO, tools=tools, tool_choice="required").output
+    assert call.name == "clock"
 
 
 def test_hints_are_accepted(responses):

@@ -1,11 +1,13 @@
 """The tasks that `serve` and `mcp` are started with, and their models."""
 
+import glob
 import os
 import sys
 import threading
 import warnings
 from dataclasses import replace
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -124,7 +126,9 @@ class Served:
 
 def _by_name(places: list[str]) -> dict[str, str]:
     named: dict[str, str] = {}
-    for place in places:
+    # Windows' shells leave a wildcard to the program.
+    matches = ([given] if os.path.exists(given) else sorted(glob.glob(given)) or [given] for given in places)
+    for place in chain.from_iterable(matches):
         file_name, _, class_name = place.rpartition(":")
         name = class_name if file_name.endswith(".py") else Path(place).stem
         if name == "schema":  # as in the examples, where the folder tells them apart

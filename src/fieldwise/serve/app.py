@@ -104,8 +104,9 @@ def create_app(service: Service) -> FastAPI:
         return JSONResponse({"status": "ready"}) if service.ready else JSONResponse({"status": "warming"}, 503)
 
     @app.get("/metrics", response_class=PlainTextResponse)
-    async def metrics() -> Response:
-        """Latency, queue, cache hits and review rate, for Prometheus."""
+    def metrics() -> Response:  # not async, so that FastAPI gives it a thread
+        """Latency, queue, cache hits, review rate and drift, for Prometheus."""
+        service.measure_drift()
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/docs", include_in_schema=False)

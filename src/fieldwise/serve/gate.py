@@ -1,4 +1,4 @@
-"""What happens around every request: its id, the key, the count and the log line."""
+"""What happens around every request: its id, the key or the host, the count and the log line."""
 
 import secrets
 import time
@@ -8,6 +8,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fieldwise.serve.errors import Refusal, as_refusal, log, route_of
+from fieldwise.serve.exposure import is_allowed_host
 from fieldwise.serve.service import Service
 from fieldwise.serve.work import refusal_response
 
@@ -33,6 +34,7 @@ class Gate:
             await send(message)
 
         try:
+            self._check_host(scope)
             self._check_key(scope)
             await self._app(scope, receive, send_with_id)
         except Exception as error:
@@ -47,6 +49,15 @@ class Gate:
             self._service.metrics.seconds.labels(route).observe(seconds)
             if route not in ("/healthz", "/readyz", "/metrics"):
                 log.info("%s %s %.3f s %s", route, status or 499, seconds, request_id)
+
+    def _check_host(self, scope: Scope) -> None:
+        """A web page does not know the key, so a server that has one answers to any name."""
+        if self._service.api_key is not None or scope["path"] in ("/healthz", "/readyz"):
+            return
+        host = Headers(scope=scope).get("host")  # browsers always send one
+        if host is not None and not is_allowed_host(host, self._service.allowed_hosts):
+            remedy = "use its address or localhost, or start it with --allow-host NAME or --api-key"
+            raise Refusal(403, "host_not_allowed", f"a server with no key does not answer to this host name; {remedy}")
 
     def _check_key(self, scope: Scope) -> None:
         if self._service.api_key is None or scope["path"] in OPEN_PATHS:

@@ -27,6 +27,12 @@ class Metrics:
         )
         self.queue_depth = Gauge("fieldwise_queue_depth", "Requests running or waiting.", registry=registry)
         self.queue_limit = Gauge("fieldwise_queue_limit", "The depth at which requests get 429.", registry=registry)
+        self.drifted = Gauge(
+            "fieldwise_drifted",
+            "1 while a task's recent texts are unlike those of its fit.",
+            ["task"],
+            registry=registry,
+        )
         self.schema_lookups = counter("schema_cache_lookups", "Schemas sent to /v1/extract.", "outcome")
         self._results = counter("results", "Results of /v1/extract.", "task", "needs_review")
         self._unfamiliar = counter("unfamiliar_texts", "Texts unlike those that their task was fitted on.", "task")

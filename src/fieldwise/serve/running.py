@@ -1,7 +1,6 @@
 """Puts the routes on a socket, and takes them off it without dropping work."""
 
 import ctypes
-import ipaddress
 import logging
 import os
 import platform
@@ -45,13 +44,6 @@ def address_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def exposure_warning(host: str, api_key: str | None) -> str | None:
-    """`host` is a numeric address."""
-    if api_key is not None or ipaddress.ip_address(host).is_loopback:
-        return None
-    return f"warning: anyone who can reach {host} can use this server; set --api-key or FIELDWISE_API_KEY"
-
-
 def http_server(service: Service) -> uvicorn.Server:
     # uvicorn's access log is off because it prints query strings. Its own keep-alive of 5 s is also httpx's,
     # so a client could reuse a connection just as it closed.
@@ -74,8 +66,6 @@ def run(service: Service, listener: socket.socket) -> None:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
-    if warning := exposure_warning(listener.getsockname()[0], service.api_key):
-        log.warning(warning)
     server = http_server(service)
     failures: list[Exception] = []
 

@@ -100,7 +100,8 @@ class WorkQueue:
                 ending = await relay()
         except TimeoutError:
             message = f"no answer within the server's {self._service.timeout:g} s; send less, or raise --timeout"
-            ending = Refusal(408, "request_timeout", message)
+            # OpenAI's clients would send it twice more, and each time it would take as long.
+            ending = Refusal(408, "request_timeout", message, {"x-should-retry": "false"})
         except ClientDisconnect:
             ending = _LEFT
         except Refusal as refusal:

@@ -92,6 +92,11 @@ class Function(Closed):
     parameters: dict[str, Any] | None = None
     strict: bool | None = Field(None, description="The parameters are enforced either way.")
 
+    @property
+    def is_offered(self) -> bool:
+        """Whether the model itself may call it."""
+        return True
+
 
 class Tool(Closed):
     type: Literal["function"]
@@ -126,7 +131,7 @@ class ChatRequest(ReplyRequest):
     )
     response_format: ResponseFormat | None = None
     tools: list[Tool] | None = Field(None, max_length=128)
-    max_completion_tokens: int | None = Field(None, ge=1, description="1,024 if left out.")
+    max_completion_tokens: int | None = Field(None, ge=1, description="1,024 if left out.", examples=[32])
     max_tokens: int | None = Field(None, ge=1, description="The older name of max_completion_tokens.")
     seed: int | None = Field(None, ge=-(2**63), lt=2**63)
     stop: Annotated[
@@ -153,7 +158,7 @@ class ChatRequest(ReplyRequest):
 
     def callable_tools(self) -> tuple[list[str], bool]:
         """The names of the tools that may be called, and whether one must be."""
-        known = [tool.function.name for tool in self.tools or ()]
+        known = [tool.function.name for tool in self.tools or () if tool.function.is_offered]
         wanted: list[Any]
         match self.tool_choice:
             case None | "auto" | "required":

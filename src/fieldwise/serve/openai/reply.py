@@ -28,18 +28,20 @@ class Reply(NamedTuple):
     usage: Usage
 
 
-def write_reply(service: Service, request: ChatRequest, cancelled: Callable[[], bool], on_piece: OnPiece) -> Reply:
-    """`on_piece` is called only for a request that streams."""
+def write_reply(
+    service: Service, request: ChatRequest, cancelled: Callable[[], bool], on_piece: OnPiece, *, closes: bool = True
+) -> Reply:
+    """`on_piece` is called only for a request that streams. `closes` is for JSON that runs out of tokens."""
     if isinstance(service.engine, RemoteEngine):
         message = "the model is on another server (--base-url); send chat there, or use /v1/extract or /v1/decisions"
         raise Refusal(400, "unsupported_route", message)
     request.check()
-    return _Turn(service, request, cancelled).write(on_piece if request.stream else None)
+    return _Turn(service, request, cancelled, closes).write(on_piece if request.stream else None)
 
 
 class _Turn:
-    def __init__(self, service: Service, request: ChatRequest, cancelled: Callable[[], bool]) -> None:
-        self._service, self._request, self._cancelled = service, request, cancelled
+    def __init__(self, service: Service, request: ChatRequest, cancelled: Callable[[], bool], closes: bool) -> None:
+        self._service, self._request, self._cancelled, self._closes = service, request, cancelled, closes
         self._turns = chat_prompt.plain_turns(request.messages)
         self._usages: list[Usage] = []
 
@@ -61,7 +63,7 @@ class _Turn:
         else:
             turns = chat_prompt.asking_for_arguments(self._turns, functions[chosen])
             written = self._generate(replace(arguments[chosen], messages=turns), on_text)
-        counts = [(own.input_tokens, own.cached_tokens, own.output_tokens) for own in self._usages]
+        counts = [(used.input_tokens, used.cached_tokens, used.output_tokens) for used in self._usages]
         usage = Usage(*map(sum, zip(*counts, strict=True)))
         self._service.metrics.count_tokens(usage)
         return Reply(chosen, written.text, written.finish_reason == "length", usage)
@@ -76,7 +78,7 @@ class _Turn:
             "max_tokens": asked.max_completion_tokens or asked.max_tokens,
         }
         options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-        return generation_request("?", schema, **options)
+        return replace(generation_request("?", schema, **options), closes=self._closes)
 
     def _reply_request(self) -> GenerationRequest:
         wanted = self._request.response_format

@@ -15,7 +15,8 @@ from fieldwise.serve.work import Call
 def create_response(service: Service, request: ResponsesRequest, call: Call) -> dict[str, Any] | None:
     chat, response = request.as_chat(), _Response(service, request, call)
     try:
-        reply = write_reply(service, chat, call.cancelled, response.send_piece)
+        # OpenAI's client parses an output whatever its status, so JSON that was closed early would pass for whole.
+        reply = write_reply(service, chat, call.cancelled, response.send_piece, closes=False)
     except InvalidBody as error:
         raise InvalidBody(*(own._replace(place=own_place(own.place)) for own in error.problems)) from error
     if not request.stream:
@@ -39,7 +40,7 @@ class _Response:
             **dict.fromkeys(("usage", "error", "incomplete_details")),
             **request.model_dump(include={"instructions", "max_output_tokens", "temperature", "top_p"}),
             "text": (request.text or TextOptions()).model_dump(by_alias=True, exclude_none=True),
-            "tools": [tool.model_dump(exclude_unset=True) for tool in request.tools or ()],
+            "tools": [tool.model_dump(by_alias=True, exclude_unset=True) for tool in request.tools or ()],
             "tool_choice": request.tool_choice or "auto",
             "parallel_tool_calls": False,
             "store": False,

@@ -28,6 +28,14 @@ class FunctionTool(Function):
     type: Literal["function"]
     output_schema: dict[str, Any] | None = Field(None, description="Not shown to the model.")
     defer_loading: bool | None = Field(None, description="Every tool is offered either way.")
+    allowed_callers: list[Literal["direct", "programmatic"]] | None = Field(
+        None, description="The model runs no programs here, so a tool without direct is not offered to it."
+    )
+    is_async: bool | None = Field(None, alias="async", description="A reply ends with its call either way.")
+
+    @property
+    def is_offered(self) -> bool:
+        return self.allowed_callers is None or "direct" in self.allowed_callers
 
     @model_validator(mode="before")
     @classmethod
@@ -56,7 +64,7 @@ class ResponsesRequest(ReplyRequest):
     instructions: str | None = Field(None, description="A system message.")
     text: TextOptions | None = None
     tools: list[FunctionTool] | None = Field(None, max_length=128)
-    max_output_tokens: int | None = Field(None, ge=1, description="1,024 if left out.")
+    max_output_tokens: int | None = Field(None, ge=1, description="1,024 if left out.", examples=[32])
     include: list[str] | None = Field(None, description="Log-probabilities are refused; the rest never occur.")
 
     def as_chat(self) -> ChatRequest:
@@ -70,8 +78,9 @@ class ResponsesRequest(ReplyRequest):
         if problems:
             raise InvalidBody(*problems)
         wanted = (self.text or TextOptions()).format
+        system = [ChatMessage(role="system", content=self.instructions)] if self.instructions else []
         return ChatRequest.model_construct(
-            messages=[ChatMessage(role="system", content=self.instructions)] * bool(self.instructions) + self.input,
+            messages=[*system, *self.input],
             response_format=ResponseFormat(
                 type=wanted.type, json_schema=wanted if isinstance(wanted, SchemaFormat) else None
             ),
