@@ -58,11 +58,17 @@ def test_removing_one_model_leaves_the_others(command, download, tmp_path):
     page = (Path(__file__).parents[2] / "docs/reference/commands.md").read_text()
     listing, removal = (line.split() for line in re.findall(r"^fieldwise (models.*)", page, re.MULTILINE))
     assert SMALL in command(*listing)[1]
-    assert command(*removal) == (0, f"Removed {SMALL}, which frees 1.5 kB.\n", "")
+    status, _, errors = command(*removal)
+    assert (status, "--yes" in errors) == (1, True)
+    assert command(*removal, terminal=True, stdin=b"\n")[0] == 1
+    assert SMALL in on_disk()
+    assert command(*removal, "--yes") == (0, f"Removed {SMALL}, which frees 1.5 kB.\n", "")
     for name in (SMALL, "", "*", "..", str(tmp_path)):
         status, _, errors = command("models", "--remove", name)
         assert (status, "nothing is stored" in errors) == (1, True)
     assert on_disk() == {f"{SMALL}-fork": (300, 150)}
+    assert command("models", "--remove", f"{SMALL}-fork", terminal=True, stdin=b"y\n")[0] == 0
+    assert on_disk() == {}
 
 
 def test_a_folder_of_the_users_own_loses_only_its_conversion(command, tiny_folder, tmp_path):

@@ -67,7 +67,7 @@ def main() -> None:
         if not stream.isatty():  # JSON in a pipe is UTF-8, whatever the locale
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        app()
+        app(windows_expand_args=False)  # or %NAME%, $$ and * in a text would be replaced
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)

@@ -36,12 +36,13 @@ def models(
     remove: Annotated[
         str | None, typer.Option(metavar="NAME", help="Delete this model's download and its conversions.")
     ] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Delete a download without asking.")] = False,
     as_json: common.JsonOption = False,
 ) -> None:
     """List the models that are recommended and those on disk, with their sizes."""
     stored = _on_disk()
     if remove is not None:
-        return _remove(remove, stored)
+        return _remove(remove, stored, is_confirmed=yes)
     rows = []
     for name in dict.fromkeys([*_RECOMMENDED, *sorted(stored)]):
         note, size = _RECOMMENDED.get(name, (None, None))
@@ -63,9 +64,9 @@ def _on_disk() -> dict[str, _Stored]:
     stored = {}
     if Path(constants.HF_HUB_CACHE).is_dir():
         cache = scan_cache_dir(constants.HF_HUB_CACHE)
-        for own in (repository for repository in cache.repos if repository.repo_type == "model"):
-            alone = replace(cache, repos=frozenset([own]))  # a fork has the same commits
-            stored[own.repo_id] = _Stored(alone.delete_revisions(*(each.commit_hash for each in own.revisions)))
+        for model in (repository for repository in cache.repos if repository.repo_type == "model"):
+            alone = replace(cache, repos=frozenset([model]))  # a fork has the same commits
+            stored[model.repo_id] = _Stored(alone.delete_revisions(*(each.commit_hash for each in model.revisions)))
     for folder in conversions_folder().glob("*--*--*/"):
         label, revision, _ = folder.name.rsplit("--", 2)
         name = f"local:{revision[:12]}" if label == "local" else label.replace("--", "/")
@@ -73,7 +74,7 @@ def _on_disk() -> dict[str, _Stored]:
     return stored
 
 
-def _remove(name: str, stored: dict[str, _Stored]) -> None:
+def _remove(name: str, stored: dict[str, _Stored], *, is_confirmed: bool) -> None:
     """A checkpoint in the user's own folder loses only its conversions."""
     from rich.filesize import decimal
 
@@ -84,13 +85,18 @@ def _remove(name: str, stored: dict[str, _Stored]) -> None:
         key = f"local:{find_checkpoint(name).revision[:12]}"
     if key not in stored:
         raise InputError(f"nothing is stored for {name}; `fieldwise models` lists the names")
-    own = stored[key]
-    freed = sum(own.sizes())
-    for folder in own.conversions:
+    kept = stored[key]
+    if kept.download and not is_confirmed:
+        shared = f"{name} is in Hugging Face's cache, where other programs may use it"
+        if sys.stdin is None or not sys.stdin.isatty():
+            raise InputError(f"{shared}; add --yes to delete it")
+        typer.confirm(f"{shared}. Delete it?", abort=True, err=True)
+    freed = sum(kept.sizes())
+    for folder in kept.conversions:
         # Renamed first, since a folder under a conversion's name is taken to be whole.
         shutil.rmtree(folder.rename(folder.with_name(f"{folder.name}.removed")))
-    if own.download:
-        own.download.execute()
+    if kept.download:
+        kept.download.execute()
     print(f"Removed {name}, which frees {decimal(freed)}.")
 
 
@@ -105,7 +111,7 @@ def _print_table(rows: list[dict[str, Any]]) -> None:
     for title in ("download", "on disk"):
         table.add_column(title, justify="right", no_wrap=True)
     for row in rows:
-        note = ", ".join(filter(None, ["the default" * row["default"], row["recommended"]]))
+        note = ", ".join(filter(None, ["the default" if row["default"] else None, row["recommended"]]))
         sizes = row["download_bytes"], row["downloaded_bytes"] + row["converted_bytes"]
         table.add_row(printable(row["name"]), note, *(decimal(size) if size else "" for size in sizes))
     Console(highlight=False).print(table)
