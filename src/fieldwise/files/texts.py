@@ -12,7 +12,18 @@ from fieldwise.core.document import Document
 from fieldwise.core.errors import InputError
 from fieldwise.files.cells import read_number
 from fieldwise.files.layout import RECORD_COLUMNS, column_name
-from fieldwise.files.table import TEXT_NAMES, Row, StoredNumber, Table, cell_text, count_words, is_blank, listed, loose
+from fieldwise.files.table import (
+    TEXT_NAMES,
+    Row,
+    StoredNumber,
+    Table,
+    cell_text,
+    composed,
+    count_words,
+    is_blank,
+    listed,
+    loose,
+)
 from fieldwise.schema.mentions import comparisons, descriptions_of, names_column
 from fieldwise.schema.plan import Plan
 
@@ -20,8 +31,13 @@ RowText = str | dict[str, Any] | list[Any]
 
 _SAMPLE_ROWS = 200
 _PROSE_WORDS = 3  # a column of prose has at least this many words in an average filled cell
-# One of these makes a name of two words.
-_NOUNS = TEXT_NAMES | {"column", "note", "question", "answer", "response", "request", "title", "subject", "summary"}
+# One of these makes a short cell a column's name.
+_NOUNS = TEXT_NAMES | {
+    "column", "note", "question", "answer", "response", "request", "title", "subject", "summary", "verbatim",
+    "utterance", "sentence", "query", "tweet", "post", "prompt", "input", "email", "ticket", "complaint", "transcript",
+    "narrative", "detail", "remark", "document", "headline", "kommentar", "nachricht", "texte", "commentaire", "texto",
+    "comentario", "mensaje", "testo", "tekst",
+}  # fmt: skip
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,7 +185,7 @@ def _is_header(table: Table, text_column: str, sample: list[Row], others: Collec
     words = text_column.split()
     if count_words(text_column) >= _PROSE_WORDS or re.search(r"[.!?,\u3002\uff01\uff1f]$", text_column):
         return False
-    return len(words) == 1 or text_column.istitle() or any(loose(word).rstrip("s") in _NOUNS for word in words)
+    return any(loose(word).rstrip("s") in _NOUNS for word in words)
 
 
 def _shape(cell: str) -> str:
@@ -223,5 +239,5 @@ def _exact(cell: Any, column: Operand, place: str) -> Any:
 
 def _plain(cell: Any, *, strip: bool) -> RowText:
     if isinstance(cell, dict | list):
-        return cell
-    return cell_text(cell).strip() if strip else cell_text(cell)
+        return composed(cell)
+    return composed(cell_text(cell).strip() if strip else cell_text(cell))

@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -37,11 +37,6 @@ from fieldwise.read.wording import Wording
 Cancelled = Callable[[], bool] | None
 
 UNCOVERED = "The error bound does not cover the fallback's answers, so those records stay flagged."
-
-
-@dataclass(frozen=True, slots=True)
-class _Request(Request):
-    facts: Facts = NO_FACTS
 
 
 class Pipeline:
@@ -85,7 +80,7 @@ class Pipeline:
         texts = iter(texts)
         while batch := [self._opened(text) for text in islice(texts, BATCH_TEXTS)]:
             facts = [Facts(text, today, self.task.locale) for _, text in batch if isinstance(text, str)]
-            requests = [_Request(each.text, self.readout, cancelled, facts=each) for each in facts]
+            requests = [Request(each.text, self.readout, cancelled, facts=each) for each in facts]
             known = iter(facts)
             with closing(self.readings(requests)) as readings:  # no model is loaded for a batch of bad texts
                 for document, text in batch:
@@ -126,6 +121,8 @@ class Pipeline:
     def read(self, requests: Sequence[Request]) -> Readings:
         """With the model, under each request's own readout."""
         reader, windows = self._readers or self._open_readers()
+        dated = partial(Facts, dated_by=self.task.today, locale=self.task.locale)
+        requests = [replace(each, facts=dated(each.text)) if each.facts is NO_FACTS else each for each in requests]
         is_short = all(len(request.text.encode()) <= LONGEST_JUDGED_WHOLE for request in requests)
         return reader.read(requests) if is_short else windows.read(requests)
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fieldwise.core.results import ReviewReason, Usage
 from fieldwise.engine.trie import Scores, normalised
+from fieldwise.read.arithmetic import with_arithmetic
 from fieldwise.read.computing import computed_values
 from fieldwise.read.facts import NO_FACTS, Facts
 from fieldwise.schema.fields import STATED, Coupling, Field, SetField, build_value
@@ -33,9 +34,12 @@ class Reading:
     computed: dict[Field, Any] = field(default_factory=dict)  # the values of the computed fields, once it is finished
 
     def finished(self, computed: Collection[Field]) -> "Reading":
-        """A copy with its relative dates resolved, and the values of these computed fields."""
+        """A copy with its relative dates resolved, its sums checked, and the values of these computed fields."""
         facts, today = self.facts, self.facts.today()
-        written = {target: with_today(value, today, facts.text, facts.locale) for target, value in self.written.items()}
+        written = {
+            target: with_arithmetic(with_today(value, today, facts.text, facts.locale), facts)
+            for target, value in self.written.items()
+        }
         dated = replace(self, written=written)
         return replace(dated, computed=computed_values(dated, list(computed))) if computed else dated
 

@@ -42,6 +42,7 @@ class World:
     def __init__(self, answers: Answers, facts: Facts, budget: Budget) -> None:
         self.answers, self._facts, self.budget = answers, facts, budget
         self._computed: dict[Field, Any] = {}
+        self._named = InputError()
 
     def computed(self, field: Field) -> Any:
         """Its JSON value. An `InputError` names the field."""
@@ -50,8 +51,9 @@ class World:
             try:
                 self._computed[field] = _fitted(field, self.evaluate(field.expression, field.parent))
             except InputError as error:
-                is_named = str(error).startswith("/")  # by a computed field that this one reads
-                raise (error if is_named else type(error)(f"{field.pointer} cannot be computed: {error}")) from None
+                if error is not self._named:  # else a computed field that this one reads has named it
+                    self._named = type(error)(f"{field.pointer} cannot be computed: {error}")
+                raise self._named from None
         return self._computed[field]
 
     def evaluate(self, expression: Expression, scope: Field | None, row: Mapping[str, Any] | None = None) -> Any:

@@ -25,10 +25,13 @@ _COMPARISONS = [
     *((symbol, re.compile(rf"{_NUMBER}(?: ?%| \w+)? (?i:or|and) (?i:{words})\b")) for symbol, words in _AFTER.items()),
     (">=", re.compile(rf"(?i:between) {_NUMBER}")),
 ]
-_PROSE = re.compile(
-    r"\b(?:summar\w+|abstract|overview|synopsis|tldr|reason\w*|rationale|justif\w+|explain\w*|explanation|analysis"
-    r"|comments?|notes?|reply|response|draft|advice|suggestions?|recommendations?|describe|sentences?|paragraphs?)\b"
-)
+_PROSE_NOUNS = frozenset({
+    "abstract", "advice", "analysis", "comment", "draft", "explanation", "justification", "note", "overview",
+    "paragraph", "rationale", "reason", "reasoning", "recommendation", "reply", "response", "sentence", "suggestion",
+    "summary", "synopsis", "tldr",
+})  # fmt: skip
+_PROSE_VERBS = ("describe", "draft", "explain", "justify", "summarise", "summarize", "why")
+_AFTER_SUBJECT = re.compile(r"[,.:;(]|\b(?:about|as|for|from|if|in|of|on|that|to|which|why|with)\b")
 _LONGEST_VALUE = 200  # characters; a limit above this is meant for prose
 
 
@@ -87,5 +90,8 @@ def asks_for_prose(field: Field) -> bool:
         return False
     if max(field.schema.get("minLength", 0) * 4, field.schema.get("maxLength", 0)) > _LONGEST_VALUE:
         return "minLength" in field.schema or field.schema["maxLength"] not in (255, 256)  # a database's usual column
-    name = " ".join(field.plain_path[-1:]).casefold().split()[-1:]  # a reason code is a code
-    return name == ["description"] or any(_PROSE.search(text) for text in (*name, field.description.casefold()[:40]))
+    # A phrase names what its last word does: a reason code is a code, and the id in a note is an id.
+    name, description = "".join(field.plain_path[-1:]).casefold(), field.description.casefold()
+    subjects = [re.findall(r"\w+", _AFTER_SUBJECT.split(phrase, 1)[0])[-1:] for phrase in (name, description)]
+    is_noun = any({word, word.removesuffix("s")} & _PROSE_NOUNS for subject in subjects for word in subject)
+    return is_noun or name in ("description", *_PROSE_VERBS) or description.partition(" ")[0] in _PROSE_VERBS

@@ -114,6 +114,7 @@ class Extraction:
         for text in given:
             try:
                 texts.append(self._within_reach(pipeline, text))
+                self._service.note_text(task, texts[-1])
             except InputError as error:
                 texts.append(error)
         usable = (text for text in texts if not isinstance(text, InputError))
