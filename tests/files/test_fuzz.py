@@ -25,7 +25,6 @@ import pytest
 
 from fieldwise import InputError
 from fieldwise.documents.layout import Piece, page_text
-from fieldwise.documents.markup import html_text
 from fieldwise.files.cells import CellReader
 from fieldwise.files.layout import find_added_columns, guard_formula, leaves, name_added_columns, unguard_formula
 from fieldwise.files.sources import open_table
@@ -64,7 +63,7 @@ STORED = [
     datetime.date.min,
     [[]],
     {"": None},
-    StoredNumber("1.5"),
+    StoredNumber("1.5", 1.5),
 ]
 IN_FILES = [
     *',,;\t|""\n\n\r\0 []{}:é札\ufeff\x1a',
@@ -76,21 +75,6 @@ IN_FILES = [
     '"text":',
     "sep=",
     "1e999",
-]
-IN_PAGES = [
-    "<table>",
-    "<tr>",
-    "<td>",
-    "</td>",
-    "</tr>",
-    "</table>",
-    "<pre>",
-    "<p hidden>",
-    "<br>",
-    "<!--",
-    "<",
-    "a",
-    "\f",
 ]
 
 
@@ -167,7 +151,6 @@ def layouts(rng, folder):
     page = page_text(pieces)
     assert all(page.count(piece.text) == 1 for piece in pieces)
 
-    assert html_text("seen" + soup(rng, IN_PAGES, 30)).strip().startswith("seen")
     return True
 
 

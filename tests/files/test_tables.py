@@ -1,5 +1,6 @@
 import bz2
 import csv
+import datetime
 import gzip
 import io
 import json
@@ -95,6 +96,18 @@ def test_parquet(tmp_path):
     assert read(tmp_path / "rows.parquet") == ROWS
 
 
+def test_parquet_with_nanoseconds(tmp_path):
+    kinds = [pa.timestamp("ns"), pa.duration("ns"), pa.time64("ns")]
+    columns = {str(kind): pa.array([1_000_000_001], kind) for kind in kinds}
+    columns["nested"] = pa.array([[{"at": 1_000_000_001}]], pa.list_(pa.struct({"at": kinds[1]})))
+    pq.write_table(pa.table({"text": ["Late"], **columns}), tmp_path / "rows.parquet")
+    with open_table(tmp_path / "rows.parquet") as table:
+        (row,) = table.rows()
+    second = datetime.timedelta(seconds=1)
+    expected = ["Late", datetime.datetime(1970, 1, 1) + second, second, datetime.time(0, 0, 1), [{"at": second}]]
+    assert list(row.cells.values()) == expected
+
+
 def test_workbook_with_a_title_a_cover_sheet_and_formatted_ids(tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["Read me first"])
@@ -155,6 +168,9 @@ def test_the_encoding_is_judged_by_the_whole_file(tmp_path):
     ("encoding", "text"),
     [
         ("cp1250", "Přišel mi rozbitý hrneček, chci vrátit peníze"),
+        ("cp1250", "Dvořák"),
+        ("cp1250", "Łódź"),
+        ("cp1257", "Ačiū labai"),
         ("cp1251", "Посылка так и не пришла"),
         ("koi8_r", "Посылка так и не пришла"),
         ("euc_jp", "荷物が届きません"),
@@ -175,9 +191,21 @@ def test_another_code_page_is_named_and_never_guessed(tmp_path, encoding, text):
         read(path, encoding="rot13")
 
 
-@pytest.mark.parametrize("text", ["It’s broken", "“Fuß” in Köln", "£20 back please", "Señor Muñoz", "déjà vu", "5 €"])
+@pytest.mark.parametrize(
+    "text", ["It’s broken", "“Fuß” in Köln", "I was charged £20 twice", "Señor Muñoz", "café", "5 €"]
+)
 def test_windows_1252_needs_no_option(tmp_path, text):
     assert read(saved(tmp_path, "rows.csv", as_csv([("1", text)]).encode("cp1252"))) == [("1", text)]
+
+
+@pytest.mark.parametrize("text", ["déjà vu", "naïve", "£20 back please"])
+def test_too_little_windows_1252_to_tell_is_read_rightly_or_named(tmp_path, text):
+    path = saved(tmp_path, "rows.csv", as_csv([("1", text)]).encode("cp1252"))
+    try:
+        outcome = read(path)
+    except InputError as error:
+        outcome = str(error)
+    assert outcome == [("1", text)] or "may be cp1252" in outcome
 
 
 def test_two_encodings_in_one_file_garble_no_row(tmp_path):

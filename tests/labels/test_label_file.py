@@ -45,6 +45,18 @@ def test_a_line_of_totals_is_passed_over_with_a_note(tmp_path, last):
         ("amount", "1,234.5", {"amount": 1234.5}),
         ("amount", "1.234,5", {"amount": 1234.5}),
         ("amount", "12,5", {"amount": 12.5}),
+        ("amount", "$1,234.50", {"amount": 1234.5}),
+        ("amount", "(450.00)", {"amount": -450}),
+        ("amount", "1 234,50 €", {"amount": 1234.5}),
+        ("amount", "12 345.5", {"amount": 12345.5}),
+        ("amount", "$12,500", {"amount": 12500}),
+        ("amount", "1.234", {"amount": 1.234}),
+        ("amount", "+1.5E+3", {"amount": 1500}),
+        ("amount", "2,5 Mio. €", {"amount": 2500000}),
+        ("amount", "12.5%", {"amount": 12.5}),
+        ("due", "Friday, March 15th, 2024", {"due": "2024-03-15"}),
+        ("due", "15. März 2024", {"due": "2024-03-15"}),
+        ("due", "3/15/24 12:00:00 AM", {"due": "2024-03-15"}),
         ("amount", "null", {"amount": None}),
         ("amount", "", {}),
         ("due", "3/15/2024", {"due": "2024-03-15"}),
@@ -73,6 +85,9 @@ def test_cells_become_the_schemas_values(tmp_path, column, cell, label):
         ("code", "1", "not one of"),
         ("amount", "1,234", "thousands or a decimal"),
         ("due", "01/02/2024", "2024-01-02 or 2024-02-01"),
+        *(("amount", cell, "not a number") for cell in ("about 5", "5 or 6", "2-3", "1.2.3", "5 kg", "(5)", "inf")),
+        ("due", "12-14 March 2024", "not a date"),
+        ("due", "before 15 March 2024", "not a date"),
         ("due", "45366", "YYYY-MM-DD"),
         ("order", "42", "does not match"),
         ("tags", "late, lost", '"lost" is not one of'),
@@ -117,6 +132,20 @@ def test_a_workbooks_numbers_are_sure_and_its_typed_numbers_are_not(tmp_path):
     book.save(tmp_path / "labels.xlsx")
     with pytest.raises(InputError, match="row 3, field amount"):
         read_labels(tmp_path / "labels.xlsx", PLAN)
+
+
+def test_a_percentage_is_the_one_of_its_two_numbers_that_the_schema_takes(tmp_path):
+    plan = compile_plan({"share": {"type": "number", "maximum": 1}, "points": {"type": "integer"}, "any": "number"})
+    assert labels_of(tmp_path, "text,share,points\nhello,15%,15%\n", plan=plan).labels == [
+        {"share": 0.15, "points": 15}
+    ]
+    book = openpyxl.Workbook()
+    for cells in (["text", "share", "points", "any"], ["hello", 0.15, 0.15, 0.1549]):
+        book.active.append(cells)
+    for cell in book.active[2]:
+        cell.number_format = "0%"
+    book.save(tmp_path / "labels.xlsx")
+    assert read_labels(tmp_path / "labels.xlsx", plan).labels == [{"share": 0.15, "points": 15, "any": 0.1549}]
 
 
 def test_a_schema_that_is_one_choice(tmp_path):

@@ -9,11 +9,11 @@ from typing import IO
 
 from fieldwise.core.errors import InputError
 
-_MARGIN = 0.03  # on a few words, chardet's confidence in one code page or another differs by as much
 _SAMPLE_LINES = 2000
 _BEYOND_ASCII = re.compile(rb"[\0\x80-\xff]")
 # What no alphabet's code page holds: é, a curly quote, or a word of another script, as UTF-8 spells them.
 _SURELY_UTF_8 = re.compile(rb"\xc3[\x80-\xbf]|\xe2\x80[\x80-\xbf]|(?:[\xd0-\xef][\x80-\xbf]{1,2}){4}")
+_RARE = ("mac-cyrillic", "mac-greek", "mac-iceland", "mac-latin2", "mac-turkish")
 
 
 def encoding_of(stream: IO[bytes], name: str, given: str | None = None) -> str:
@@ -30,16 +30,18 @@ def encoding_of(stream: IO[bytes], name: str, given: str | None = None) -> str:
     import chardet
 
     era = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_MAC
-    ranked = chardet.detect_all(sample, ignore_threshold=True, encoding_era=era, compat_names=False)
-    best, guess = ranked[0], ranked[0]["encoding"] or "utf-8"
+    found = chardet.detect(sample, encoding_era=era, exclude_encodings=_RARE, compat_names=False)
+    guess = found["encoding"] or "utf-8"
     if guess.startswith("utf"):
         return guess
-    if best["language"] not in ("zh", "ja", "ko") and _SURELY_UTF_8.search(sample):  # the rest is then an error
+    # chardet never says UTF-8 of a file with one damaged row, and a code page would garble all the others.
+    if found["language"] not in ("zh", "ja", "ko") and _SURELY_UTF_8.search(sample):
         return "utf-8"
-    is_near = any(own["encoding"] == "cp1252" and best["confidence"] - own["confidence"] <= _MARGIN for own in ranked)
-    if is_near or sample.decode(guess, "replace") == sample.decode("cp1252", "replace"):
+    if sample.decode(guess, "replace") == sample.decode("cp1252", "replace"):
         return "cp1252"
-    raise InputError(f"{name} is not UTF-8, and may be {guess}; save it as UTF-8, or say so with --encoding {guess}")
+    raise InputError(
+        f"{name} is not UTF-8, and may be cp1252 or {guess}; save it as UTF-8, or say which, as in --encoding {guess}"
+    )
 
 
 def undecodable(what: str, encoding: str) -> str:

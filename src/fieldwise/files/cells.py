@@ -1,34 +1,33 @@
 """Reads what a person typed in a cell as a value of one field."""
 
-import datetime
 import json
-import math
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 from fieldwise.core.errors import InputError
 from fieldwise.core.values import identity
 from fieldwise.files.table import StoredNumber, cell_text, listed, loose
+from fieldwise.schema.decimals import json_number
 from fieldwise.schema.fields import ABSENT, Field, Marker, OpenField, SetField
 from fieldwise.schema.merge import intended_types
 from fieldwise.schema.narrow.formats import FORMAT_PATTERNS
 from fieldwise.schema.validation import first_violation, validator_for
+from fieldwise.values.printed import Printed, find_printed, whole_number
 
 _TRUE = {"true", "yes", "y", "t", "1", "1.0", "x", "on", "✓", "✔", "wahr", "ja", "vrai", "oui", "verdadero", "sí"}
 _FALSE = {"false", "no", "n", "f", "0", "0.0", "off", "falsch", "nein", "faux", "non", "falso"}
 _NULL = {"null", "none", "n/a", "#n/a", "nan", "\\n"}
-_DATE_LAYOUTS = (
-    *("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y"),
-    *("%d-%b-%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"),
-)
-_GROUPED = r"[+-]?[1-9]\d{{0,2}}(?:[{0}]\d{{3}})+(?:[{1}]\d+)?"
+_MIDNIGHT = re.compile(r"[ T](?:0?0:00(?::00(?:\.0+)?)?Z?|12:00(?::00)? AM)$")
+_BESIDE_DATE = re.compile(r"(?i)(?:[^\W\d]+\.?,|(?:mon|tue|wed|thu|fri|sat|sun)\w*)?[\s.]*")  # a weekday
+_LONGEST_VALUE = 100  # characters, of a number or a date
 
 
 def as_truth(cell: Any) -> bool | None:
-    word = cell_text(cell).strip().casefold()
+    word = cell_text(cell.number if isinstance(cell, StoredNumber) else cell).strip().casefold()
     return True if word in _TRUE else False if word in _FALSE else None
 
 
@@ -93,7 +92,7 @@ class _Options:
 
     def _other_readings(self, cell: Any, text: str) -> Iterator[Any]:
         with suppress(InputError):
-            number = read_number(text, decimal_commas=False)
+            number = read_number(cell if isinstance(cell, str) else text, decimal_commas=False)
             yield number
             # A spreadsheet turns the option "007" into 7.
             codes = [v for v in self.values if isinstance(v, str) and v.isdecimal() and int(v) == number]
@@ -162,7 +161,10 @@ class CellReader:
         if cell is None or isinstance(cell, list | dict):
             return
         if types <= {"integer", "number"}:
-            yield read_number(text, decimal_commas=self._decimal_commas and not isinstance(cell, StoredNumber))
+            yield read_number(cell if isinstance(cell, str) else text, decimal_commas=self._decimal_commas)
+            if text.endswith("%"):  # the other of 12.5 and 0.125, for a schema that takes only that
+                percent = Decimal(str(read_number(str(text), decimal_commas=self._decimal_commas)))
+                yield json_number(percent if isinstance(cell, StoredNumber) else percent.scaleb(-2), whole=True)
         elif self._is_text and types != {"string"}:
             with suppress(ValueError, RecursionError):
                 yield json.loads(text)
@@ -195,30 +197,33 @@ def _items(cell: Any) -> list[Any]:
 
 
 def read_number(text: str, *, decimal_commas: bool) -> int | float:
-    spelt = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3})", "", _folded(text).replace("\u2212", "-"))
-    if re.fullmatch(rf"[+-]?[1-9]\d{{0,2}}[,{'.' * decimal_commas}]\d{{3}}", spelt):
+    """As in a text, with nothing else beside it. A lone point is decimal, unless the file has `decimal_commas`."""
+    if isinstance(text, StoredNumber):
+        return text.number
+    text = text.strip()
+    is_plain = not decimal_commas and re.fullmatch(r"[-+]?\d+\.\d+", text)
+    found = whole_number(text, locale="en" if is_plain else None) if len(text) <= _LONGEST_VALUE else None
+    if found is None:
+        raise InputError(f"{text[:80]!r} is not a number; write digits only, as in 1234.5")
+    if found.ambiguous and re.search(r"\d[.,]\d{3}(?!\d)", text):
         raise InputError(f"{text!r} could be thousands or a decimal; drop the separator, or add a fourth decimal")
-    if re.fullmatch(_GROUPED.format(",", "."), spelt):
-        spelt = spelt.replace(",", "")
-    elif re.fullmatch(_GROUPED.format(".", ","), spelt) and ("," in spelt or spelt.count(".") > 1):
-        spelt = spelt.replace(".", "")
-    with suppress(ValueError):
-        return int(spelt)
-    with suppress(ValueError):
-        if math.isfinite(number := float(spelt.replace(",", "."))):
-            return int(number) if number.is_integer() else number
-    raise InputError(f"{text[:80]!r} is not a number; write digits only, as in 1234.5")
+    if found.ambiguous:
+        raise InputError(f"{text!r} could be {found.value} or another number; write digits only, as in 1234.5")
+    return json_number(Decimal(found.value), whole=True)
 
 
 def read_date(text: str) -> str:
-    """A date as a spreadsheet wrote it back, where only one day can be meant."""
-    text = re.sub(r"[ T]0?0:00(:00(\.0+)?)?Z?$", "", text)
-    days = set()
-    for layout in _DATE_LAYOUTS:
-        with suppress(ValueError):
-            days.add(datetime.datetime.strptime(text, layout).date().isoformat())
-    if len(days) > 1:
-        raise InputError(f"{text!r} could be {' or '.join(sorted(days))}; write it in that form")
-    if not days:
+    """As in a text, where only one day can be meant."""
+    text = _MIDNIGHT.sub("", text.strip())
+
+    def whole_date(locale: str | None) -> Printed | None:
+        dates = find_printed(text, "date", locale=locale) if len(text) <= _LONGEST_VALUE else []
+        rest = text[: dates[0].start] + text[dates[0].end :] if len(dates) == 1 else None
+        return dates[0] if rest is not None and _BESIDE_DATE.fullmatch(rest) else None
+
+    if (found := whole_date(None)) is None:
         raise InputError(f"{text[:80]!r} is not a date; write it as YYYY-MM-DD")
-    return days.pop()
+    if found.ambiguous:
+        days = sorted({str(date.value) for date in (found, whole_date("en_GB"), whole_date("en_US")) if date})
+        raise InputError(f"{text!r} could be {' or '.join([*days, 'another day'][:2])}; write it in that form")
+    return str(found.value)

@@ -116,11 +116,7 @@ def parquet_table(name: str, stream: IO[bytes]) -> Table:
         file = pq.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
     except (pa.ArrowException, OSError) as error:
         raise damaged(error) from error
-    # Python's times stop at microseconds.
-    schema = pa.schema(
-        column.with_type(pa.timestamp("us", column.type.tz)) if pa.types.is_timestamp(column.type) else column
-        for column in file.schema_arrow
-    )
+    schema = pa.schema(map(_in_microseconds, file.schema_arrow))
 
     def rows() -> Iterator[Row]:
         try:
@@ -128,7 +124,7 @@ def parquet_table(name: str, stream: IO[bytes]) -> Table:
             records = (cells for batch in batches for cells in batch.cast(schema, safe=False).to_pylist())
             for number, cells in enumerate(records, 1):
                 yield Row(f"row {number}", cells)
-        except (pa.ArrowException, OSError) as error:
+        except (pa.ArrowException, OSError, OverflowError, ValueError) as error:  # a date may be beyond Python's
             raise damaged(error) from error
 
     return Table(
@@ -138,3 +134,21 @@ def parquet_table(name: str, stream: IO[bytes]) -> Table:
         arrow_types={column.name: column.type for column in schema},
         repeated=frozenset(column for column in schema.names if schema.names.count(column) > 1),
     )
+
+
+def _in_microseconds(column: Any) -> Any:
+    """Python's times stop there."""
+    import pyarrow as pa
+
+    kind = column.type
+    if pa.types.is_timestamp(kind):
+        kind = pa.timestamp("us", kind.tz)
+    elif getattr(kind, "unit", None) == "ns":
+        kind = pa.duration("us") if pa.types.is_duration(kind) else pa.time64("us")
+    elif pa.types.is_struct(kind):
+        kind = pa.struct(map(_in_microseconds, kind))
+    elif pa.types.is_map(kind):
+        kind = pa.map_(_in_microseconds(kind.key_field), _in_microseconds(kind.item_field))
+    elif pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        kind = (pa.list_ if pa.types.is_list(kind) else pa.large_list)(_in_microseconds(kind.value_field))
+    return column.with_type(kind)

@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from fieldwise.core.document import Document
 from fieldwise.core.errors import InputError
@@ -17,7 +17,18 @@ TEXT_NAMES = frozenset({"text", "body", "message", "content", "comment", "descri
 
 
 class StoredNumber(str):
-    """The text of a number that the file stores as one, so that its point is surely a decimal point."""
+    """A number that the file stores as one. The text is what the sheet shows: "12.5%" for the `number` 0.125."""
+
+    number: int | float
+    number_format: str
+
+    def __new__(cls, shown: str, number: int | float, number_format: str = "General") -> Self:
+        cell = super().__new__(cls, shown)
+        cell.number, cell.number_format = number, number_format
+        return cell
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StoredNumber, (str(self), self.number, self.number_format)
 
 
 class StoredDate(str):
@@ -102,6 +113,15 @@ def is_blank(cell: Any) -> bool:
     if isinstance(cell, str):
         return not cell.strip()
     return cell is None or (isinstance(cell, float) and math.isnan(cell))
+
+
+def composed(cell: Any) -> Any:
+    """With each accent joined to its letter (NFC), as models have mostly seen them. A Mac often saves them apart."""
+    if isinstance(cell, dict):
+        return {composed(key): composed(item) for key, item in cell.items()}
+    if isinstance(cell, list):
+        return list(map(composed, cell))
+    return unicodedata.normalize("NFC", cell) if isinstance(cell, str) else cell
 
 
 def cell_text(cell: Any) -> str:

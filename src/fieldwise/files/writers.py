@@ -2,8 +2,9 @@
 
 import csv
 import json
+import re
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from fieldwise.core.errors import InputError
@@ -13,6 +14,8 @@ from fieldwise.files.table import cell_text
 
 _GROUP_ROWS = 2048  # of a Parquet row group, which is held in memory
 _SHEET_ROWS = 1_048_575  # below the header
+# A space after a comma is read as padding, and a spreadsheet may part cells at a semicolon or a tab as well.
+_NEEDS_QUOTES = re.compile(r"^ |[;\t]")
 
 Writer = Callable[[Path, Columns, Iterator[AnsweredRow]], None]
 
@@ -52,11 +55,9 @@ def _write_csv(path: Path, columns: Columns, rows: Iterator[AnsweredRow]) -> Non
     # Without the byte-order mark, Excel reads UTF-8 as the local code page and saves the damage.
     with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
         writer, quoting = csv.writer(file), csv.writer(file, quoting=csv.QUOTE_ALL)
-        writer.writerow(map(guard_formula, columns.names))
-        for row in rows:
-            cells = [guard_formula(cell_text(cell)) for cell in columns.cells(row)]
-            # A space after a comma is read as padding, unless it is quoted.
-            (quoting if any(cell.startswith(" ") for cell in cells) else writer).writerow(cells)
+        for row in chain([columns.names], map(columns.cells, rows)):
+            cells = [guard_formula(cell_text(cell)) for cell in row]
+            (quoting if any(map(_NEEDS_QUOTES.search, cells)) else writer).writerow(cells)
 
 
 def _write_parquet(path: Path, columns: Columns, rows: Iterator[AnsweredRow]) -> None:

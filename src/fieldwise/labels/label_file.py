@@ -15,17 +15,13 @@ from fieldwise.files.table import Row, Table, cell_text, is_blank, listed, loose
 from fieldwise.files.texts import RowText, column_names, text_columns_of, text_of
 from fieldwise.schema.fields import ABSENT, Field, ObjectField, SetField
 from fieldwise.schema.plan import Plan
+from fieldwise.values.rows import names_total
 
 NOT_ASKED = "(not asked)"  # the labelling page's cell for a field that is newer than the row's check
 
 _UNKNOWN = object()
 _EMPTY = object()  # an empty cell in a reviewed row, where it is the answer "none"
 _NOT_YET = re.compile(r"[-\u2013\u2014?]+|to.?do|tbd|pending|later|skip(ped)?|un(sure|reviewed)|not\b.*", re.IGNORECASE)
-_TOTAL = re.compile(
-    r"((grand|sub)[ -]?)?(total[es]?|sum(me|ma)?|gesamt(summe|ergebnis)?|totaal|average)( g[eé]n[eé]ral)?\s*:?"
-    r"|合計|合计|总计|итого",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,9 +113,9 @@ def _is_total(row: Row, text_columns: Sequence[str], label_columns: Collection[s
     cells = {column: cell_text(cell).strip() for column, cell in row.cells.items() if not is_blank(cell)}
     worded = [column for column, cell in cells.items() if re.search(r"[^\W\d_]", cell)]
     is_text = any(column in cells and column not in worded for column in text_columns)
-    return (
-        len(worded) == 1 and worded[0] not in label_columns and not is_text and bool(_TOTAL.fullmatch(cells[worded[0]]))
-    )
+    if len(worded) != 1 or worded[0] in label_columns or is_text:
+        return False
+    return names_total(cells[worded[0]]) or loose(cells[worded[0]]).rstrip(":") == "average"
 
 
 def is_marked(cell: Any) -> bool:

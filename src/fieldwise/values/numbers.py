@@ -90,9 +90,18 @@ def find_numbers(text: str, locale: Conventions | None, description: str) -> lis
     return list(_Reader(text, locale, description).numbers())
 
 
-def is_only_currency(before: str, after: str) -> bool:
-    """Whether nothing but a currency stands on the two sides of a number. Both are folded."""
-    return bool(_affixes().before.fullmatch(before) and _affixes().after.fullmatch(after.removeprefix(". ")))
+def only_number(text: str, locale: Conventions | None) -> Printed | None:
+    """`text` is folded. Since it is one cell, its spaces part no two numbers and its signs are no asides."""
+    text = regex.sub(r"(?<=\d) (?=\d{3}(?!\d))", NBSP, text.removeprefix("+").removesuffix("%").strip())
+    text = ": " + regex.sub(r"^- +", "-", text)
+    found = find_numbers(text, locale, "")
+    if len(found) != 1:
+        return None
+    affixes = _affixes()
+    before, after = text[2 : found[0].start], text[found[0].end :].removeprefix(".")
+    is_alone = affixes.before.fullmatch(before) and affixes.after.fullmatch(after)
+    has_brackets = "(" in before or ")" in after  # as round a small whole number, where a text has an aside
+    return found[0] if is_alone and not has_brackets else None
 
 
 def _scan(text: str, start: int = 0, end: int | None = None) -> Iterator[_Digits]:

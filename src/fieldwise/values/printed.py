@@ -4,10 +4,10 @@ from fieldwise.schema.keywords import Schema
 from fieldwise.values.dates import find_dates
 from fieldwise.values.locales import conventions
 from fieldwise.values.mention import Printed, folded
-from fieldwise.values.numbers import find_numbers
+from fieldwise.values.numbers import find_numbers, only_number
 from fieldwise.values.times import find_times, with_times
 
-__all__ = ["Printed", "check_locale", "find_printed", "printed_kind"]
+__all__ = ["Printed", "check_locale", "find_printed", "printed_kind", "whole_number"]
 
 
 def check_locale(locale: str | None) -> None:
@@ -21,17 +21,22 @@ def find_printed(text: str, kind: str, *, locale: str | None = None, description
     Give the whole document, since one mention can settle another. Mentions overlap only where a plain space may be
     inside a number or between two, as in "2 150.00".
     """
-    plain, own = folded(text), None if locale is None else conventions(locale)
+    plain, style = folded(text), None if locale is None else conventions(locale)
     match kind:
         case "number":
-            return find_numbers(plain, own, description)
+            return find_numbers(plain, style, description)
         case "date":
-            return find_dates(plain, own, description)
+            return find_dates(plain, style, description)
         case "time":
-            return find_times(plain, own)
+            return find_times(plain, style)
         case "date-time":
-            return list(with_times(plain, find_dates(plain, own, description), find_times(plain, own)))
+            return list(with_times(plain, find_dates(plain, style, description), find_times(plain, style)))
     raise ValueError(f"{kind!r} is no kind of printed value")
+
+
+def whole_number(text: str, *, locale: str | None = None) -> Printed | None:
+    """For a cell that holds one number, with at most a currency or a percent sign beside it."""
+    return only_number(folded(text), None if locale is None else conventions(locale))
 
 
 def printed_kind(schema: Schema) -> str | None:
