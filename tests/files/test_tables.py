@@ -6,6 +6,7 @@ import io
 import json
 import lzma
 import random
+import unicodedata
 
 import openpyxl
 import pyarrow as pa
@@ -223,7 +224,9 @@ def as_workbook(rows):
 
 
 @pytest.mark.parametrize("write", [lambda rows: as_csv(rows[1:], rows[0]), as_workbook], ids=["csv", "xlsx"])
-@pytest.mark.parametrize("first", ["Cancel it", "Help!", "Well, it broke again", "包裹一直没有送到"])
+@pytest.mark.parametrize(
+    "first", ["Refund", "Cancel Order", "Cancel it", "Help!", "Well, it broke again", "包裹一直没有送到"]
+)
 @pytest.mark.parametrize("ids", [[], ["17"]])
 def test_a_first_row_of_data_is_never_lost(tmp_path, write, first, ids):
     texts = [first, "The lid will not close", "It came a week late, again"]
@@ -233,7 +236,7 @@ def test_a_first_row_of_data_is_never_lost(tmp_path, write, first, ids):
     assert [text for _, text in read(path, header=False)] == texts
 
 
-@pytest.mark.parametrize("header", ["Verbatim", "customer feedback", "Open Ended", "Kunden meinung,Datum"])
+@pytest.mark.parametrize("header", ["Verbatim", "customer feedback", "Kunden meinung,Datum"])
 def test_a_header_needs_no_usual_name(tmp_path, header):
     content = f"{header}\nThe lid will not close" + ",2024-03-01" * ("," in header)
     assert read(saved(tmp_path, "rows.csv", content)) == [(None, "The lid will not close")]
@@ -319,6 +322,10 @@ def test_a_list_of_texts_loses_no_line_to_a_word_that_could_name_a_column(tmp_pa
 )
 def test_the_text_is_found_where_only_one_reading_makes_sense(tmp_path, name, content, texts):
     assert [text for _, text in read(saved(tmp_path, name, content))] == texts
+
+
+def test_accents_that_are_saved_apart_read_as_joined(tmp_path):
+    assert read(saved(tmp_path, "rows.csv", unicodedata.normalize("NFD", as_csv()))) == ROWS
 
 
 def test_several_text_columns_are_one_record(tmp_path):

@@ -165,3 +165,12 @@ def test_a_row_that_is_put_off_is_not_reviewed(tmp_path):
     lines = "".join(f"a {mark},billing,0.9,{mark}\n" for mark in marks)
     rows = labels_of(tmp_path, "text,queue,queue_probability,reviewed\n" + lines)
     assert rows.texts == [f"a {mark}" for mark in marks[:4]]
+
+
+def test_a_computed_field_is_a_label_unless_a_run_wrote_it(tmp_path):
+    plan = compile_plan({"late": "bool", "escalate": {"type": "boolean", "x-computed": "late"}})
+    assert labels_of(tmp_path, "text,late,escalate\nhello,yes,yes\n", plan=plan).labels == [
+        {"late": True, "escalate": True}
+    ]
+    corrected = "text,late,late_probability,escalate,needs_review,reviewed\nhello,yes,0.6,no,true,yes\n"
+    assert labels_of(tmp_path, corrected, plan=plan).labels == [{"late": True}]

@@ -41,7 +41,7 @@ def column_name(path: FieldPath) -> str:
 def leaves(plan: Plan) -> dict[FieldPath, list[Field]]:
     """The fields that get a column. Variants of a union may have several at one path."""
     found: dict[FieldPath, list[Field]] = {}
-    for field in plan.fields:
+    for field in plan.all_fields:
         if not isinstance(field, ObjectField):
             found.setdefault(field.path, []).append(field)
     return found

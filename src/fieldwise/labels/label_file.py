@@ -12,7 +12,7 @@ from fieldwise.files.cells import CellReader, as_truth, means_null, parsed_json,
 from fieldwise.files.layout import Added, FieldPath, column_name, find_added_columns, leaves, unguard_formula
 from fieldwise.files.sources import open_table
 from fieldwise.files.table import Row, Table, cell_text, is_blank, listed, loose
-from fieldwise.files.texts import RowText, column_names, text_columns_of, text_of
+from fieldwise.files.texts import Needs, RowText, column_names, text_columns_of, text_of
 from fieldwise.schema.fields import ABSENT, Field, ObjectField, SetField
 from fieldwise.schema.plan import Plan
 from fieldwise.values.rows import names_total
@@ -55,15 +55,21 @@ class _Shape:
 
 
 def read_labels(
-    path: str | os.PathLike[str], plan: Plan, *, text_columns: str | Sequence[str] | None = None, **options: Any
+    path: str | os.PathLike[str],
+    plan: Plan,
+    *,
+    text_columns: str | Sequence[str] | None = None,
+    needs: Needs | None = None,
+    **options: Any,
 ) -> LabelledRows:
     """`options` go to `open_table`."""
     with open_table(path, [*column_names(text_columns), "labels", *map(column_name, leaves(plan))], **options) as table:
         shape = _run_shape(table, plan) or _plain_shape(table, plan, column_names(text_columns))
+        needs = needs or Needs(plan)
         if shape.reviewed and shape.whole:
-            text_columns = None  # a run's JSON Lines have the text that was read, already joined
+            text_columns = needs = None  # a run's JSON Lines have the text that was read, already joined
         label_columns = {*shape.fields.values(), *filter(None, [shape.whole])}
-        columns = text_columns_of(table, text_columns, {*label_columns, *shape.others})
+        columns = text_columns_of(table, text_columns, {*label_columns, *shape.others}, needs)
         reader = _LabelReader(table, plan, shape)
         notes, marked = [*table.notes], 0
         rows = LabelledRows([], [], [], [] if shape.reviewed else None, frozenset(shape.fields), table.is_grid, notes)
@@ -147,7 +153,7 @@ def _run_shape(table: Table, plan: Plan) -> _Shape | None:
 
 
 def _plain_shape(table: Table, plan: Plan, text_names: list[str]) -> _Shape:
-    paths = list(dict.fromkeys(field.path for field in plan.fields))
+    paths = list(dict.fromkeys(field.path for field in plan.all_fields))
     own_names = {loose(column_name(path)) for path in paths}
     texts = {loose(name) for name in text_names or ["text"]}
     free = [column for column in table.columns if loose(column) not in texts]
@@ -172,7 +178,8 @@ class _LabelReader:
         self._root = plan.root
         self._shape = shape
         is_text = not shape.whole and (table.is_grid or shape.reviewed is not None)
-        self._only_path = next(iter(leaves(plan))) if len(leaves(plan)) == 1 else None
+        read = [path for path, fields in leaves(plan).items() if any(field.expression is None for field in fields)]
+        self._only_path = read[0] if len(read) == 1 else None
         # Parquet fills in null for every key that a row lacks.
         self._null_may_be_unknown = not shape.whole or shape.whole in table.arrow_types
         self._cells = {
@@ -241,7 +248,7 @@ class _LabelReader:
             return None
         if not isinstance(given, dict):
             raise InputError(f"{name}: {str(given)[:80]!r} is not an object; give a JSON object with the fields' names")
-        names = dict.fromkeys(child.path[-1] for child in field.children)
+        names = dict.fromkeys(child.path[-1] for child in field.properties)
         by_spelling = {loose(own): own for own in names}
         cells: dict[str, Any] = {
             key if key in names else by_spelling.get(loose(key), str(key)): cell for key, cell in given.items()
@@ -250,10 +257,12 @@ class _LabelReader:
             path = column_name((*field.path, stray[0]))
             raise InputError(f"field {path}: the schema has no such field; it has {listed(names)}")
         if self._shape.reviewed and self._shape.whole:  # a run's value is complete, so a missing key was left out
-            cells = {child.path[-1]: _EMPTY for child in field.children if ABSENT in child.options} | cells
+            cells = {child.path[-1]: _EMPTY for child in field.properties if ABSENT in child.options} | cells
         label: dict[str, Any] = {}
-        for child in field.children:  # a union's tag comes first
+        for child in field.properties:  # a union's tag comes first
             key = child.path[-1]
+            if child.expression is not None and self._shape.reviewed:
+                continue  # a run's own result, which is stale once a field that it reads is corrected
             if key in cells and key not in label and _may_apply(child, label):
                 value = self._value(child, cells[key])
                 label |= {} if value is _UNKNOWN else {key: value}
