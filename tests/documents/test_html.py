@@ -21,9 +21,11 @@ from support.office import picture, read
         "<link rel=stylesheet href=a.css><p style='color: white'>seen",
         "<table bgcolor=black><tr><td><font color=white>seen</font></table>",
         "<style>p::before {content: 'se'} p:hover {display: none} $bad {}</style><p>en<dialog>x</dialog>",
+        "<body style='display: none'><p style='opacity: 0; animation: fade 1s forwards'>seen",
+        "<p style='color: transparent; background: red; background-clip: text'>seen",
         "<input type=hidden value=x><input placeholder=y><input type=url value=seen>",
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_only_what_is_seen_is_read(markup):
     assert read(markup, "a.html").text == "seen"

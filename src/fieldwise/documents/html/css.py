@@ -45,6 +45,8 @@ class Look:
         is_relative = style.get("font-size", "").endswith(("%", "em")) and not style["font-size"].endswith("rem")
         is_tiny = self.is_tiny and "font" not in style and "font-size" not in style and "size" not in attributes
         colour = style.get("color", attributes.get("color") if tag == "font" else attributes.get("text"))
+        if any(name.endswith("background-clip") for name in style):  # the letters take the background's colours
+            colour = "unknown"
         inherited = None if tag in ("a", "button", "input", "select", "textarea", "table") else self.colour
         font = style.get("font-family", attributes.get("face"))
         spacing = style.get("white-space", "pre" if tag in ("pre", "textarea") else "")
@@ -118,7 +120,7 @@ def is_removed(style: Declarations) -> bool:
     is_placed = style.get("position") in ("absolute", "fixed", "relative")
     return (
         style.get("display") == "none"
-        or pixels(style.get("opacity", "")) == 0
+        or (pixels(style.get("opacity", "")) == 0 and not any(name.startswith("animation") for name in style))
         or (
             style.get("overflow") in ("hidden", "clip")
             and is_below(_SMALLEST_PIXELS, "height", "max-height", "width", "max-width")

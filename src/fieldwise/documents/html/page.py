@@ -89,6 +89,7 @@ class _Writer:
 
     def text(self) -> str:
         has_linked_sheet = any("stylesheet" in link.get("rel", "").lower() for link in self._root.iter("link"))
+        has_linked_sheet |= any("@import" in (sheet.text or "") for sheet in self._root.iter("style"))
         page = _Box(css.Look(background=None if has_linked_sheet else _WHITE), Flow())
         # Each generator yields those of its children, so the depth of a page does not use up Python's stack.
         stack = [self._element(cssselect2.ElementWrapper.from_html_root(self._root), page)]
@@ -211,6 +212,8 @@ class _Writer:
 
 def _is_unseen(element: Element, style: css.Declarations) -> bool:
     is_closed = "hidden" in element.attrib or (element.tag == "dialog" and "open" not in element.attrib)
+    if element.tag in ("html", "body"):  # hidden only until a script has run
+        return False
     return element.tag in _UNSEEN or (is_closed and "display" not in style) or css.is_removed(style)
 
 

@@ -120,8 +120,8 @@ def _markup(properties: Properties, name: str) -> tuple[str | None, str]:
     if len(packed) > _MOST_RTF_BYTES:
         return None, left_out("the formatted body (it is too large)")
     rtf = compressed_rtf.decompress(packed)
-    if markup := encapsulated_html(rtf, name):
-        return markup, ""
+    if inside := encapsulated_html(rtf, name):
+        return inside, ""
     is_lacking = not _string(properties, tags.PID_BODY) or any(
         word in rtf for word in (b"\\strike", b"\\trowd", b"\\pict")
     )
