@@ -26,7 +26,9 @@ def label(
     ],
     max_error: Annotated[float, typer.Option(help="The error bound that the page counts the rows for.")] = 0.05,
     gate: GateOption = None,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="On 127.0.0.1.", show_default="any free one")] = 0,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="On 127.0.0.1.", show_default="the last one, or a free one")
+    ] = 0,
     text: common.TextColumnsOption = None,
     encoding: common.EncodingOption = None,
     no_header: common.NoHeaderOption = False,
@@ -40,9 +42,11 @@ def label(
     from fieldwise.core.errors import InputError
     from fieldwise.labels.labelled import readable
     from fieldwise.labels.truth import choose_gate
-    from fieldwise.pages.label.server import LabelServer
-    from fieldwise.pages.label.session import Session, sample
+    from fieldwise.pages.label.bookmark import Bookmark
+    from fieldwise.pages.label.server import open_server
+    from fieldwise.pages.label.session import Session
     from fieldwise.pages.label.store import Store
+    from fieldwise.pages.label.turns import sample
     from fieldwise.predict.pipeline import Pipeline
     from fieldwise.read.raw_scores import Memory
 
@@ -51,11 +55,17 @@ def label(
     task = task_to_fit(flags, schema)
     if gate is not None:
         task = replace(task, gate=choose_gate(task.plan, gate_names(gate)))
-    lock = FileLock(cache_folder() / "locks" / hashlib.sha256(bytes(output.resolve())).hexdigest(), blocking=False)
+    name = hashlib.sha256(bytes(output.resolve())).hexdigest()
+    lock, kept_at = FileLock(cache_folder() / "locks" / name, blocking=False), cache_folder() / "pages" / name
+    bookmark = Bookmark.load(kept_at)
     try:
-        with lock, LabelServer(port) as server:
+        with lock, open_server(port, bookmark) as server:
             store = Store(output, task.plan)
-            texts = sample(_without_bad_rows(readable(texts_in(file, text, encoding, no_header))))
+            if output.exists() and (lost := bookmark.checked - store.counts()["checked"]) > 0:
+                store.notices.append(f"{output.name} has {lost:,} fewer checked rows than it had. Is it an older copy?")
+                print(f"note: {store.notices[-1]}", file=sys.stderr)
+            bookmark.save(kept_at, store.counts()["checked"])
+            texts = sample(_without_bad_rows(readable(texts_in(file, text, encoding, no_header, task.needs))))
             pipeline = flags.attach(task).for_texts(texts)
             server.session = Session(
                 Pipeline(pipeline.task, pipeline.engine(), memory=Memory()), texts, store, max_error
@@ -63,6 +73,7 @@ def label(
             with closing(server.session), suppress(KeyboardInterrupt):
                 print(f"Open {server.address} to check rows. Ctrl-C ends it; nothing is lost.", file=sys.stderr)
                 server.serve_forever()
+            bookmark.save(kept_at, store.counts()["checked"])
     except Timeout:
         raise InputError(f"another fieldwise label is writing {output}; end it, or choose another name") from None
     print(f"{output} has {store.counts()['checked']:,} checked rows.", file=sys.stderr, flush=True)
