@@ -1,7 +1,6 @@
 """A report as tables, for the terminal and for the page."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,8 +8,6 @@ from fieldwise.core.values import to_json
 
 _CONFUSIONS = 10
 _COVERAGE_STEP = 4
-_SUSPECTS, _SURE = 20, 0.8
-_MISTAKES, _TEXT_LENGTH = 2000, 500
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +23,7 @@ def _number(value: float | None, interval: list[float] | None = None) -> str:
     return f"{value:.3f}" + (f" ({interval[0]:.2f}-{interval[1]:.2f})" if interval else "")
 
 
-def _name(pointer: str) -> str:
+def field_name(pointer: str) -> str:
     return pointer[1:] or "(root)"
 
 
@@ -35,7 +32,7 @@ def _scores(report: dict[str, Any]) -> Section:
     columns = ["f1", "calibration_error"] if measure == "accuracy" else []
     has_method = report["kind"] != "evaluation"
     parts = sorted(
-        ((_name(pointer), part) for pointer, part in report["fields"].items()), key=lambda own: own[1][measure]
+        ((field_name(pointer), part) for pointer, part in report["fields"].items()), key=lambda pair: pair[1][measure]
     )
     parts += [("whole record", report["record"])] if report["record"] else []
     return Section(
@@ -54,32 +51,6 @@ def _scores(report: dict[str, Any]) -> Section:
     )
 
 
-def mistake_sections(mistakes: Sequence[dict[str, Any]]) -> list[Section]:
-    """`mistakes` come surest first."""
-
-    def section(title: str, entries: Sequence[dict[str, Any]]) -> Section:
-        rows = [
-            [
-                own["row"],
-                own["text"][:_TEXT_LENGTH] + "…" * (len(own["text"]) > _TEXT_LENGTH),
-                _name(own["field"]),
-                to_json(own["expected"]),
-                to_json(own["found"]),
-                _number(own["probability"]),
-            ]
-            for own in entries
-        ]
-        return Section(title, ["row", "text", "field", "label", "answer", "probability"], rows)
-
-    suspects = [own for own in mistakes[:_SUSPECTS] if own["probability"] >= _SURE]
-    shown = f", the first {_MISTAKES:,} shown" * (len(mistakes) > _MISTAKES)
-    found = [
-        section("Likeliest label errors: the answer is sure, and the label differs", suspects),
-        section(f"{len(mistakes):,} wrong answers, surest first{shown}", mistakes[:_MISTAKES]),
-    ]
-    return [own for own in found if own.rows]
-
-
 def _new_groups(report: dict[str, Any]) -> Section:
     rows = [
         [f"{group['rows']:,}" if not index else "", example["row"], example["text"]]
@@ -94,14 +65,15 @@ def sections(report: dict[str, Any]) -> list[Section]:
     if "coverage" in record:
         points = [(f"{p['threshold']:.3f}", p) for p in record["coverage"][::-_COVERAGE_STEP][::-1]]
         points += [("as it is set", record["review"])]
-        points += [(f"the fallback's {own['rows']:,} rows", own)] if (own := record.get("fallback")) else []
+        if fallback := record.get("fallback"):
+            points.append((f"the fallback's {fallback['rows']:,} rows", fallback))
         rows = [
             [name, f"{point['accepted']:.0%}", _number(point["error"], point["interval"])] for name, point in points
         ]
         found.append(Section("Error against the share accepted", ["threshold", "accepted", "error (95%)"], rows))
     confusions = [(pointer, own) for pointer, part in report["fields"].items() for own in part.get("confusions", ())]
     rows = [
-        [_name(pointer), to_json(own["expected"]), to_json(own["found"]), f"{own['rows']:,}"]
+        [field_name(pointer), to_json(own["expected"]), to_json(own["found"]), f"{own['rows']:,}"]
         for pointer, own in sorted(confusions, key=lambda pair: -pair[1]["rows"])[:_CONFUSIONS]
     ]
     found.append(Section("Commonest confusions", ["field", "label", "answer", "rows"], rows))
@@ -111,10 +83,17 @@ def sections(report: dict[str, Any]) -> list[Section]:
         counts = Counter(change["change"] for change in changes)
         title = ", ".join(f"{counts[kind]:,} {kind}" for kind in ("fixed", "broken", "still wrong"))
         rows = [
-            [c["row"], _name(c["field"]), c["change"], *(to_json(c[key]) for key in ("expected", "before", "after"))]
+            [
+                c["row"],
+                field_name(c["field"]),
+                c["change"],
+                *(to_json(c[key]) for key in ("expected", "before", "after")),
+            ]
             for c in changes
         ]
         header = ["row", "field", "change", "label", "baseline", "now"]
         found.append(Section(f"Changes from the baseline: {title}", header, rows or [["none"]]))
-    found.append(Section("Failed rows", ["row", "error"], [[own["row"], own["error"]] for own in report["failures"]]))
+    found.append(
+        Section("Failed rows", ["row", "error"], [[failure["row"], failure["error"]] for failure in report["failures"]])
+    )
     return [section for section in found if section.rows]
