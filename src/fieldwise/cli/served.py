@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from fieldwise.predict.pipeline import Pipeline
     from fieldwise.serve.service import Service
 
-SERVING = ("effort", "locale", "evidence", "threshold", "truncate", "examples", "fallback", *MODEL, "embedder")
+_DEFAULTS = ("effort", "locale", "today", "evidence", "threshold", "truncate")  # for requests that bring a schema
+SERVING = (*_DEFAULTS, "examples", "fallback", *MODEL, "embedder")
 _MODULES = ("fastapi", "prometheus_client", "uvicorn", "zstandard")
 _EXTRAS = {"serve": _MODULES, "mcp": (*_MODULES, "mcp")}
 
@@ -45,9 +46,11 @@ class Served:
             raise typer.BadParameter("they are for one schema; name exactly one", param_hint="--examples")
         if not all(map(find_spec, _EXTRAS[extra])):
             raise FieldwiseError(f'{extra} needs more packages; run pip install ".[{extra}]" in a clone of fieldwise')
+        from fieldwise.read.facts import check_today
         from fieldwise.values.printed import check_locale
 
         check_locale(flags.locale)
+        check_today(flags.today)
         self.tasks = {name: flags.read_task(place) for name, place in named.items()}
         self._flags, self._lock = flags, threading.RLock()
         self._other: Pipeline | Engine | ModelOptions | None = flags.other(flags.fallback) if flags.fallback else None
@@ -70,7 +73,7 @@ class Served:
         from fieldwise.serve.service import Service
 
         flags = self._flags
-        given = {name: getattr(flags, name) for name in ("effort", "locale", "evidence", "threshold", "truncate")}
+        given = {name: getattr(flags, name) for name in _DEFAULTS}
         with self._lock:
             service = Service(
                 engine=self._main_engine(),

@@ -59,7 +59,7 @@ _RESPONSES = {
         fields=_map(_named("FieldResult")) | {"description": "By JSON Pointer, such as /total or /items/0/price."},
         confidence=_NUMBER,
         needs_review=_FLAG,
-        review_reasons=_array(_object(code=_TEXT, field=_TEXT_OR_NULL)),
+        review_reasons=_array(_object("detail", code=_TEXT, field=_TEXT_OR_NULL, detail=_TEXT)),
         usage=_object(input_tokens=_COUNT, cached_tokens=_COUNT, output_tokens=_COUNT, passes=_COUNT, seconds=_NUMBER),
         source={"const": "fallback", "description": "Present where a task's fallback answered."},
     ),
