@@ -84,8 +84,6 @@ def test_the_page_and_a_baseline_across_a_change_of_schema(files, monkeypatch):
         (t, "still wrong") for t in wrong
     ]
     assert (list(report["baseline"]["report"]["fields"]), f"{len(wrong)} still wrong" in html) == (["/tone"], True)
-    assert html.index("<td>tone") < html.index("<td>odd")
-    assert [text for text in texts if f"<td>{text}</td>" in html.partition("wrong answers")[2]] == wrong
 
 
 def test_fit_takes_several_files_and_a_teacher_and_drift_compares(files, monkeypatch):

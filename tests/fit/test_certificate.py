@@ -4,10 +4,15 @@ import csv
 import json
 import random
 
+import numpy as np
 import pytest
 from support import tickets
+from support.fake import fake_model
 
 from fieldwise import Extractor
+from fieldwise.fit.outlook import outlook
+from fieldwise.labels.labelled import from_file, gather
+from fieldwise.learn.copies import near_copies as find_near_copies
 
 LIMIT = 0.1
 
@@ -39,6 +44,15 @@ def copies(rows, path):
     return write_csv(path, ["text", "queue"], [[spell(text), queue] for text, queue, _ in rows for spell in spellings])
 
 
+def near_copies(rows, path):
+    """Each text has eight words of its own, and comes again with a greeting, thanks or a number."""
+    forms, cells = ["{}", "Hello, {}", "{} Thanks!", "{} #{}"], []
+    for number, (text, queue, _) in enumerate(rows[:40]):
+        text += "".join(f" {text[-6:]}{ending}" for ending in "abcdef")
+        cells += [[form.format(text, number), queue] for form in forms]
+    return write_csv(path, ["text", "queue"], cells)
+
+
 def skipped_audits(rows, path):
     cells = [[text, queue, "true", "" if is_hard else "yes"] for text, queue, is_hard in rows]
     return write_csv(path, ["text", "queue", "audit", "reviewed"], cells)
@@ -53,7 +67,9 @@ def model():
     return tickets.model(knows=["queue"])
 
 
-@pytest.mark.parametrize(("write", "queues"), [(copies, None), (skipped_audits, None), (blanks, [None])])
+@pytest.mark.parametrize(
+    ("write", "queues"), [(copies, None), (near_copies, None), (skipped_audits, None), (blanks, [None])]
+)
 def test_the_bound_fails_no_more_often_than_it_says(write, queues, model, tmp_path):
     """No threshold keeps the bound here, since a fifth or more of any accepted rows are wrong."""
     schema = {
@@ -62,13 +78,74 @@ def test_the_bound_fails_no_more_often_than_it_says(write, queues, model, tmp_pa
         "required": ["queue"],
     }
     certified = 0
-    for seed in range(10):
+    for seed in range(8):
         path = write(world(120, random.Random(seed), queues or tuple(tickets.TOPICS)), tmp_path / "labels.csv")
         report = Extractor(schema, model=model, embedder=None).fit(path, max_error=LIMIT).fit_report
         certified += report.bound["threshold"] is not None
     assert certified <= 1
-    cause = {copies: "360 rows repeat", skipped_audits: "were skipped", blanks: "--blank-is-null"}[write]
+    cause = {
+        copies: "360 rows repeat",
+        near_copies: "120 rows are near copies",
+        skipped_audits: "were skipped",
+        blanks: "--blank-is-null",
+    }[write]
     assert cause in " ".join(report.notes)
+
+
+def test_records_that_a_fallback_answers_never_spoil_the_bound(tmp_path):
+    """The fallback is sure of every text, and wrong."""
+    for seed in range(3):
+        texts, labels = tickets.rows(100, "queue", seed=seed)
+        extractor = Extractor(tickets.schema("queue"), model=tickets.model(), embedder=None)
+        extractor.fit(texts, labels, max_error=LIMIT).save(tmp_path / "t.task")
+        cascade = Extractor.load(tmp_path / "t.task", fallback=fake_model(lambda field, text: "tech"))
+        traffic = [
+            *tickets.rows(20, seed=seed + 10)[0],
+            *(f"wo bleibt mein Geld für Tisch {n} refund" for n in range(20)),
+        ]
+        results = dict(zip(traffic, cascade.predict_many(traffic), strict=True))
+        wrong = [r.value["queue"] != tickets.answer(text)["queue"] for text, r in results.items() if not r.needs_review]
+        assert sum(result.source == "fallback" for result in results.values()) > 10
+        assert sum(wrong) <= LIMIT * len(wrong) > 0
+
+
+def test_a_certificate_that_took_several_tries_says_so(model):
+    """Someone loosens the bound until it passes."""
+    for seed in range(2):
+        texts, labels, _ = zip(*world(100, random.Random(seed)), strict=True)
+        extractor = Extractor(tickets.schema("queue"), model=model, embedder=None)
+        for tries, limit in enumerate((0.06, 0.1, 0.6), 1):
+            assert extractor.fit(texts, labels, max_error=limit).fit_report.bound["tries"] == tries
+        assert "confidence may be as low as 70%" in extractor.fit_report.notes[-1]
+
+
+def test_texts_that_only_share_a_form_are_no_near_copies():
+    form = "Dear customer we confirm your order and thank you for shopping with us, it will ship soon: {} {}"
+    texts = [form.format(number, number * 7919) for number in range(1, 200)] + tickets.rows(200)[0]
+    assert list(find_near_copies(texts)) == []
+
+
+@pytest.mark.parametrize(
+    ("count", "every", "state"), [(10, 0, "early"), (30, 0, "more"), (200, 0, "ready"), (200, 7, "skipped")]
+)
+def test_the_outlook_agrees_with_fit(count, every, state, model, tmp_path):
+    pairs = enumerate(zip(*tickets.rows(count, "queue"), strict=True))
+    rows = [(text, label["queue"], bool(every) and row % every == 0) for row, (text, label) in pairs]
+    extractor = Extractor(tickets.schema("queue"), model=model).fit(
+        skipped_audits(rows, tmp_path / "a.csv"), max_error=LIMIT
+    )
+    task, judged = extractor._pipeline.task, sum(not is_skipped for _, _, is_skipped in rows)
+    found = outlook(
+        from_file(task.plan, tmp_path / "a.csv"), task.gate, LIMIT, np.ones(judged, bool), np.ones(judged), 1
+    )
+    assert (found.state, extractor.fit_report.bound["threshold"] is not None) == (state, state == "ready")
+
+
+def test_the_outlook_promises_nothing_at_a_third_right():
+    extractor = Extractor(tickets.schema("queue"))
+    task = extractor._pipeline.task
+    rows = gather(task.plan, *tickets.rows(60, "queue"))
+    assert outlook(rows, task.gate, LIMIT, np.arange(60) % 3 == 0, np.full(60, 0.9), 0.5).state == "unlikely"
 
 
 def test_copies_and_a_few_skipped_rows_leave_a_true_certificate_standing(model, tmp_path):

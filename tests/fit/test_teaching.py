@@ -1,5 +1,8 @@
+import os
+
 import pytest
 from support import tickets
+from support.fake import fake_model
 
 from fieldwise import Extractor, InputError, SchemaError
 from fieldwise.fit import teaching
@@ -35,6 +38,28 @@ def test_another_model_teaches_what_the_tasks_own_does_not_know(wrap):
     assert (extractor.fit_report.kind, extractor.fit_report.rows) == ("distillation", 80)
     assert accuracy(extractor, *NAMES) == 1
     assert own._engine.runtime.computed == 0
+
+
+def test_a_teacher_that_says_nothing_is_named_by_field():
+    answers = {"/queue": "tech", "/odd": ...}
+    teacher = fake_model(lambda field, text: answers.get(field.pointer, "now" in text))
+    extractor = Extractor(tickets.schema("queue", "urgent", "odd"), model=tickets.model())
+    alike, unsure = (n for n in extractor.fit(tickets.rows(40)[0], teacher=teacher).fit_report.notes if "Warning" in n)
+    assert "one answer for /queue (40 of 40 rows)" in alike
+    assert "unsure of most answers for /odd." in unsure
+    assert "/urgent" not in alike
+
+
+def test_the_teachers_answers_are_private_and_bounded(monkeypatch, tmp_path):
+    monkeypatch.setattr(teaching, "_MOST_KEPT_BYTES", 1000)
+    (folder := tmp_path / "teachers").mkdir(0o755)
+    for name, size, days in (("recent", 600, 1), ("excess", 600, 2), ("ancient", 1, 100)):
+        (path := folder / f"{name}.jsonl").write_bytes(b"x" * size)
+        os.utime(path, (0, path.stat().st_mtime - days * 86400))
+    Extractor(tickets.schema("queue"), model=tickets.model()).fit(tickets.rows(12)[0])
+    (written,) = set(folder.iterdir()) - {folder / "recent.jsonl"}
+    assert (folder / "recent.jsonl").exists()
+    assert os.name != "posix" or (folder.stat().st_mode & 0o777, written.stat().st_mode & 0o777) == (0o700, 0o600)
 
 
 def test_a_teacher_of_another_schema_or_kind_is_refused():

@@ -11,12 +11,13 @@ from fieldwise import Extractor, InputError, SchemaError
 from fieldwise.learn import novelty
 from fieldwise.learn.heads import Space, gaussian
 from fieldwise.learn.selection import most_informative
+from fieldwise.reports.drift import RecentTexts
 
 FOREIGN = [f"wo bleibt mein Geld für {thing} und Hund" for thing in ("Tisch", "Stuhl", "Lampe", "Bett", "Sofa", "Uhr")]
 
 
 def fitted(embedder="words", **options):
-    extractor = Extractor(tickets.schema("queue"), model=tickets.model(), embedder=embedder)
+    extractor = Extractor(tickets.schema("queue"), model=tickets.model(), embedder=embedder, threshold=0)
     return extractor.fit(*tickets.rows(200, "queue"), **options)
 
 
@@ -41,6 +42,17 @@ def test_a_text_of_another_kind_is_flagged_and_not_calibrated(embedder, tmp_path
     assert (report["kind"], report["drifted"], report["failures"][0]["row"]) == ("drift", True, "row 36")
     assert {own["text"] for own in report["groups"][0]["examples"]} <= set(FOREIGN)
     assert extractor.drift(FOREIGN[:1] * 50).to_dict()["drifted"]
+
+
+def test_recent_texts_drift_and_recover(monkeypatch):
+    monkeypatch.setattr("fieldwise.reports.drift._MOST_COMPARED", 40)
+    assert RecentTexts.of(Extractor(tickets.schema("queue"))._pipeline) is None
+    recent, found = RecentTexts.of(fitted()._pipeline), []
+    for texts in ([], tickets.rows(30, seed=1)[0], [*FOREIGN, ""], tickets.rows(40, seed=2)[0]):
+        for text in texts:
+            recent.add(text)
+        found.append((recent.status()["rows"], recent.status()["drifted"]))
+    assert found == [(0, False), (30, False), (36, True), (40, False)]
 
 
 def test_drift_needs_a_fit():
@@ -69,20 +81,31 @@ def test_only_flagged_records_go_to_the_fallback(kind, tmp_path):
     texts = ["refund now 1", "wo bleibt mein parcel und Hund", "", "crash soon 2"]
     first, passed, bad, last = extractor.predict_many(texts, errors="return")
     assert (first.source, last.value.queue, type(bad)) == (None, "tech", InputError)
-    assert (passed.to_dict()["source"], passed.value, codes(passed)) == ("fallback", typed(queue="shipping"), [])
+    assert (passed.to_dict()["source"], passed.value, codes(passed)) == (
+        "fallback",
+        typed(queue="shipping"),
+        ["unfamiliar_text"],
+    )
     report = extractor.evaluate(texts[:2], [{"queue": "billing"}, {"queue": "tech"}])
-    assert (report.record["fallback"]["rows"], report.record["fallback"]["error"]) == (1, 1)
-    assert all("not those that the fallback accepts" in own.notes[-1] for own in (report, extractor.fit_report))
+    assert (report.record["fallback"]["rows"], report.record["fallback"]["accepted"]) == (1, 0)
+    assert all("those records stay flagged" in own.notes[-1] for own in (report, extractor.fit_report))
     extractor.save(tmp_path / "again.task")
     assert (tmp_path / "again.task").read_bytes() == (tmp_path / "t.task").read_bytes()
+
+
+def test_with_no_certificate_the_fallback_may_accept(tmp_path):
+    fitted(None).save(tmp_path / "t.task")
+    extractor = Extractor.load(tmp_path / "t.task", fallback=tickets.model(knows=["queue"]))
+    result = extractor.predict("wo bleibt mein parcel und Hund")
+    assert (result.source, result.needs_review) == ("fallback", False)
 
 
 def test_what_the_fallback_doubts_or_fails_on_goes_to_a_person(tmp_path):
     fitted(None, max_error=0.2).save(path := tmp_path / "t.task")
     extractor = Extractor.load(path, fallback=tickets.model(knows=[], context_length=1500))
     result = extractor.predict(FOREIGN[0])
-    assert (result.source, codes(result)) == ("fallback", ["below_threshold"])
-    extractor._pipeline.fallback.predict_many = lambda texts, cancelled: (InputError("too long") for _ in texts)
+    assert (result.source, set(codes(result))) == ("fallback", {"below_threshold", "unfamiliar_text"})
+    extractor._pipeline.fallback.predict_many = lambda texts, **_: (InputError("too long") for _ in texts)
     result = extractor.predict(FOREIGN[0])
     assert (result.source, "unfamiliar_text" in codes(result)) == (None, True)
     with pytest.raises(SchemaError, match="fallback has other fields"):

@@ -6,7 +6,9 @@ import random
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing
 from pathlib import Path
+from typing import Any
 
+from fieldwise.batch.drifting import DriftCheck
 from fieldwise.batch.rows import Rows, RunRequest, Tally, in_batches
 from fieldwise.batch.worker import Answerer
 from fieldwise.core.atomic import replacing
@@ -19,7 +21,12 @@ from fieldwise.schema.sources.reading import Stored
 from fieldwise.store.journal import Journal, journal_path, open_journal
 
 
-def run_file(request: RunRequest, answer: Answerer, on_progress: Callable[[Tally], None] = lambda tally: None) -> Tally:
+def run_file(
+    request: RunRequest,
+    answer: Answerer,
+    on_progress: Callable[[Tally], None] = lambda tally: None,
+    drift: DriftCheck | None = None,
+) -> Tally:
     """All that can be refused without a model is refused before one is loaded."""
     output, stamp = request.output, _stamp(request.source)
     writer_for(output)
@@ -28,7 +35,7 @@ def run_file(request: RunRequest, answer: Answerer, on_progress: Callable[[Tally
     output.parent.mkdir(parents=True, exist_ok=True)
     with open_journal(output, restart=request.restart) as journal, _open_input(request, journal) as table:
         _protect(request, journal)
-        rows = Rows(table, request)
+        rows = Rows(table, request, journal.resumed())
         tally = rows.tally
         writer_for(output, tally.rows)
         if os.path.isdir(request.source):
@@ -50,7 +57,9 @@ def run_file(request: RunRequest, answer: Answerer, on_progress: Callable[[Tally
                 f"This version reads texts otherwise than the one that began the run: the first {earlier:,} rows keep "
                 f"their answers, and the reading changed at row {earlier + 1:,}. --restart reads them all alike."
             )
-        _publish(request, journal, table, _answered_rows(rows, journal, request.audit))
+        drift = drift or DriftCheck()
+        drift.test(lambda: _texts(table, rows, journal))
+        _publish(request, journal, table, _answered_rows(rows, journal, request.audit, drift))
     if _stamp(request.source) != stamp:
         tally.notes.append(f"{table.name} changed during the run; these are its rows as they were at the start.")
     return tally
@@ -66,13 +75,21 @@ def _open_input(request: RunRequest, journal: Journal) -> AbstractContextManager
     return request.open_input(documents=journal.fact("documents") is not False or not journal.count(), ours=ours)
 
 
-def _answered_rows(rows: Rows, journal: Journal, audit: int) -> Iterator[AnsweredRow]:
+def _texts(table: Table, rows: Rows, journal: Journal) -> Iterator[tuple[int, Any]]:
+    """A document's text is in the journal, so it is not read again."""
+    if not (table.files and rows.tally.text_columns == ["text"]):
+        return ((item.row, item.text) for _, item in rows.items() if not item.error)
+    outcomes = ((number, journal.outcome(rows.key(number))) for number in range(1, rows.tally.rows + 1))
+    return ((number, outcome["text"]) for number, outcome in outcomes if "text" in outcome)
+
+
+def _answered_rows(rows: Rows, journal: Journal, audit: int, drift: DriftCheck) -> Iterator[AnsweredRow]:
     # Drawn without looking at any answer, and the same for the same input.
     tally = rows.tally
     answered = tally.rows - journal.count(failed_only=True)
     sample = set(random.Random(journal.fact("input")).sample(range(answered), min(audit, answered)))
     for index, source in enumerate(rows.sources()):
-        outcome = journal.outcome(rows.key(index + 1))
+        outcome = drift.marked(index + 1, journal.outcome(rows.key(index + 1)))
         yield rows.answered(index + 1, source, outcome, audit=index - tally.errors in sample)
 
 

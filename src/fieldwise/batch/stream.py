@@ -6,16 +6,24 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import IO, Any
 
+from fieldwise.batch.drifting import DriftCheck
 from fieldwise.batch.rows import Rows, RunRequest, Source, Tally, in_batches
 from fieldwise.batch.worker import Answerer, Item
 from fieldwise.core.errors import ModelError
 from fieldwise.files.writers import json_line
 
 
-def stream_file(request: RunRequest, answer: Answerer, out: IO[str], on_progress: Callable[[Tally], None]) -> Tally:
+def stream_file(
+    request: RunRequest,
+    answer: Answerer,
+    out: IO[str],
+    on_progress: Callable[[Tally], None],
+    drift: DriftCheck | None = None,
+) -> Tally:
     with request.open_input() as table:
         rows = Rows(table, request)
-        tally = rows.tally
+        tally, drift = rows.tally, drift or DriftCheck()
+        drift.test(lambda: ((item.row, item.text) for _, item in rows.items() if not item.error))  # before any is out
         # Which rows will fail is not known yet, and those drop out of the sample.
         sample = set(random.Random(table.digest()).sample(range(1, tally.rows + 1), min(request.audit, tally.rows)))
         waiting: deque[tuple[int, Source]] = deque()
@@ -34,7 +42,8 @@ def stream_file(request: RunRequest, answer: Answerer, out: IO[str], on_progress
                 outcomes.update(answered.outcomes)
                 while waiting and waiting[0][0] in outcomes:
                     number, source = waiting.popleft()
-                    out.write(json_line(rows.answered(number, source, outcomes.pop(number), audit=number in sample)))
+                    outcome = drift.marked(number, outcomes.pop(number))
+                    out.write(json_line(rows.answered(number, source, outcome, audit=number in sample)))
                 out.flush()
                 tally.advance(answered)
                 on_progress(tally)

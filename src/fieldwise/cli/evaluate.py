@@ -39,7 +39,13 @@ def evaluate(
     other = None if baseline is None else Flags(truncate=flags.truncate).read_task(baseline)
     shared = assessing.shared_pointers(task.plan, other.plan) if other else set()
     rows = from_file(
-        task.plan, labels, blank_is_null=blank_is_null, text_columns=text, encoding=encoding, header=not no_header
+        task.plan,
+        labels,
+        blank_is_null=blank_is_null,
+        text_columns=text,
+        encoding=encoding,
+        header=not no_header,
+        needs=task.needs,
     )
     pipeline = flags.attach(task)
     report, judged = assessing.assess(pipeline, rows)

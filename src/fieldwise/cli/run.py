@@ -6,7 +6,8 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -15,6 +16,7 @@ import typer
 
 from fieldwise.cli import common
 from fieldwise.cli.flags import READING, Flags, takes
+from fieldwise.core.errors import SchemaError
 from fieldwise.core.runtime import DEFAULT_MODEL
 
 if TYPE_CHECKING:
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from fieldwise.read.task import Task
 
 _RAY_ADDRESS = re.compile(r"auto|local|ray://.+|[\w.\-\[\]:]+:\d+")
+_LINE_SECONDS = 30  # between lines of progress, where there is no terminal for a bar
 
 
 @takes(*READING, "fallback")
@@ -65,14 +68,19 @@ def run(
         int | None, typer.Option("--workers", min=1, help="Ray actors, each with a model.", show_default="all that fit")
     ] = None,
 ) -> None:
-    """Fill a schema from every row of a file. The same command resumes an unfinished run."""
+    """Fill a schema from every row of a file. The same command resumes an unfinished run.
+
+    The exit status is 3 if a row failed, or the file is unlike the texts that the task was fitted on.
+    """
     schema, file, address = _sort_arguments(schema, file, address, ray)
     if workers and not ray:
         raise typer.BadParameter("it counts Ray actors, so add --ray", param_hint="--workers")
+    from fieldwise.batch.drifting import DriftCheck
     from fieldwise.batch.rows import RunRequest
     from fieldwise.batch.run import run_file
     from fieldwise.batch.stream import stream_file
     from fieldwise.batch.worker import answer_here
+    from fieldwise.predict.pipeline import Pipeline
 
     opener: Callable[..., Any] = partial(flags.open_pipeline, schema)
     answer = partial(answer_here, opener)
@@ -80,18 +88,25 @@ def run(
         from fieldwise.batch.ray_data import answer_on_ray
         from fieldwise.cli.travel import travelling
 
-        task = flags.read_task(schema)  # a bad schema should not have to wait for Ray to start
+        can_use_gpu = _can_use_gpu(flags, flags.read_task(schema))  # a bad schema should not wait for Ray to start
         address = address or "local"
-        pool: dict[str, Any] = {"workers": workers, "threads": flags.threads, "use_gpus": _can_use_gpu(flags, task)}
+        pool: dict[str, Any] = {"workers": workers, "threads": flags.threads, "use_gpus": can_use_gpu}
         answer = partial(
             answer_on_ray, opener if address == "local" else travelling(flags, schema), address=address, **pool
         )
     reading: dict[str, Any] = {"text": text or (), "id": id_column, "encoding": encoding, "no_header": no_header}
+    task = None
+    with suppress(SchemaError):  # a resumed run may have its own, and else the error comes again
+        reading["needs"] = (task := flags.read_task(schema)).needs
     request = RunRequest(source=file, output=output, audit=audit, overwrite=overwrite, restart=restart, **reading)
     is_streamed, started = str(output) == "-", time.monotonic()
+    drift = DriftCheck(Pipeline(task, flags.other_model(None)) if task else None)
     try:
         with _progress(is_text_named=bool(text), has_bar=not (is_streamed and sys.stdout.isatty())) as show:
-            tally = stream_file(request, answer, sys.stdout, show) if is_streamed else run_file(request, answer, show)
+            if is_streamed:
+                tally = stream_file(request, answer, sys.stdout, show, drift)
+            else:
+                tally = run_file(request, answer, show, drift)
             show(tally)
     except KeyboardInterrupt:
         print("Stopped." + " The same command goes on from here." * (not is_streamed), file=sys.stderr)
@@ -99,7 +114,14 @@ def run(
     print(
         _summary(tally, "standard output" if is_streamed else str(output), time.monotonic() - started), file=sys.stderr
     )
-    if tally.errors:
+    if task and drift.has_drifted:
+        void = "The calibration does" if task.certified_threshold is None else "The error bound does"
+        print(
+            f"This file is unlike the texts that the task was fitted on. {void} not cover it, not even the rows "
+            "that are not flagged. Label a sample of it, and fit again with --warm-start.",
+            file=sys.stderr,
+        )
+    if tally.errors or drift.has_drifted:
         raise typer.Exit(3)
 
 
@@ -147,18 +169,34 @@ def _progress(*, is_text_named: bool, has_bar: bool) -> Iterator[Callable[[Tally
         disable=not (has_bar and sys.stderr.isatty()),
     )
     said: set[str] = set()
+    started = last_line = time.monotonic()
 
     def show(tally: Tally) -> None:
+        nonlocal started, last_line
         for note in (note for note in tally.notes if note not in said):
             print(note, file=sys.stderr)
             said.add(note)
         if not bar.tasks:
-            if not is_text_named and (column := tally.text_columns[0]).lower() != "text":
-                print(f"Reading the column {column!r}; --text names another.", file=sys.stderr)
+            if not is_text_named and [column.lower() for column in tally.text_columns] != ["text"]:
+                noun, names = "columns" if len(tally.text_columns) > 1 else "column", map(repr, tally.text_columns)
+                print(f"Reading the {noun} {', '.join(names)}; --text names another.", file=sys.stderr)
             if tally.resumed:
                 print(f"Resuming after {tally.resumed:,} of {tally.rows:,} rows.", file=sys.stderr)
             bar.add_task("", total=tally.rows, completed=tally.resumed, rate="")
             bar.start()
+            started = last_line = time.monotonic()
+        if (
+            not sys.stderr.isatty()
+            and tally.resumed < tally.done < tally.rows
+            and (now := time.monotonic()) - last_line >= _LINE_SECONDS
+        ):
+            rate, last_line = (tally.done - tally.resumed) / (now - started), now
+            left = timedelta(seconds=round((tally.rows - tally.done) / rate))
+            print(
+                f"{tally.done:,} of {tally.rows:,} rows, {rate:,.2f} a second, {left} left.",
+                file=sys.stderr,
+                flush=True,
+            )
         task = bar.tasks[0]
         bar.advance(task.id, tally.done - task.completed)
         bar.update(task.id, rate=f"{task.speed:,.2f} a second," if task.speed else "")

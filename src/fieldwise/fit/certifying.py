@@ -27,10 +27,11 @@ class Certificate(NamedTuple):
     failures: dict[int, RowError]
 
 
-def certify(pipeline: Pipeline, split: Split, learnt: Learnt, limit: float) -> Certificate:
+def certify(pipeline: Pipeline, split: Split, learnt: Learnt, limit: float, tries: int) -> Certificate:
     """The cross-validated rows plan the thresholds. The held-out ones test them, read just as users' texts will be.
 
-    A row that was skipped counts as wrong wherever it is accepted, since people skip the hard ones.
+    A row that was skipped counts as wrong wherever it is accepted, since people skip the hard ones. `tries` counts
+    the different fits that have been tested on any of these rows, with this one.
     """
     rows, gated, seen, weights = split.rows, pipeline.task.gate, learnt.rows, learnt.weights
     answer = pipeline.with_settings(threshold=None, evidence=False).predict_many
@@ -52,6 +53,7 @@ def certify(pipeline: Pipeline, split: Split, learnt: Learnt, limit: float) -> C
         "accepted": found.accepted,
         "wrong": found.wrong,
         "skipped": split.skipped,
+        "tries": tries,
     }
     if found.threshold is None:
         cause = _cause(split, gated, tested, scores, limit)
@@ -62,16 +64,25 @@ def certify(pipeline: Pipeline, split: Split, learnt: Learnt, limit: float) -> C
         f"{found.threshold:.3f} have a gated field wrong ({found.accepted:,} of {len(tested):,} held-out rows were "
         f"accepted and {found.wrong:,} of those wrong)."
     )
+    if tries > 1:
+        note += (
+            f" This is try {tries} on these held-out rows, and each try runs the {bound.RISK:.0%} risk anew: if you "
+            f"fitted until one passed, the confidence may be as low as {max(1 - tries * bound.RISK, 0):.0%}. "
+            "A warm start on a new random sample is a first try."
+        )
     return Certificate(found.threshold, summary, note, failures)
 
 
 def _cause(split: Split, gated: frozenset[Field], tested: Sequence[Judged], scores: Floats, limit: float) -> str:
     if censored := sorted(field.pointer for field in split.rows.censored & gated):
         return f"Only rows with a value have a label for {', '.join(censored)}, which is no fair sample. {BLANKS}."
+    if not tested and split.unasked and not split.sample_size:
+        names = ", ".join(sorted(field.pointer for field in split.unasked))
+        return f"No file of sampled rows has labels for {names}. Label it, or gate (--gate) the other fields. {BLANKS}."
     if not tested:
         needed = math.ceil(bound.fewest_rows(limit) / MOST_HELD_OUT)
         return (
-            f"More labels could help: it takes at least {needed:,} fairly sampled rows with distinct texts, "
+            f"More labels could help: it takes at least {needed:,} fairly sampled, new and distinct rows, "
             f"and there are {split.sample_size:,}."
         )
     if (flagged := int((scores < 0).sum())) > len(tested) / 2:
@@ -102,4 +113,7 @@ def sample_notes(split: Split, *, is_certified: bool) -> list[str]:
             f"{split.skipped:,} of the {split.sample_size:,} sampled rows were skipped or lack a gated label, and the "
             f"bound counts those as wrong. Label them, or gate fewer fields. {BLANKS}."
         )
+    if split.unasked and split.sample_size and is_certified:
+        names = ", ".join(sorted(field.pointer for field in split.unasked))
+        notes.append(f"The rows of a file with no labels for {names} train the other fields, and certify nothing.")
     return notes

@@ -6,12 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from fieldwise.core.errors import RowError
-from fieldwise.core.runtime import Embedder
 from fieldwise.core.values import identity
 from fieldwise.engine.trie import Scores
 from fieldwise.fit.distilling import Distilled, distil
-from fieldwise.fit.head_fitting import FEWEST_LABELS, WELL_TAUGHT, Examples, fit_heads, question_labels, shown_options
+from fieldwise.fit.head_fitting import (
+    FEWEST_LABELS,
+    WELL_TAUGHT,
+    Examples,
+    TrainedHeads,
+    question_labels,
+    shown_options,
+)
 from fieldwise.fit.sampling import BranchSample, Flags
 from fieldwise.fit.tagger_fitting import Tagged, fit_tagger
 from fieldwise.labels.truth import is_answer
@@ -47,45 +52,47 @@ class Learnt:
     fields: dict[str, dict[str, Any]]
     rows: list[Judged]
     weights: Floats
-    failures: dict[int, RowError]
     distilled: Distilled
+    features: TrainedHeads
+    sample: BranchSample
+    copies: dict[Field, dict[int, Copy]]  # by row, for the fields that the tagger answers
 
 
 class Fitting:
     """Rows are those of the examples that validate."""
 
-    def __init__(self, pipeline: Pipeline, embedder: Embedder | None, examples: Examples) -> None:
+    def __init__(self, pipeline: Pipeline, examples: Examples, found: TrainedHeads) -> None:
         self._examples, self._plan, self._shortlisted = examples, pipeline.task.plan, pipeline.wording().shortlisted
-        texts, validation = examples.texts, examples.validation
-        self._truths, self._found = examples.truths[:validation], fit_heads(pipeline, embedder, examples)
+        validation = examples.validation
+        self._truths, self._found = examples.truths[:validation], found
         targets = {q: self._found.targets[q.key] for q in self._plan.questions if q.key in self._found.targets}
         self._labels = {q: own.labels[:validation] for q, own in targets.items() if own.judged_by is None}
         self._seen = {question: shown_options(targets[question]) for question in self._labels}
         self._heads = {q: self._found.trained[q.key] for q in self._labels if q.key in self._found.trained}
-        self._unsettled = [question for question in self._labels if not self._is_settled(question)]
+        self._unsettled = [q for q in self._labels if not self._is_settled(q) and self._can_try_branch(q)]
         # Half of the sample is spread evenly and half goes where the heads fail, which finds a rare answer.
         misses = sum(
             (self._heads[q].row_losses for q in self._unsettled if q in self._heads), np.full(validation, 1e-3)
         )
-        self._sample = BranchSample(
-            pipeline, texts[:validation], self._truths, 1 + misses / misses.mean(), self._head_scores
-        )
+        self._sample = BranchSample(pipeline, examples, 1 + misses / misses.mean(), self._head_scores)
         self._branches: dict[str, Stacking] = {}
         self._margins: dict[str, Floats] = {}
         self._values: dict[str, Stacking] = {}
         self._headless: set[str] = set()
         self._copied: set[OpenField] = set()  # answered by the tagger
+        self._copies: dict[Field, dict[int, Copy]] = {}  # for those, by row
         self._out_of_fold: dict[Question, dict[int, Scores]] = {}  # the fitted scores of rows that had no part in them
 
-    def run(self, gated: frozenset[Field], *, calibrated: bool) -> Learnt:
+    def run(self, gated: frozenset[Field], layer: int, *, calibrated: bool) -> Learnt:
         open_fields = [f for f in self._plan.fields if isinstance(f, OpenField)]
         open_fields = [f for f in open_fields if self._stated(f).sum() >= FEWEST_LABELS]
         tagged = fit_tagger(self._plan, self._examples)
-        copies = {f: own for f, own in tagged.copies.items() if f in open_fields} if tagged else {}
+        copies = {f: own for f, own in tagged.copies.items() if f in open_fields and own} if tagged else {}
         sure = [field for field, own in copies.items() if self._copied_share(field, own) >= _SURE_COPIES]
         tried = [question for question in self._unsettled if question.field not in sure]
         self._read("Trying the model's branches", tried, [f for f in open_fields if f not in sure], _PROBE_ROWS)
         self._copied = {field for field, own in copies.items() if field in sure or self._copies_as_well(field, own)}
+        self._copies = {field: copies[field] for field in self._copied}
         tagging = tagged and self._keep_copies(tagged)
         open_fields = [field for field in open_fields if field not in self._copied]
         promising = [q for q in self._unsettled if q.field not in self._copied and self._wants_branch(q, _PROBE_ROWS)]
@@ -112,22 +119,37 @@ class Fitting:
         kept = {key: head for key, head in self._found.heads.by_question.items() if key not in self._headless} | local
         fitted = Fitted(
             heads=replace(self._found.heads, by_question=kept).only(set(kept)),
-            layer=self._found.layer,
+            layer=layer,
             branches=self._branches,
             margins=self._margins | distilled.margins,
             values=self._values,
             record=record,
             calibrated=calibrated,
-            uncalibrated=tuple(q.key for q in self._plan.questions if q not in self._labels),
+            uncalibrated=tuple(q.key for q in self._plan.questions if q not in self._labels or self._is_rough(q)),
             tagging=tagging,
         )
-        return Learnt(fitted, self._field_summaries(judged, fitted), records, weights, self._sample.failures, distilled)
+        summaries = self._field_summaries(judged, fitted)
+        return Learnt(fitted, summaries, records, weights, distilled, self._found, self._sample, self._copies)
+
+    def _can_try_branch(self, question: Question) -> bool:
+        """Picked rows alone would fit the branch to their answers, and the kept ones cannot be read again."""
+        known, textless = np.flatnonzero(self._labels[question] != UNKNOWN).tolist(), self._examples.textless
+        if question not in self._heads or textless.keys().isdisjoint(known):
+            return True
+        was_read = sum(question.key in textless[row].scores for row in known if row in textless)
+        is_fair = sum(self._examples.is_sampled[row] for row in known if row not in textless)
+        return was_read >= FEWEST_LABELS or is_fair >= _PROBE_ROWS
+
+    def _is_rough(self, question: Question) -> bool:
+        """Its branch was corrected on scores that the model gave under another prompt."""
+        is_kept = any(question.key in old.scores for old in self._examples.textless.values())
+        return is_kept and self._examples.kept.is_approximate and question.key in self._branches
 
     def _copied_share(self, field: OpenField, copies: dict[int, Copy]) -> float:
         """Of the rows that have a value, the share whose likeliest copy is that value."""
-        rows = np.flatnonzero(self._stated(field)).tolist()
+        rows = [row for row in np.flatnonzero(self._stated(field)).tolist() if row in copies]
         pairs = ((copies[row].written, self._truths[row].values[field]) for row in rows)
-        return float(np.mean([own is not None and own.value == value for own, value in pairs]))
+        return float(np.mean([own is not None and own.value == value for own, value in pairs] or [0]))
 
     def _copies_as_well(self, field: OpenField, copies: dict[int, Copy]) -> bool:
         """As the model does, on the rows that it has tried. It gets one row's grace, since it is far faster."""
@@ -139,7 +161,7 @@ class Fitting:
     def _keep_copies(self, tagged: Tagged) -> FieldTagger | None:
         presence = {}
         for field, copies in ((f, own) for f, own in tagged.copies.items() if f in self._copied):
-            rows = np.flatnonzero(self._known(field))
+            rows = np.intersect1d(np.flatnonzero(self._known(field)), list(copies))
             odds = np.array([copies[row].stated for row in rows.tolist()])
             presence[field.key] = fit_platt(odds, self._stated(field)[rows])
             self._sample.written[field] = {row: own.written for row, own in copies.items() if own.written}
@@ -181,7 +203,7 @@ class Fitting:
         return np.array([field in t.picks and field.options[t.picks[field]] is STATED for t in self._truths])
 
     def _take(self, question: Question, count: int) -> tuple[Indexes, Floats]:
-        return self._sample.take(self._labels[question] != UNKNOWN, count)
+        return self._sample.take(self._labels[question] != UNKNOWN, count, question)
 
     def _read(self, description: str, questions: list[Question], open_fields: list[OpenField], count: int) -> None:
         values: dict[Field, Indexes] = {f: self._sample.take(self._known(f), count)[0] for f in open_fields}
@@ -262,7 +284,7 @@ class Fitting:
         }
 
     def _calibrate_value(self, field: Field, rows: Indexes, weights: Floats) -> None:
-        written = self._sample.written[field]
+        written = self._sample.written.setdefault(field, {})
         has_value = np.isin(rows, list(written))
         if len(rows := rows[has_value]):
             right = [identity(written[row].value) == identity(self._truths[row].values[field]) for row in rows]
@@ -299,15 +321,17 @@ class Fitting:
             return np.zeros(0, np.int64), np.zeros(0)
         is_sampled = not self._copied.issuperset(open_fields) or any(q.key in self._branches for q in questions)
         if not is_sampled:
-            return np.flatnonzero(known & is_fair), np.ones((known & is_fair).sum())
-        rows, weights = self._sample.take(known, _BRANCH_ROWS)
+            rows, weights = np.flatnonzero(known), np.ones(known.sum())
+        else:
+            rows, weights = self._sample.take(known, _BRANCH_ROWS)
         was_read = is_fair
         for question in questions:
             was_read &= (self._labels[question] == UNKNOWN) | np.isin(
                 np.arange(len(known)), list(self._out_of_fold[question])
             )
         for field in open_fields:
-            was_read &= ~self._stated(field) | np.isin(np.arange(len(known)), list(self._sample.written[field]))
+            read = self._copies[field] if field in self._copied else self._sample.written[field]
+            was_read &= ~self._stated(field) | np.isin(np.arange(len(known)), list(read))
         return rows[was_read[rows]], weights[was_read[rows]]
 
     def _field_summaries(self, judged: list[Judged], fitted: Fitted) -> dict[str, dict[str, Any]]:

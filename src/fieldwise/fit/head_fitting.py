@@ -1,23 +1,30 @@
 """Gathers features for labelled texts, the cheap ones first, and trains a head for each question."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from fieldwise.core.runtime import Embedder
 from fieldwise.core.values import identity
 from fieldwise.fit.cues import cues_of
+from fieldwise.fit.kept import Kept, KeptRow
 from fieldwise.fit.teaching import SoftLabels
 from fieldwise.labels.truth import Truth
 from fieldwise.learn.branch import branch_tables, correct
 from fieldwise.learn.heads import EMBEDDING, HIDDEN, TOKENS, WORDS, Heads, Singles
 from fieldwise.learn.softmax import Indexes, losses
+from fieldwise.learn.terms import Worded, count_terms, word_code
 from fieldwise.learn.tokens import MOST_TOKENS, are_short, directions, find_anchors, peaks
 from fieldwise.learn.training import UNKNOWN, Cue, Target, Trained, Trainer, better_of, is_worth_it, joint_skill
-from fieldwise.predict.pipeline import Pipeline
-from fieldwise.read.features import HiddenStates, Retrieval, has_retrieval, head_layer, in_batches
+from fieldwise.read.features import HiddenStates, Retrieval, has_retrieval, in_batches
 from fieldwise.read.retrieval import option_texts
+from fieldwise.read.task import Task
+from fieldwise.read.training_set import CuePeaks
 from fieldwise.schema.fields import ChoiceField, Question, SetField, stated_count
 from fieldwise.schema.plan import Plan
 
@@ -29,6 +36,7 @@ _AMPLE_SKILL = 0.8  # and what they add to this is not worth loading a model for
 _PILOT_TOKENS = 50_000  # with more than this to read, a pilot first shows whether hidden states help
 _PILOT_ROWS = 200
 _ANCHOR_ROWS = 1000
+_FEW_WORDLESS = 0.05  # of the rows
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,19 +45,40 @@ class Examples:
 
     texts: Sequence[str]
     truths: Sequence[Truth]
-    embeddings: Singles | None
+    digests: Sequence[int]
+    is_sampled: Sequence[bool]
+    points: Singles  # embeddings, or with no embedder hashed words
+    kept: Kept
+    textless: Mapping[int, KeptRow]  # by row: those whose text is empty, since only `kept` knows them
     soft_labels: Mapping[int, SoftLabels]  # by row
     validation: int
     sampled: int
+
+    def has(self, source: str) -> bool:
+        """Whether every row has its vector, or a text to compute it from."""
+        return all(source in old.vectors for old in self.textless.values())
+
+    def vectors(self, source: str) -> dict[int, Singles]:
+        return {row: old.vectors[source] for row, old in self.textless.items()}
+
+    @property
+    def has_approximate_scores(self) -> bool:
+        return self.kept.is_approximate and any(old.scores for old in self.textless.values())
+
+
+class KnownStates(NamedTuple):
+    reader: HiddenStates
+    by_digest: Mapping[int, Singles]  # what an earlier fit read
 
 
 @dataclass(frozen=True, slots=True)
 class TrainedHeads:
     heads: Heads
-    layer: int
     targets: Mapping[str, Target]  # by question, for those with enough labels or soft_labels
     trained: Mapping[str, Trained]  # for those of them whose answers vary
     teacher_losses: Mapping[str, Mapping[int, float]]  # by question and labelled row
+    terms: Sequence[Counter[int]]  # by row
+    cues: Mapping[str, CuePeaks]  # by question
 
 
 def validation_rows(plan: Plan, available: int) -> int:
@@ -70,56 +99,94 @@ def question_labels(question: Question, truths: Sequence[Truth]) -> Indexes:
     return labels
 
 
-def fit_heads(pipeline: Pipeline, embedder: Embedder | None, examples: Examples) -> TrainedHeads:
-    task, engine = pipeline.task, None if pipeline.memory else pipeline.engine()
+def fit_heads(task: Task, embedder: Embedder | None, examples: Examples, hidden: KnownStates | None) -> TrainedHeads:
+    """With no `hidden`, the heads read no hidden states."""
     validation, count = examples.validation, len(examples.texts)
     built = {question: _target(question, examples) for question in task.plan.questions}
     labelled = {question: target for question, (target, _) in built.items() if target}
-    reads_tokens = bool(labelled) and are_short(examples.texts)
-    cues = _cues(task.plan, embedder, examples.texts[:validation]) if embedder and reads_tokens else {}
-    labelled = {question: replace(target, cue=cues.get(question.key)) for question, target in labelled.items()}
+    reads_tokens = bool(labelled) and _reads_tokens(examples)
+    cues = _cues(task.plan, embedder, examples) if embedder and reads_tokens else {}
+    for question in (question for question in labelled if question.key in cues):
+        cue = Cue(cues[question.key].vector, cues[question.key].peaks[:validation].astype(np.float64))
+        labelled[question] = replace(labelled[question], cue=cue)
     varied = [question for question, target in labelled.items() if _varies(target)]
     # In a long list, each option's own words are one more example of it.
     named = [q for q in varied if embedder and has_retrieval(q) and _LONG_LIST < len(q.options) <= _MOST_NAMED]
     names = [(q, option, text) for q in named for option, text in _option_examples(q, labelled[q])]
     texts, vectors = [*examples.texts, *(text for _, _, text in names)], {}
-    if embedder and examples.embeddings is not None:
-        vectors[EMBEDDING] = np.concatenate([examples.embeddings, *([embedder.embed(texts[count:])] if names else [])])
+    terms = [
+        examples.textless[row].terms if row in examples.textless else count_terms(t) for row, t in enumerate(texts)
+    ]
+    if embedder:
+        vectors[EMBEDDING] = np.concatenate([examples.points, *([embedder.embed(texts[count:])] if names else [])])
     anchors = None
     if embedder and reads_tokens and varied:
-        anchors = find_anchors(np.concatenate(_tokens(embedder, examples.texts[:_ANCHOR_ROWS])))
-        vectors[TOKENS] = _peaks(embedder, anchors.astype(np.float32), texts)
+        anchors = examples.kept.anchors
+        if not examples.textless or anchors is None:
+            anchors = find_anchors(np.concatenate(_tokens(embedder, examples.texts[:_ANCHOR_ROWS])))
+        vectors[TOKENS] = _filled(
+            texts, examples.vectors(TOKENS), partial(_peaks, embedder, anchors.astype(np.float32))
+        )
     targets = {}
     for question, target in labelled.items():
-        extra = np.array([option if own is question else UNKNOWN for own, option, _ in names], np.int64)
+        extra = np.array([option if named_for is question else UNKNOWN for named_for, option, _ in names], np.int64)
         targets[question.key] = target = replace(target, labels=np.append(target.labels, extra))
         if question in varied and has_retrieval(question):
-            near = Retrieval(question, task.weights, embedder)
-            rows = [near(texts[row], vectors[EMBEDDING][row] if vectors else None) for row in range(validation)]
+            near, worded = Retrieval(question, task.weights, embedder), _worded(question, examples)
+            rows = [near(worded[row], vectors[EMBEDDING][row] if vectors else None) for row in range(validation)]
             targets[question.key] = replace(target, retrieval=np.array(rows))
     learnable = {question.key: targets[question.key] for question in varied}
-    trainer, cheap = _trainer(texts, validation, vectors), (WORDS, *vectors)
+    has_words = not vectors or _can_use_words(examples)
+    trainer, cheap = _trainer(terms, validation, vectors), (WORDS, *vectors) if has_words else tuple(vectors)
     trained = trainer.train(cheap, learnable)
     if vectors:
         # The options of a long list share most of their words.
-        for key, own in trainer.train(cheap, {q.key: learnable[q.key] for q in named}, words=1 / 3).items():
-            trained[key] = min(trained[key], own, key=lambda each: each.row_losses.sum())
+        for key, rival in trainer.train(cheap, {q.key: learnable[q.key] for q in named}, words=1 / 3).items():
+            trained[key] = min(trained[key], rival, key=lambda each: each.row_losses.sum())
         trained = better_of(trained, trainer.train((EMBEDDING,), learnable))
-    layer = head_layer(engine) if engine else 0
-    if engine and layer and _may_gain(list(trained.values()), task.effort):
-        states = _hidden_states(HiddenStates(engine, layer, whole=True), texts, validation, vectors, learnable)
+    if hidden and examples.has(HIDDEN) and _may_gain(list(trained.values()), task.effort):
+        known = {row: hidden.by_digest[d] for row, d in enumerate(examples.digests) if d in hidden.by_digest}
+        states = _hidden_states(hidden.reader, known | examples.vectors(HIDDEN), texts, validation, vectors, learnable)
         if states is not None:
             trainer.add(HIDDEN, states)
             costly = better_of(trainer.train((*cheap, HIDDEN), learnable), trained)
             trained = costly if is_worth_it(trained, costly) else trained
-    teachers = {question.key: own for question, (_, own) in built.items() if own}
-    return TrainedHeads(replace(trainer.heads(trained), anchors=anchors), layer, targets, trained, teachers)
+    teachers = {question.key: by_row for question, (_, by_row) in built.items() if by_row}
+    heads = replace(trainer.heads(trained), anchors=anchors)
+    return TrainedHeads(heads, targets, trained, teachers, terms[:count], cues)
 
 
 def _may_gain(heads: Sequence[Trained], effort: str) -> bool:
     """Whether to try hidden states, which take ten times as long as all else that a head reads."""
-    is_ample = effort != "careful" and joint_skill(heads) >= _AMPLE_SKILL and not any(own.is_shaky for own in heads)
-    return not is_ample and any(own.skill < _COMPLETE_SKILL for own in heads)
+    is_ample = effort != "careful" and joint_skill(heads) >= _AMPLE_SKILL and not any(head.is_shaky for head in heads)
+    return not is_ample and any(head.skill < _COMPLETE_SKILL for head in heads)
+
+
+def _can_use_words(examples: Examples) -> bool:
+    """Where many kept rows have lost theirs and the other rows were picked, having any would tell the answer."""
+    wordless = sum(not old.terms for old in examples.textless.values())
+    return wordless <= _FEW_WORDLESS * len(examples.texts) or sum(examples.is_sampled) >= FEWEST_LABELS
+
+
+def _reads_tokens(examples: Examples) -> bool:
+    return examples.has(TOKENS) if examples.textless else are_short(examples.texts)
+
+
+def _filled(texts: Sequence[str], known: Mapping[int, Singles], compute: Callable[[list[str]], Singles]) -> Singles:
+    """A vector for each text, computed only where none is known."""
+    unread = [row for row in range(len(texts)) if row not in known]
+    found = dict(zip(unread, compute([texts[row] for row in unread]), strict=True)) if unread else {}
+    return np.array([known[row] if row in known else found[row] for row in range(len(texts))])
+
+
+def _worded(question: Question, examples: Examples) -> list[str]:
+    """The texts, for retrieval. It reads only the options' words, and a kept row's terms show which it had."""
+    assert isinstance(question.field, ChoiceField)
+    words = {word_code(word): word for word in re.findall(r"[^\W_]+", " ".join(option_texts(question.field)))}
+    found = {
+        row: " ".join(words[code] for code in old.terms if code in words) for row, old in examples.textless.items()
+    }
+    return [found.get(row, text) for row, text in enumerate(examples.texts)]
 
 
 def _tokens(embedder: Embedder, texts: Sequence[str]) -> list[Singles]:
@@ -129,15 +196,24 @@ def _tokens(embedder: Embedder, texts: Sequence[str]) -> list[Singles]:
 def _peaks(embedder: Embedder, vectors: Singles, texts: Sequence[str]) -> Singles:
     """[texts, vectors]."""
     return in_batches(
-        "Reading tokens", texts, lambda own: np.array([peaks(vectors, t) for t in _tokens(embedder, own)])
+        "Reading tokens", texts, lambda batch: np.array([peaks(vectors, t) for t in _tokens(embedder, batch)])
     )
 
 
-def _cues(plan: Plan, embedder: Embedder, texts: Sequence[str]) -> dict[str, Cue]:
-    if not (cues := cues_of(plan.questions, embedder)):
+def _cues(plan: Plan, embedder: Embedder, examples: Examples) -> dict[str, CuePeaks]:
+    """Kept rows were measured with their own fit's cues. For a new cue they are given the others' mean."""
+    cues = cues_of(plan.questions, embedder)
+    if examples.textless:
+        cues |= {q.key: examples.kept.cues[q.key] for q in plan.questions if q.key in examples.kept.cues}
+    if not cues:
         return {}
-    found = _peaks(embedder, np.array(list(cues.values())), texts).T.astype(np.float64)
-    return {key: Cue(cues[key], own) for key, own in zip(cues, found, strict=True)}
+    known = {row: np.array([old.cue_peaks.get(key, np.nan) for key in cues]) for row, old in examples.textless.items()}
+    found = _filled(examples.texts, known, partial(_peaks, embedder, np.array(list(cues.values())))).T
+    return {
+        key: CuePeaks(cues[key], np.nan_to_num(column, nan=np.nanmean(column)).astype(np.float32))
+        for key, column in zip(cues, found, strict=True)
+        if not np.isnan(column).all()
+    }
 
 
 def _target(question: Question, examples: Examples) -> tuple[Target | None, dict[int, float]]:
@@ -179,7 +255,7 @@ def _option_examples(question: Question, target: Target) -> list[tuple[int, str]
     return [(option, text) for option, text in enumerate(option_texts(question.field)) if option in shown]
 
 
-def _trainer(texts: Sequence[str], validation: int, vectors: Mapping[str, Singles]) -> Trainer:
+def _trainer(texts: Sequence[Worded], validation: int, vectors: Mapping[str, Singles]) -> Trainer:
     trainer = Trainer(texts, validation)
     for source, own in vectors.items():
         trainer.add(source, own[: len(texts)])
@@ -188,6 +264,7 @@ def _trainer(texts: Sequence[str], validation: int, vectors: Mapping[str, Single
 
 def _hidden_states(
     hidden: HiddenStates,
+    known: Mapping[int, Singles],
     texts: Sequence[str],
     validation: int,
     vectors: Mapping[str, Singles],
@@ -201,8 +278,8 @@ def _hidden_states(
         if ((labels := (own.labels if own.judged_by is None else own.judged_by)[:count]) != UNKNOWN).sum()
         >= FEWEST_LABELS
     }
-    if not pilot or len(texts) < 2 * _PILOT_ROWS or sum(map(hidden.count_tokens, texts)) < _PILOT_TOKENS:
-        return in_batches("Reading hidden states", texts, hidden.of_many)
+    if known or not pilot or len(texts) < 2 * _PILOT_ROWS or sum(map(hidden.count_tokens, texts)) < _PILOT_TOKENS:
+        return _filled(texts, known, lambda unread: in_batches("Reading hidden states", unread, hidden.of_many))
     first = in_batches("Trying hidden states", texts[:count], hidden.of_many)
     trainer = _trainer(texts[:count], count, {**vectors, HIDDEN: first})
     if not is_worth_it(trainer.train((WORDS, *vectors), pilot), trainer.train((WORDS, *vectors, HIDDEN), pilot)):

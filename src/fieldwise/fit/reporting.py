@@ -10,7 +10,8 @@ from fieldwise.engine.loaded import Engine
 from fieldwise.fit.certifying import Certificate, sample_notes
 from fieldwise.fit.examples import Gathered
 from fieldwise.fit.fitting import Learnt
-from fieldwise.fit.head_fitting import FEWEST_LABELS
+from fieldwise.fit.head_fitting import FEWEST_LABELS, Examples
+from fieldwise.fit.teaching import teacher_warnings
 from fieldwise.labels.splitting import Split
 from fieldwise.labels.truth import is_answer
 from fieldwise.read.task import Task
@@ -27,12 +28,14 @@ def write_report(
     labelled = len(split.sampled) + len(split.chosen) + sum(map(rows.is_labelled, split.calibration))
     is_distilled = not labelled or (taught > 0 and not learnt.fields)
     notes = [*split.notes, *gathered.notes, *sample_notes(split, is_certified=certificate is not None)]
+    if task.fitted and task.fitted.provenance and (files := task.fitted.provenance.files):
+        notes.append(f"Made from {', '.join(f'{name} ({count:,} rows)' for name, count in files)}.")
     if not engine.info.feature_layers:
         sources = "the text's words, the embedder" if task.embedder else "the text's words"
         notes.insert(
             0, f"The {engine.info.runtime} runtime has no hidden states, so fit used {sources} and the model's scores."
         )
-    if task.embedder and task.embedder.name == DEFAULT_EMBEDDER and mostly_foreign(rows.texts):
+    if task.embedder and task.embedder.name == DEFAULT_EMBEDDER and mostly_foreign(list(filter(None, rows.texts))):
         notes.append(
             "Many texts are not English, which is all that this embedder knows; "
             f"fit the schema again with the embedder {MULTILINGUAL_EMBEDDER}."
@@ -42,8 +45,11 @@ def write_report(
             "Flagged or suggested rows are a biased sample, so nothing is calibrated; label random rows too, "
             "such as those marked by --audit."
         )
+    if left_out := ", ".join(dict.fromkeys(f.pointer for f in plan.fields if is_answer(f) and f not in task.gate)):
+        notes.append(f"Confidence and the bound leave out {left_out}; gate (--gate) names the fields that they cover.")
+    notes += _kept_notes(plan, gathered.examples, learnt) + teacher_warnings(plan, gathered.examples.soft_labels)
     notes += _teaching_notes(plan, learnt, labelled) if is_distilled else _label_notes(plan, learnt)
-    failures = gathered.failures | {gathered.used[row]: error for row, error in learnt.failures.items()}
+    failures = gathered.failures | {gathered.used[row]: error for row, error in learnt.sample.failures.items()}
     threshold = certificate.threshold if certificate else task.threshold or 0.0
     records = [replace(row, accepted=(row.confidence or 0.0) >= threshold) for row in learnt.rows]
     report = Report(
@@ -70,6 +76,19 @@ def _agreements(plan: Plan, learnt: Learnt) -> dict[str, dict[str, Any]]:
 def _label_notes(plan: Plan, learnt: Learnt) -> list[str]:
     left = ", ".join(f.pointer for f in plan.fields if is_answer(f) and f.pointer not in learnt.fields)
     return [f"With fewer than {FEWEST_LABELS} usable labels, these are not calibrated: {left}."] if left else []
+
+
+def _kept_notes(plan: Plan, examples: Examples, learnt: Learnt) -> list[str]:
+    fitted, notes = learnt.fitted, []
+    rough = (q for q in plan.questions if q.key in fitted.branches and q.key in fitted.uncalibrated)
+    if examples.has_approximate_scores and (names := ", ".join(dict.fromkeys(q.field.pointer for q in rough))):
+        notes.append(
+            f"The model read the kept rows under the earlier prompt, so the figures for {names} are rough and "
+            "calibrated stays false there; if you have the earlier files, give them too."
+        )
+    if fitted.tagging and examples.kept.tagging and fitted.tagging.tagger is examples.kept.tagging.tagger:
+        notes.append("The tagger is the earlier task's. To train it on the new rows too, give the earlier files.")
+    return notes
 
 
 def _teaching_notes(plan: Plan, learnt: Learnt, labelled: int) -> list[str]:

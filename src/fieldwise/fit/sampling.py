@@ -1,6 +1,6 @@
 """Reads the model's branches for a few labelled rows, chosen to say the most."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from fieldwise.core.errors import RowError
 from fieldwise.core.progress import progress
 from fieldwise.engine.trie import Scores
-from fieldwise.labels.truth import Truth
+from fieldwise.fit.head_fitting import Examples
 from fieldwise.learn.softmax import FLOOR, Floats, Indexes
 from fieldwise.predict.pipeline import Pipeline
+from fieldwise.read.fitted import as_scores
 from fieldwise.read.reader import Request
 from fieldwise.read.reading import Reading
 from fieldwise.schema.fields import STATED, ChoiceField, Field, Question
@@ -23,33 +24,52 @@ Flags = NDArray[np.bool_]
 class BranchSample:
     """Priority sampling: a row's chance grows with its `importance`, and its weight undoes that.
 
-    A larger sample holds every smaller one, so no branch is read twice.
+    A larger sample holds every smaller one, so no branch is read twice. A row's draw comes from its digest, so the
+    next fit wants mostly the same rows. Of those with no text, only the ones that were read before can be taken.
     """
 
     def __init__(
         self,
         pipeline: Pipeline,
-        texts: Sequence[str],
-        truths: Sequence[Truth],
+        examples: Examples,
         importance: Floats,
         guess: Callable[[Question, int], Scores | None],
     ) -> None:
         """`guess` stands in, where it can, for a question that the wanted ones depend on."""
         self._plan = plan = pipeline.task.plan
-        self._pipeline, self._texts, self._truths, self._guess = pipeline, texts, truths, guess
+        self._pipeline, self._texts, self._truths, self._guess = pipeline, examples.texts, examples.truths, guess
         self._importance = importance
-        self._priority = importance / (1 - np.random.default_rng(0).random(len(texts)))
+        self._draws = (
+            np.array(examples.digests[: len(importance)]) % 2**24 + 1
+        ) / 2**24  # the high bits order the rows
+        self._is_textless = np.isin(np.arange(len(importance)), list(examples.textless))
         self._tags = {field.variant[0] for field in plan.fields if field.variant}
         self.scores: dict[Question, dict[int, Scores]] = {question: {} for question in plan.questions}
         self.written: dict[Field, dict[int, Written]] = {}
         self.failures: dict[int, RowError] = {}
+        self._was_read = np.zeros(len(importance), np.bool_)
+        for row in np.flatnonzero(self._is_textless).tolist():
+            old = examples.textless[row]
+            self._was_read[row] = bool(old.scores or old.written)
+            for question in (question for question in plan.questions if question.key in old.scores):
+                self.scores[question][row] = as_scores(old.scores[question.key])
+            for field, written in old.written.items():
+                self.written.setdefault(field, {})[row] = written
 
-    def take(self, known: Flags, count: int) -> tuple[Indexes, Floats]:
+    def take(self, known: Flags, count: int, question: Question | None = None) -> tuple[Indexes, Floats]:
         """At most `count` of the known rows, and their weights, whose mean is one."""
-        ranked = np.array([row for row in np.argsort(-self._priority) if known[row]], np.int64)
-        cut = self._priority[ranked[count]] if len(ranked) > count else 0.0
+        was_read = self._was_read if question is None else np.isin(np.arange(len(known)), list(self.scores[question]))
+        textless, stands_for = known & self._is_textless, np.ones(len(known))
+        if (stand_ins := textless & was_read).any():  # an earlier sample, which stands for all the rows of its fit
+            stands_for[stand_ins] = 1 / self._importance[stand_ins]
+            stands_for[stand_ins] *= textless.sum() / stands_for[stand_ins].sum()
+        if (stand_ins == textless).all():
+            stands_for[:] = 1
+        priority, is_readable = stands_for * self._importance / self._draws, (known & ~textless) | stand_ins
+        ranked = np.array([row for row in np.argsort(-priority) if is_readable[row]], np.int64)
+        cut = priority[ranked[count]] if len(ranked) > count else 0.0
         rows = np.array([row for row in ranked[:count] if row not in self.failures], np.int64)
-        weights = np.maximum(1.0, cut / self._importance[rows])
+        weights = np.maximum(stands_for[rows], cut / self._importance[rows])
         return rows, weights / weights.mean() if len(rows) else weights
 
     def read(self, description: str, questions: Mapping[Question, Indexes], values: Mapping[Field, Indexes]) -> None:
@@ -62,7 +82,7 @@ class BranchSample:
             for row in set(rows.tolist()) - self.written.setdefault(field, {}).keys():
                 if field.options[self._truths[row].picks[field]] is STATED:
                     asked.setdefault(row, ([], []))[1].append(field)
-        order = sorted(asked)
+        order = [row for row in sorted(asked) if not self._is_textless[row]]
         with progress(description, len(order)) as advance:
             outcomes = self._pipeline.read([self._request(row, *asked[row]) for row in order])
             for row, outcome in zip(order, outcomes, strict=True):

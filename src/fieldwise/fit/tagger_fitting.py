@@ -1,6 +1,7 @@
 """Trains a tagger for the strings whose labels stand in their texts, and scores it on rows that it has not seen."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from fieldwise.core.progress import progress
 from fieldwise.fit.head_fitting import FEWEST_LABELS, Examples
 from fieldwise.labels.truth import Truth
 from fieldwise.learn.tagging import Tagger, tags_of, tokens_of, train_tagger
-from fieldwise.read.tagging import Copy, CopyReader
+from fieldwise.read.tagging import Copy, CopyReader, FieldTagger
 from fieldwise.schema.fields import OpenField
 from fieldwise.schema.plan import Plan
 
@@ -24,7 +25,9 @@ class Tagged(NamedTuple):
 
 def fit_tagger(plan: Plan, examples: Examples) -> Tagged | None:
     texts, truths = examples.texts, examples.truths
-    labelled = [row for row, truth in enumerate(truths) if truth.values]
+    if (tagging := examples.kept.tagging) and any(old.copies for old in examples.textless.values()):
+        return _kept_tagger(plan, tagging, examples)
+    labelled = [row for row, truth in enumerate(truths) if truth.values and row not in examples.textless]
     fields = [f for f in plan.fields if isinstance(f, OpenField) and _is_copied(plan, f, examples, labelled)]
     if not fields or len(labelled) < _FEWEST_ROWS:
         return None
@@ -47,6 +50,20 @@ def fit_tagger(plan: Plan, examples: Examples) -> Tagged | None:
                     copies[field][row] = copy
             advance(1)
         return Tagged(trained(list(tags)), copies)
+
+
+def _kept_tagger(plan: Plan, tagging: FieldTagger, examples: Examples) -> Tagged:
+    """It cannot be trained again without its texts. A row that it has seen has its earlier copy, or none."""
+    reader, earlier = CopyReader.of(plan, tagging), {old.digest: old for old in examples.kept.rows}
+    copies = {field: dict[int, Copy]() for field in reader.fields}
+    for row in (row for row in range(examples.validation) if examples.truths[row].values):
+        if row in examples.textless:
+            found: Mapping[Any, Copy] = examples.textless[row].copies
+        else:
+            found = {} if examples.digests[row] in earlier else reader.read(tagging.tagger, examples.texts[row])
+        for field in (field for field in copies if field in found):
+            copies[field][row] = found[field]
+    return Tagged(tagging.tagger, copies)
 
 
 def _string(truth: Truth, field: OpenField) -> str | None:

@@ -22,6 +22,7 @@ class Labelled:
     sampled: list[bool]  # whether the row was drawn at random to be labelled, whether or not it then was
     censored: frozenset[Field] = frozenset()  # never labelled "none", and blank in some rows, which may mean that
     notes: list[str] = field(default_factory=list)
+    files: list[tuple[str, int]] = field(default_factory=list)  # the name of each, and how many of the rows it gave
 
     def is_labelled(self, row: int) -> bool:
         return any(map(is_answer, self.truths[row].values))
@@ -50,6 +51,8 @@ def from_file(plan: Plan, *paths: str | os.PathLike[str], blank_is_null: bool = 
         name: [item for part in parts for item in getattr(part, name)]
         for name in ("texts", "truths", "places", "sampled", "notes")
     }
+    names = (os.path.basename(os.path.abspath(path)) for path in paths)
+    joined["files"] = [(name, len(part.texts)) for name, part in zip(names, parts, strict=True)]
     return Labelled(**joined, censored=frozenset().union(*(part.censored for part in parts)))
 
 

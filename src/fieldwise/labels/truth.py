@@ -42,13 +42,13 @@ def empty_answer(target: Field) -> tuple[int, Any] | None:
 class LabelChecker:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._validators = {f: validator_for(f.schema) for f in plan.fields if isinstance(f, OpenField)}
+        self._validators = {f: validator_for(f.schema) for f in plan.all_fields if isinstance(f, OpenField)}
         self._indexes: dict[Field, dict[str, int]] = {
             f: {
                 identity(None if option is ABSENT else option): index
                 for index, option in enumerate(f.members if isinstance(f, SetField) else f.options)
             }
-            for f in plan.fields
+            for f in plan.all_fields
             if isinstance(f, ChoiceField | SetField)
         }
 
@@ -57,7 +57,7 @@ class LabelChecker:
     ) -> Truth:
         """A missing key is unknown. Null stands for an optional field that is left out."""
         truth, root = Truth(), self._plan.root
-        truth.defaults.update(own for own in self._plan.fields if own.path in defaults)
+        truth.defaults.update(own for own in self._plan.all_fields if own.path in defaults)
         if label != {} and (label is not None or root.options[-1] is None):
             try:
                 self._read(root, label, truth, ignore_extra)
@@ -84,11 +84,11 @@ class LabelChecker:
         elif isinstance(target, ObjectField):
             if not isinstance(value, dict):
                 raise InputError(f"{name} is {_shown(value)}; give an object with a value for each known field")
-            names = [child.path[-1] for child in target.children]
+            names = [child.path[-1] for child in target.properties]
             if not ignore_extra and (extra := [key for key in value if key not in names]):
                 pointer = to_pointer([*target.path, extra[0]])
                 raise InputError(f"the schema has no field {pointer}; {_remedy(extra[0], names)}")
-            for child in sorted(target.children, key=lambda child: child.variant is not None):
+            for child in sorted(target.properties, key=lambda child: child.variant is not None):
                 in_variant = not child.variant or truth.picks.get(child.variant[0]) in child.variant[1]
                 if in_variant and child.path[-1] in value:
                     try:
@@ -125,10 +125,13 @@ def choose_gate(plan: Plan, gate: Iterable[str] | None) -> frozenset[Field]:
         raise InputError("gate must list one or more field names or pointers")
     gated: set[Field] = set()
     for name in names:
-        named = [f for f in plan.fields if f.pointer == name or f.path == (name,)]
+        named = [f for f in plan.all_fields if f.pointer == name or f.path == (name,)]
         if not named:
-            known = [f.pointer if name.startswith("/") or len(f.path) > 1 else f.path[0] for f in plan.fields[1:]]
+            known = [f.pointer if name.startswith("/") or len(f.path) > 1 else f.path[0] for f in plan.all_fields[1:]]
             raise InputError(f"the gate names {name!r}, which is no field; {_remedy(name, known)}")
+        # A computed field is right where all that it is computed from is.
+        computed = [inner for target in named for inner in target.walk_all() if inner.expression]
+        named = [target for target in named if not target.expression] + plan.with_needs(computed)
         for target in named:
             gated.update(target.walk(), target.line(), (f.variant[0] for f in target.line() if f.variant))
     return frozenset(gated)

@@ -53,22 +53,6 @@ def plan_thresholds(
     return [float(threshold) for threshold in thresholds[int(chances.argmax()) :]]
 
 
-def rows_needed(confidences: Floats, wrong: NDArray[np.bool_], max_error: float) -> int | None:
-    """A guess at how many test rows like these would certify a threshold that accepts a quarter of them or more."""
-    from scipy.stats import binom
-
-    fewest = fewest_rows(max_error)
-    if len(confidences) < 10:
-        return fewest
-    order, counts, needs = np.argsort(-confidences, kind="stable"), np.arange(fewest, 40 * fewest), []
-    for share in (0.25, 0.5, 0.75, 1.0):
-        surest = order[: math.ceil(share * len(order))]
-        error = (wrong[surest].sum() + (1 - confidences[surest]).mean()) / (len(surest) + 1)
-        passes = binom.cdf(np.round(error * counts), counts, max_error) <= RISK
-        needs += [math.ceil(counts[passes.argmax()] / share)] if passes.any() else []
-    return min(needs, default=None)
-
-
 def certify(thresholds: list[float], confidences: Floats, wrong: NDArray[np.bool_], max_error: float) -> Certificate:
     """The last threshold before the first that fails. The rows must have had no part in anything tested."""
     from scipy.stats import binom

@@ -48,6 +48,10 @@ class Space:
         squares: Singles = np.square(self.wide).sum(axis=1)
         return squares
 
+    def vectors(self) -> Singles:
+        """Those that the points were made from."""
+        return self.wide / self.scale + self.centre
+
     def place(self, vector: Singles) -> Singles:
         return (vector - self.centre) * self.scale
 

@@ -48,7 +48,6 @@ class Familiar:
 class Comparison:
     chance: float  # of so much crowding, were both samples of one kind
     excess: float  # the share of the new points that lie in crowds of their own, beyond what chance puts there
-    is_crowded: NDArray[np.bool_]  # [new points]
 
 
 def _among(points: Singles) -> Singles:
@@ -80,7 +79,16 @@ def compare(fitted: Singles, new: Singles) -> Comparison:
     is_new, generator = np.arange(len(cosines)) < len(new), np.random.default_rng(0)
     found, usual = gaps(is_new), np.array([gaps(generator.permutation(is_new)) for _ in range(_SHUFFLES)])
     chance = (1 + (usual.mean(axis=1) >= found.mean()).sum()) / (1 + _SHUFFLES)
-    return Comparison(float(chance), float((found > 0).mean() - (usual > 0).mean()), found > _GROUP_GAP)
+    return Comparison(float(chance), float((found > 0).mean() - (usual > 0).mean()))
+
+
+def in_crowds(fitted: Singles, new: Singles, points: Singles) -> NDArray[np.bool_]:
+    """Whether each point is closer to the `new` ones, itself apart, than to any fitted one."""
+    cosines = points @ new.T
+    is_itself = (new[cosines.argmax(axis=1)] == points).all(axis=1)
+    cosines[is_itself, cosines.argmax(axis=1)[is_itself]] = -1
+    gaps: Singles = _closeness(cosines) - (points @ fitted.T).max(axis=1)
+    return gaps > _GROUP_GAP
 
 
 def groups(points: Singles) -> list[Indexes]:

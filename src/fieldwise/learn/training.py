@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fieldwise.learn.heads import EMBEDDING, HIDDEN, WORDS, Head, Heads, Singles, Space, gaussian
 from fieldwise.learn.softmax import Floats, Indexes, Prior, Stacking, cross_validated, fit_stacking, losses
-from fieldwise.learn.terms import Terms
+from fieldwise.learn.terms import Terms, Worded
 
 UNKNOWN = -1
 
@@ -121,7 +121,7 @@ def is_clear_gain(gains: Floats, weights: Floats | None = None) -> bool:
 
 
 class Trainer:
-    def __init__(self, texts: Sequence[str], validation: int) -> None:
+    def __init__(self, texts: Sequence[Worded], validation: int) -> None:
         from scipy.sparse import csr_array
 
         self._validation = validation

@@ -7,7 +7,7 @@ from typing import Any
 
 from fieldwise.core.arguments import Text
 from fieldwise.core.errors import GenerationError, RowError
-from fieldwise.core.results import Result
+from fieldwise.core.results import Result, ReviewReason
 from fieldwise.read.reader import BATCH_TEXTS
 from fieldwise.schema.plan import Plan
 
@@ -16,9 +16,18 @@ Answer = Callable[[list[Text]], Iterator[Outcome]]
 
 
 def cascade(
-    plan: Plan, first: Answer, second: Answer, texts: Iterable[Text], passed_on: Callable[[Outcome], None] | None = None
+    plan: Plan,
+    first: Answer,
+    second: Answer,
+    texts: Iterable[Text],
+    passed_on: Callable[[Outcome], None] | None = None,
+    *,
+    is_certified: bool = False,
 ) -> Iterator[Outcome]:
-    """Lazy and in order. `passed_on` is shown what `first` made of each text that `second` then answers."""
+    """Lazy and in order. `passed_on` is shown what `first` made of each text that `second` then answers.
+
+    Where `first` `is_certified`, its bound says nothing of what `second` answers, so those records stay flagged.
+    """
     texts = iter(texts)
     while batch := list(islice(texts, BATCH_TEXTS)):
         outcomes = list(first(batch))
@@ -27,7 +36,7 @@ def cascade(
             if _is_doubted(outcome) and (other := _as_fallback(plan, next(again))):
                 if passed_on:
                     passed_on(outcome)
-                yield other
+                yield _still_flagged(other, outcome) if is_certified else other
             else:  # where the fallback fails, the first answer stands with its reasons
                 yield outcome
 
@@ -44,3 +53,10 @@ def _as_fallback(plan: Plan, outcome: Outcome) -> Result[Any] | None:
         return replace(outcome, value=plan.schema.typed(outcome.to_dict()["value"]), source="fallback")
     except GenerationError:
         return None
+
+
+def _still_flagged(result: Result[Any], first: Outcome) -> Result[Any]:
+    """The reasons why the bound leaves the record out. Those about a field were about the answer that is replaced."""
+    reasons = first.review_reasons if isinstance(first, Result) else ()
+    kept = [reason for reason in reasons if reason.field is None] or [ReviewReason("below_threshold")]
+    return replace(result, review_reasons=tuple(dict.fromkeys([*kept, *result.review_reasons])))

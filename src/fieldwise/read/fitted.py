@@ -11,7 +11,9 @@ from fieldwise.learn.branch import is_overruled
 from fieldwise.learn.heads import EMBEDDING, HIDDEN, WORDS, Heads, Singles
 from fieldwise.learn.novelty import Familiar
 from fieldwise.learn.softmax import Floats, Stacking
+from fieldwise.read.raw_scores import PackedScores
 from fieldwise.read.tagging import FieldTagger
+from fieldwise.read.training_set import Provenance, TrainingSet
 from fieldwise.schema.fields import OpenField
 from fieldwise.schema.plan import Plan
 
@@ -34,6 +36,9 @@ class Fitted:
     familiar: Familiar | None = None
     tagging: FieldTagger | None = None
     option_vectors: Mapping[str, Singles] = dataclasses.field(default_factory=dict)  # by question, for retrieval
+    provenance: Provenance | None = None
+    training_set: TrainingSet | None = None  # for a warm start
+    raw_scores: PackedScores | None = None  # so that the next fit asks the model only what is new
     id: str = ""  # given when it is first stored, and kept through every later format
 
     @property

@@ -57,7 +57,9 @@ class FittedHeads:
         self.needs_prompt = fitted.needs_prompt(plan)
         made_on = task.model and (task.model.runtime, task.model.recipe)
         is_other_arithmetic = engine is not None and (engine.info.runtime, engine.info.recipe) != made_on
-        self._is_stale = is_other_arithmetic or (task.stale and self.needs_prompt)
+        adapter = task.wording and task.wording.adapter
+        is_other_adapter = bool(adapter and engine and adapter != (engine.adapter and engine.adapter.id))
+        self._is_stale = is_other_arithmetic or ((task.stale or is_other_adapter) and self.needs_prompt)
         self._calibrated = set(plan.fields) - unlearnt if fitted.calibrated and not self._is_stale else set()
 
     def prepare(self, requests: Sequence[Request]) -> list[Prepared]:

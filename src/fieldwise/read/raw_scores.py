@@ -1,7 +1,8 @@
 """The models' own answers for a text, kept so that a caller who reads it again pays only for what is new."""
 
 import hashlib
-from collections.abc import Callable, Generator, Mapping, MutableMapping, Sequence
+from collections import UserDict
+from collections.abc import Callable, Generator, Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -14,7 +15,7 @@ from fieldwise.core.runtime import Embedder
 from fieldwise.engine.scheduler import Job, Steps
 from fieldwise.engine.trie import Scores
 from fieldwise.learn.heads import Singles
-from fieldwise.learn.softmax import Floats
+from fieldwise.learn.softmax import Floats, Indexes
 from fieldwise.read.backend import Backend, Keyed, Seen, Session
 from fieldwise.read.questions import Asked
 from fieldwise.read.wording import opening
@@ -27,12 +28,60 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class RawScores:
-    """One text's, under one prompt and model, by what was asked."""
+    """One text's, under one prompt and model, by a digest of what was asked."""
 
     answers: Mapping[str, Scores | Written] = field(default_factory=dict)
 
 
 RawScoreStore = MutableMapping[str, RawScores]  # by a digest of the prompt, the model and the text
+
+
+@dataclass(frozen=True, slots=True)
+class PackedScores:
+    """A store as arrays, for a task file. Written values are users' text, and are left out."""
+
+    keys: NDArray[np.uint8]  # [answers, 2, digest]: of the text, and of what was asked
+    ends: Indexes  # [answers], in the next two
+    logprobs: Floats
+    exact: NDArray[np.bool_]
+    masses: Floats  # [answers, 2]: allowed, and unstated
+
+    @classmethod
+    def of(cls, store: Mapping[str, RawScores]) -> "PackedScores | None":
+        answers = ((key + name, answer) for key, raw in store.items() for name, answer in raw.answers.items())
+        if not (found := {key: answer for key, answer in sorted(answers) if isinstance(answer, Scores)}):
+            return None
+        return cls(
+            np.frombuffer(bytes.fromhex("".join(found)), np.uint8).reshape(len(found), 2, -1),
+            np.cumsum([len(scores.logprobs) for scores in found.values()], dtype=np.int64),
+            np.concatenate([scores.logprobs for scores in found.values()]),
+            np.concatenate([scores.exact for scores in found.values()]),
+            np.array([[scores.allowed_mass, scores.unstated] for scores in found.values()], np.float64),
+        )
+
+    def unpacked(self) -> dict[str, RawScores]:
+        found: dict[str, dict[str, Scores | Written]] = {}
+        parts = (np.split(array, self.ends[:-1]) for array in (self.logprobs, self.exact))
+        for (key, name), logprobs, exact, masses in zip(self.keys, *parts, self.masses.tolist(), strict=True):
+            found.setdefault(key.tobytes().hex(), {})[name.tobytes().hex()] = Scores(logprobs, exact, *masses)
+        return {key: RawScores(answers) for key, answers in found.items()}
+
+
+class RecallingStore(UserDict[str, RawScores]):
+    """Takes a text's scores over from earlier stores when they are asked for, and so holds only those in use."""
+
+    def __init__(self, earlier: Iterable[PackedScores]) -> None:
+        super().__init__()
+        self._earlier = {key: raw for packed in earlier for key, raw in packed.unpacked().items()}
+
+    def get(self, key: str, default: Any = None) -> Any:
+        if key in self._earlier:
+            self.data.setdefault(key, self._earlier[key])
+        return self.data.get(key, default)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
 class CachedBackend:
@@ -50,7 +99,7 @@ class CachedBackend:
 class _CachedSession:
     def __init__(self, session: Session, store: RawScoreStore, scope: object) -> None:
         self._session, self._store, self._scope = session, store, scope
-        self._key = hashlib.sha256(repr((scope, session.text)).encode()).hexdigest()
+        self._key = _digest(repr((scope, session.text)))
         self.text, self.question_tokens, self.close = session.text, 0, session.close
 
     def priors(self, questions: Sequence[Question]) -> Steps[Mapping[Question, Floats]]:
@@ -72,6 +121,7 @@ class _CachedSession:
         return _CachedSession(self._session.shortened(error), self._store, self._scope)
 
     def _recall(self, names: dict[K, str], compute: Callable[[list[K]], Steps[dict[K, Any]]]) -> Steps[dict[K, Any]]:
+        names = {key: _digest(name) for key, name in names.items()}  # a name may quote the text
         answers = self._store.get(self._key, RawScores()).answers
         if missing := [key for key, name in names.items() if name not in answers]:
             computed = yield from compute(missing)

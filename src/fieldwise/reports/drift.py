@@ -1,16 +1,20 @@
 """Compares texts with those that a task was fitted on."""
 
-from collections import Counter
+import threading
+from collections import Counter, deque
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from fieldwise.core.arguments import Text, as_text
 from fieldwise.core.errors import InputError
 from fieldwise.core.results import Report
 from fieldwise.labels.splitting import text_key
 from fieldwise.learn import novelty
 from fieldwise.learn.heads import Singles
+from fieldwise.learn.metrics import Flags
 from fieldwise.learn.novelty import Familiar
 from fieldwise.predict.pipeline import Pipeline
 from fieldwise.read.features import points_of
@@ -20,6 +24,7 @@ _MOST_TEXTS, _MOST_COMPARED = 3000, 1000
 _RISK = 0.01  # of each of the two tests
 _SLIGHT_SHARE = 0.02  # in a large file, a difference can be certain and still not matter
 _FEWEST_COMPARED = 20
+_MOST_KEPT_CHARACTERS = 50_000  # of a server's text, to bound its memory
 _GROUPS, _EXAMPLES, _EXAMPLE_LENGTH = 10, 3, 300
 
 
@@ -31,39 +36,115 @@ def familiar_of(fitted: Fitted | None) -> Familiar:
     return fitted.familiar
 
 
-def drift(pipeline: Pipeline, rows: Iterable[tuple[str, str | InputError]]) -> Report:
-    """`rows` are places and their texts. A file drifts if many of its texts are unfamiliar, or some crowd together."""
-    from scipy.stats import binom, fisher_exact
+def can_drift(pipeline: Pipeline) -> bool:
+    familiar = pipeline.task.fitted and pipeline.task.fitted.familiar
+    return familiar is not None and len(familiar.points) >= novelty.FEWEST_POINTS
 
-    familiar = familiar_of(pipeline.task.fitted)
+
+class Comparison:
+    """Of a sample of texts with those of the fit. They have drifted if many are unfamiliar, or some crowd together."""
+
+    def __init__(self, pipeline: Pipeline, sample: Sequence[tuple[str, str]], known: dict[str, Singles]) -> None:
+        """`sample` has places and texts, in a random order. `known` has some texts' points, and gains the others."""
+        from scipy.stats import binom, fisher_exact
+
+        self._pipeline, self._familiar, self._known = pipeline, familiar_of(pipeline.task.fitted), known
+        copies = Counter(text_key(text) for _, text in sample)
+        self._distinct = list({text_key(text): (place, text) for place, text in sample}.values())
+        self._counts = np.array([copies[text_key(text)] for _, text in self._distinct])
+        self._points = points = self._points_of([text for _, text in self._distinct])
+        known.update(zip((text for _, text in self._distinct), points, strict=True))
+        unfamiliar, fitted = ~np.array(list(map(self._familiar.knows, points))), len(self._familiar.points)
+        strangers, rows = unfamiliar.sum(), self._counts[unfamiliar].sum()
+        self.unfamiliar = share = float(rows / len(sample))
+        alarms = max(int(novelty.FALSE_ALARMS * (fitted + 1)), 1)  # as many of the fitted texts lie as far out
+        chance = fisher_exact([[strangers, len(points) - strangers], [alarms, fitted - alarms]], "greater").pvalue
+        # One new text in many copies, such as a robot's, is not one draw among many.
+        is_flooded = share > 0.5 and binom.sf(rows - 1, len(sample), alarms / fitted) < _RISK
+        self.has_drifted = bool(is_flooded or (chance <= _RISK and share > novelty.FALSE_ALARMS + _SLIGHT_SHARE))
+        self._compared = points[: min(len(points), _MOST_COMPARED, max(fitted, 300))]
+        self._is_crowded = False
+        if len(self._compared) >= _FEWEST_COMPARED:
+            found = novelty.compare(self._familiar.wide, self._compared)
+            self._is_crowded = found.chance <= _RISK and found.excess > _SLIGHT_SHARE
+        self.has_drifted |= self._is_crowded
+
+    def are_new(self, texts: Sequence[str]) -> Flags:
+        """Whether each is unfamiliar, or lies in one of the sample's new groups. They need not be of the sample."""
+        return self._are_new(self._points_of(texts))
+
+    def groups(self) -> list[dict[str, Any]]:
+        rows = np.flatnonzero(self._are_new(self._points))
+        return _groups([self._distinct[row] for row in rows], self._points[rows], self._counts[rows])
+
+    def _are_new(self, points: Singles) -> Flags:
+        is_new = ~np.array(list(map(self._familiar.knows, points)))
+        return is_new | novelty.in_crowds(self._familiar.wide, self._compared, points) if self._is_crowded else is_new
+
+    def _points_of(self, texts: Sequence[str]) -> Singles:
+        unread = [text for text in dict.fromkeys(texts) if text not in self._known]
+        embedder = self._pipeline.embedder() if unread and not self._familiar.by_words else None
+        found = dict(zip(unread, points_of(unread, embedder), strict=True))
+        return np.array([found[text] if text in found else self._known[text] for text in texts])
+
+
+def compare_texts(pipeline: Pipeline, rows: Iterable[tuple[str, str]]) -> Comparison | None:
+    """None where there are none."""
+    sample = _sample(rows)[1]
+    return Comparison(pipeline, sample, {}) if sample else None
+
+
+def drift(pipeline: Pipeline, rows: Iterable[tuple[str, str | InputError]]) -> Report:
+    """`rows` are places and their texts."""
+    familiar_of(pipeline.task.fitted)
     total, sample, failures = _sample(rows)
     if not sample:
-        raise InputError("there are no texts" + "".join(f" ({own['error']})" for own in failures[:1]) + "; give some")
-    copies = Counter(text_key(text) for _, text in sample)
-    distinct = list({text_key(text): (place, text) for place, text in sample}.values())
-    counts = np.array([copies[text_key(text)] for _, text in distinct])
-    points = points_of([text for _, text in distinct], None if familiar.by_words else pipeline.embedder())
-    unfamiliar = ~np.array(list(map(familiar.knows, points)))
-    share, fitted, strangers = float(counts[unfamiliar].sum() / len(sample)), len(familiar.points), unfamiliar.sum()
-    alarms = max(int(novelty.FALSE_ALARMS * (fitted + 1)), 1)  # as many of the fitted texts lie as far out
-    chance = fisher_exact([[strangers, len(points) - strangers], [alarms, fitted - alarms]], "greater").pvalue
-    # One new text in many copies, such as a robot's, is not one draw among many.
-    is_flooded = share > 0.5 and binom.sf(counts[unfamiliar].sum() - 1, len(sample), alarms / fitted) <= _RISK
-    drifted = bool(is_flooded or (chance <= _RISK and share > novelty.FALSE_ALARMS + _SLIGHT_SHARE))
-    is_new = unfamiliar.copy()
-    if (count := min(len(points), _MOST_COMPARED, max(fitted, 300))) >= _FEWEST_COMPARED:
-        found = novelty.compare(familiar.wide, points[:count])
-        if found.chance <= _RISK and found.excess > _SLIGHT_SHARE:
-            drifted, is_new[:count] = True, is_new[:count] | found.is_crowded
-    groups = _groups([distinct[row] for row in np.flatnonzero(is_new)], points[is_new], counts[is_new])
-    verdict = "These texts are unlike" if drifted else "Nothing shows that these texts differ from"
-    notes = [f"{verdict} those that the task was fitted on; {share:.1%} of them are unfamiliar."]
-    notes += ["The error bound and the calibration may not hold. Label some of them, and fit again."] * drifted
-    notes += [f"A random {len(sample):,} of the {total:,} rows were compared."] * (len(sample) < total)
-    content = {"drifted": drifted, "unfamiliar": share, "groups": groups}
+        raise InputError("there are no texts" + "".join(f" ({row['error']})" for row in failures[:1]) + "; give some")
+    found = Comparison(pipeline, sample, {})
+    verdict = "These texts are unlike" if found.has_drifted else "Nothing shows that these texts differ from"
+    notes = [f"{verdict} those that the task was fitted on; {found.unfamiliar:.1%} of them are unfamiliar."]
+    if found.has_drifted:
+        notes.append("The error bound and the calibration may not hold. Label some of them, and fit again.")
+    if len(sample) < total:
+        notes.append(f"A random {len(sample):,} of the {total:,} rows were compared.")
+    content = {"drifted": found.has_drifted, "unfamiliar": found.unfamiliar, "groups": found.groups()}
     return Report(
         kind="drift", rows=len(sample), fields={}, record=None, gate=[], failures=failures, notes=notes, drift=content
     )
+
+
+class RecentTexts:
+    """The same test over the last texts that a server has read. Thread-safe."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline, self._texts, self._added = pipeline, deque[str](maxlen=_MOST_COMPARED), 0
+        self._known: dict[str, Singles] = {}
+        self._status: dict[str, Any] = {"drifted": False, "unfamiliar": 0.0, "rows": 0}
+        self._adding, self._testing = threading.Lock(), threading.Lock()
+
+    @classmethod
+    def of(cls, pipeline: Pipeline) -> "RecentTexts | None":
+        return cls(pipeline) if can_drift(pipeline) else None
+
+    def add(self, text: Text) -> None:
+        """One that could not be read is passed over."""
+        with suppress(InputError):
+            kept = as_text(text)[:_MOST_KEPT_CHARACTERS]
+            with self._adding:
+                self._texts.append(kept)
+                self._added += 1
+
+    def status(self) -> dict[str, Any]:
+        """It takes seconds once a tenth more texts have come, and is instant otherwise."""
+        with self._testing:
+            with self._adding:
+                if self._added <= self._status["rows"] / 10:
+                    return dict(self._status)
+                texts, self._added = list(self._texts), 0
+            self._known = {text: self._known[text] for text in texts if text in self._known}
+            found = Comparison(self._pipeline, _sample(("", text) for text in texts)[1], self._known)
+            self._status = {"drifted": found.has_drifted, "unfamiliar": found.unfamiliar, "rows": len(texts)}
+            return dict(self._status)
 
 
 def _sample(rows: Iterable[tuple[str, str | InputError]]) -> tuple[int, list[tuple[str, str]], list[dict[str, Any]]]:
@@ -86,7 +167,7 @@ def _groups(rows: Sequence[tuple[str, str]], points: Singles, counts: Any) -> li
     return [
         {
             "rows": int(counts[group].sum()),
-            "examples": [{"row": rows[own][0], "text": rows[own][1][:_EXAMPLE_LENGTH]} for own in group[:_EXAMPLES]],
+            "examples": [{"row": rows[row][0], "text": rows[row][1][:_EXAMPLE_LENGTH]} for row in group[:_EXAMPLES]],
         }
         for group in found
     ]

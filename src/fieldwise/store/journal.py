@@ -28,6 +28,7 @@ _IN_WORDS = {
     "fitted": "fitted task",
     "truncate": "--truncate setting",
     "evidence": "--evidence setting",
+    "today": "--today setting",
     "no_header": "--no-header setting",
 }
 _TABLES = """
