@@ -19,6 +19,7 @@ HELD_OUT = ("auctions", "aviation", "charities", "gardening", "museums", "pets",
 
 # A schema's prompt costs about as much as four of its rows, and variety of schemas teaches more than rows do.
 _CHUNK_ROWS, _CHUNK_CHARACTERS = 10, 4000
+_WIDE = 16  # booleans and members of sets
 _ROUNDS = 5  # in which a large folder is used up
 
 
@@ -75,6 +76,20 @@ def in_training_order(folders: Sequence[Path], seed: int) -> Iterator[Chunk]:
                 rounds.setdefault(index // at_once, []).append(chunk)
         for chunks in rounds.values():
             yield from generator.sample(chunks, len(chunks))
+
+
+def wide_first(folders: Sequence[Path], seed: int) -> Iterator[Chunk]:
+    """As `in_training_order`, with every other schema a wide one, whole. Those are few, and the hardest."""
+    generator, whole = random.Random(seed), dict(zip(folders, map(read_folder, folders), strict=True))
+    wide = {
+        folder: chunk for folder, chunk in whole.items() if sum(q.is_boolean for q in chunk.plan.questions) >= _WIDE
+    }
+    if not 0 < len(wide) < len(whole):
+        raise SystemExit(f"--wide needs schemas with {_WIDE} booleans or more, and others with fewer")
+    others = in_training_order([folder for folder in folders if folder not in wide], seed)
+    for _ in count():
+        for chunk in generator.sample(list(wide.values()), len(wide)):
+            yield from (chunk, next(others))
 
 
 def _chunks(folder: Chunk) -> Iterator[Chunk]:

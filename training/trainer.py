@@ -1,6 +1,5 @@
 """Cross-entropy over each question's option trie, for a low-rank adapter on the branch tokens."""
 
-import random
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from typing import NamedTuple
@@ -15,9 +14,6 @@ from fieldwise.schema.fields import Question
 from fieldwise.schema.plan import compile_plan
 from training.corpus import Chunk, Row
 from training.decoder import Cache, Decoder, Run
-
-_MOST_DRAWN = 4  # of a row's empty answers, and of its others
-_LONG_TEXT = 600  # characters; such a text costs more than its questions, so twice as many are drawn
 
 
 class LowRank(torch.nn.Module):  # type: ignore[misc]
@@ -45,18 +41,6 @@ class Example(NamedTuple):
     prompt: Prompt
     row: Row
     weights: dict[Question, float]  # of the questions that were drawn
-
-
-def draw_questions(row: Row, generator: random.Random) -> dict[Question, float]:
-    """False and null are common and teach little, so they are drawn apart from the rest, and weighted back."""
-    empty = [q for q, answer in row.answers.items() if q.options[-1] in (False, None) and answer == len(q.options) - 1]
-    most = _MOST_DRAWN * (2 if len(row.text) > _LONG_TEXT else 1)
-    share = min(len(row.answers), 2 * most) ** 0.5 / len(row.answers)
-    weights = {}
-    for group in (empty, [question for question in row.answers if question not in empty]):
-        drawn = generator.sample(group, min(len(group), most))
-        weights |= {question: share * len(group) / len(drawn) for question in drawn}
-    return weights
 
 
 class Trainer:

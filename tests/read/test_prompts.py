@@ -61,7 +61,7 @@ def test_a_reasoning_block_is_closed_before_the_answer(ending):
 
 def test_little_mass_on_the_allowed_answers_is_a_review_reason():
     assert not Extractor(FLAG, model=stub_model(wants('{"flag": true}'))).predict("Hello.").needs_review
-    result = Extractor(FLAG, model=stub_model(wants('{"flag":Hmm'))).predict("Hello.")
+    result = Extractor(FLAG, model=stub_model(wants('{"flag":Hmm')), threshold=0).predict("Hello.")
     assert result.to_dict()["review_reasons"] == [{"code": "low_allowed_mass", "field": "/flag"}]
 
 

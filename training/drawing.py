@@ -1,0 +1,58 @@
+"""Which of a row's questions a step reads. Each is weighted back, so the loss is that of the whole row on average."""
+
+import random
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from fieldwise.core.runtime import DEFAULT_EMBEDDER
+from fieldwise.core.words import plain_words
+from fieldwise.runtimes.loading import open_embedder
+from fieldwise.schema.fields import Question, SetField
+from training.corpus import Row
+
+_MOST_DRAWN = 4  # of a row's empty answers, and of its others
+_LONG_TEXT = 600  # characters; such a text costs more than its questions, so twice as many are drawn
+_TEMPERATURE, _EVEN_SHARE = 0.08, 0.3  # of the cosines; and how much of the chance ignores them
+
+
+def draw_questions(row: Row, generator: random.Random, *, by_nearness: bool = False) -> dict[Question, float]:
+    """False and null are common and teach little, so they are drawn apart from the rest.
+
+    `by_nearness` prefers those whose words are near the text's, since they are the ones that a model gets wrong.
+    """
+    empty = [q for q, answer in row.answers.items() if q.options[-1] in (False, None) and answer == len(q.options) - 1]
+    most = _MOST_DRAWN * (2 if len(row.text) > _LONG_TEXT else 1)
+    share = min(len(row.answers), 2 * most) ** 0.5 / len(row.answers)
+    weights = {}
+    for group in (empty, [question for question in row.answers if question not in empty]):
+        if by_nearness and group is empty and len(group) > most + 1:
+            weights |= {q: share / chance for q, chance in _draw_near(row.text, group, most + 1, generator).items()}
+        else:
+            drawn = generator.sample(group, min(len(group), most))
+            weights |= {question: share * len(group) / len(drawn) for question in drawn}
+    return weights
+
+
+def _draw_near(text: str, questions: Sequence[Question], count: int, generator: random.Random) -> dict[Question, float]:
+    """Systematic sampling. Each question that is drawn comes with the chance that it had."""
+    closeness = np.exp(np.array([_vector(_words(question)) for question in questions]) @ _vector(text) / _TEMPERATURE)
+    chances = np.minimum(count * ((1 - _EVEN_SHARE) * closeness / closeness.sum() + _EVEN_SHARE / len(questions)), 1)
+    is_drawn = np.diff(np.floor(np.cumsum([generator.random(), *chances]))) > 0
+    return {questions[index]: float(chances[index]) for index in np.flatnonzero(is_drawn)}
+
+
+def _words(question: Question) -> str:
+    field, member = question.field, question.member
+    if isinstance(field, SetField) and member is not None:
+        return f"{plain_words(str(field.members[member]))}: {field.member_descriptions[member]}"
+    return f"{plain_words(str(field.path[-1]))}: {field.description}"
+
+
+@cache
+def _vector(text: str) -> np.ndarray:
+    return _embedder().embed([text])[0]
+
+
+_embedder = cache(lambda: open_embedder(DEFAULT_EMBEDDER, threads=1))
