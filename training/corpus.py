@@ -79,7 +79,7 @@ def in_training_order(folders: Sequence[Path], seed: int) -> Iterator[Chunk]:
 
 
 def wide_first(folders: Sequence[Path], seed: int) -> Iterator[Chunk]:
-    """As `in_training_order`, with every other schema a wide one, whole. Those are few, and the hardest."""
+    """As `in_training_order`, with every third schema a wide one, whole. Those are few, and the hardest."""
     generator, whole = random.Random(seed), dict(zip(folders, map(read_folder, folders), strict=True))
     wide = {
         folder: chunk for folder, chunk in whole.items() if sum(q.is_boolean for q in chunk.plan.questions) >= _WIDE
@@ -89,7 +89,7 @@ def wide_first(folders: Sequence[Path], seed: int) -> Iterator[Chunk]:
     others = in_training_order([folder for folder in folders if folder not in wide], seed)
     for _ in count():
         for chunk in generator.sample(list(wide.values()), len(wide)):
-            yield from (chunk, next(others))
+            yield from (chunk, next(others), next(others))
 
 
 def _chunks(folder: Chunk) -> Iterator[Chunk]:

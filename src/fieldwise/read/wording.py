@@ -85,9 +85,14 @@ def trained_wording(
     """What an adapter reads its fields under. The shipped one learnt from these words: they change only together."""
     about = [f"The text: {root.description}"] if root.description and not _keys(root) else []
     listed = [f for f in root.walk() if _keys(f) and any(is_trained(inner, wording) for inner in f.walk())]
-    listing = "Fields:\n" + "\n".join(_describe(field, False, brief=False) for field in listed)
-    turns = tuple((text, to_json(_wrapped(root, _as_shown(root, answer)))) for text, answer in examples)
-    return Wording("\n\n".join([shown.TRAINED_TASK, *about, *filter(None, [instructions]), listing]), turns)
+    deniable = [f for f in listed if len(_keys(f)) == 1 and is_trained(f, wording) and not may_be_unstated(f)]
+    shows_empty = shows_empty_answer([inner for field in deniable for inner in field.walk()])
+    listing = "Fields:\n" + "\n".join(_describe(field, False, brief=shows_empty) for field in listed)
+    turns = [(text, to_json(_wrapped(root, _as_shown(root, answer)))) for text, answer in examples]
+    if shows_empty:
+        empty = {_keys(field)[0]: _empty_answer(field) for field in deniable if not field.variant}
+        turns.insert(0, (shown.UNRELATED_TEXT, to_json({k: v for k, v in empty.items() if v is not STATED})))
+    return Wording("\n\n".join([shown.TRAINED_TASK, *about, *filter(None, [instructions]), listing]), tuple(turns))
 
 
 def is_trained(field: Field, wording: Wording) -> bool:
