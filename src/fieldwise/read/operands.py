@@ -20,7 +20,7 @@ from fieldwise.schema.expression import DECIMALS
 
 _LONGEST_CELL = 100  # characters of a number or a date
 _PATTERN_BYTES = 1 << 16  # of a compiled pattern, which bounds the work for each character
-_SECONDS = {"ms": Decimal("0.001"), "s": 1, "m": 60, "h": 3_600, "d": 86_400}
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3_600, "d": 86_400}
 _PERIOD = r"(\d+(?:\.\d+)?)(ms|[smhd])"
 
 
@@ -195,8 +195,8 @@ def _divide(left: Any, right: Any) -> Decimal:
 def _duration(value: Any) -> timedelta:
     if len(text(value)) > _LONGEST_CELL or not re.fullmatch(f"-?(?:{_PERIOD})+", value):
         raise _wrong(value, "a duration, such as '30d' or '1h30m'")
-    seconds = sum(Decimal(count) * _SECONDS[unit] for count, unit in re.findall(_PERIOD, value))
-    return timedelta(seconds=float(-seconds if value.startswith("-") else seconds))
+    seconds = sum(float(count) * _SECONDS[unit] for count, unit in re.findall(_PERIOD, value))
+    return timedelta(seconds=-seconds if value.startswith("-") else seconds)
 
 
 @lru_cache(maxsize=64)

@@ -1,6 +1,6 @@
 """Decides how each part of an inlined schema is read: as a choice, a set, an object or an open value."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from itertools import pairwise
 from typing import Any
 
@@ -81,8 +81,9 @@ class FieldCompiler:
             found = self._choice(merged, options, common, optional=optional)
         else:
             common["options"] = (STATED, None) if nullable else (STATED, ABSENT) if optional else (STATED,)
-            ways = [self._set] if "expression" in common else [self._set, self._union, self._object]
-            ways = [self._open] if path in self._whole else [*ways, self._open]
+            ways: list[Callable[[Schema, dict[str, Any]], Field | None]] = [self._open]
+            if path not in self._whole:
+                ways[:0] = [self._set] if "expression" in common else [self._set, self._union, self._object]
             found = next(filter(None, (way(stated, common) for way in ways)), None)
             if found:
                 self._add_checks(found, stated)

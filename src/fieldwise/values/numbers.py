@@ -300,7 +300,8 @@ class _Reader:
         power, end = factor.power, factor.end
         after = _affixes().after.match(self._text, end)
         start, value, ambiguous = number.start, number.value, number.ambiguous
-        if number.two_ways:
+        has_exponent = power is not None and not factor.is_word
+        if number.two_ways and not has_exponent:
             is_decimal, ambiguous = self._is_decimal(number.mark, before["currency"], after["currency"], bool(power))
             value = value if is_decimal else value.scaleb(3)
         if factor.fraction:
