@@ -2,8 +2,9 @@ import json
 import re
 
 import jsonschema
+import numpy as np
 import pytest
-from support.stub import answers, favours, stub_model, wants
+from support.stub import StubRuntime, answers, favours, stub_model, wants
 from typer.testing import CliRunner
 
 from fieldwise import Extractor, InputError, SchemaError
@@ -11,9 +12,13 @@ from fieldwise.api.race import Lap, Race
 from fieldwise.cli.bench import print_report
 from fieldwise.cli.flags import Flags
 from fieldwise.cli.main import app
-from fieldwise.core.errors import CancelledError
+from fieldwise.core.adapter import Adapter
+from fieldwise.core.errors import CancelledError, TextTooLongError
 from fieldwise.core.examples import BOUNDED_EXAMPLES, load_example
 from fieldwise.core.results import Usage
+from fieldwise.engine.loaded import Engine
+from fieldwise.predict.pipeline import Pipeline
+from fieldwise.read.task import make_task
 
 
 def record(**properties):
@@ -36,10 +41,18 @@ def prompts_read(model):
     return prompts
 
 
+def test_token_by_token_writes_no_computed_field():
+    schema = record(**TICKET["properties"], both={"type": "boolean", "x-computed": "urgent && late"})
+    race = race_of(schema | {"x-checks": ["urgent || !late"]}, stub_model(wants(*ANSWERS)))
+    ours, theirs = race.parallel("A text.")[0], race.token_by_token("A text.")
+    assert ("both" in ours.value, theirs.value) == (True, json.loads(ANSWERS[0]))
+    assert [field.pointer for field in race.compare(ours, theirs)] == ["/queue", "/urgent", "/late"]
+
+
 def test_both_sides_read_the_same_cached_prompt():
     model = stub_model(wants(*ANSWERS))
     race = race_of(TICKET, model)
-    race.cache_prompt()
+    race.cache_prompts()
     race.parallel("warm up")
     prompts_read(model)
     ours, _ = race.parallel(" The parcel came late.\n")
@@ -113,16 +126,72 @@ def test_a_cancelled_lap_frees_all_but_the_prompt():
     assert len(model._engine.runtime.held) == 1
 
 
-def test_the_prompt_counts_in_both_first_calls_and_in_no_warm_one(monkeypatch):
-    """The clock is the number of tokens computed."""
-    model = stub_model(wants(*ANSWERS))
-    monkeypatch.setattr("fieldwise.api.race.time", type("Clock", (), {"perf_counter": lambda: runtime.computed}))
-    runtime = model._engine.runtime
-    report = race_of(TICKET, model).measure("text", ["text", "text"], lambda: None)
+class SlowStarter(StubRuntime):
+    """Its clock is the tokens computed, and a million more for each kind of pass that it first has to load."""
+
+    def __init__(self):
+        super().__init__(wants(*ANSWERS))
+        self.loaded = set()
+
+    def prepare_adapter(self, adapter):
+        return True
+
+    def extend(self, groups):
+        self.loaded.add(groups[0][0].exit_layer)
+        super().extend(groups)
+
+    def perf_counter(self):
+        return self.computed + 1e6 * len(self.loaded)
+
+
+@pytest.fixture(params=[False, True], ids=["frozen", "adapted"])
+def engine(request, monkeypatch):
+    weights = dict.fromkeys(("down", "up"), np.zeros((1, 1, 1), np.float32))
+    adapter = Adapter(**weights, sharpness=1.0, exit_layer=1, model="stub", revision="0", fingerprint="")
+    monkeypatch.setattr("fieldwise.api.race.time", runtime := SlowStarter())
+    return Engine(runtime, 1 << 30, adapter=adapter if request.param else None)
+
+
+SHELVES = record(**TICKET["properties"], shelf={"enum": [f"shelf number {number}" for number in range(1500)]})
+
+
+@pytest.mark.parametrize(
+    "schema", [TICKET, SHELVES, record(**TICKET["properties"], order={"type": "string", "maxLength": 2})]
+)
+def test_a_first_call_costs_what_that_side_alone_would_take_on_a_loaded_model(engine, schema):
+    def racing(schema):
+        """On a model that has been used, and holds the prompt of full questions, which schemas share."""
+        fresh = Engine(engine.runtime, 1 << 30, adapter=engine.adapter)
+        Race(Pipeline(make_task(record(other={"enum": ["a", "b"]})), fresh)).cache_prompts()
+        return Race(Pipeline(make_task(schema), fresh))
+
+    text = "Put it on shelf number 7."
+    report = racing(schema).measure(text, [text], lambda: None)
     ours, theirs = report["parallel"], report["token_by_token"]
+    assert ours["first_seconds"] == racing(schema).parallel(text)[0].seconds
+    assert theirs["first_seconds"] == racing(schema).token_by_token(text).seconds
     assert theirs["first_seconds"] - theirs["warm_seconds"] == theirs["cached_tokens"] > 0
-    assert ours["first_seconds"] - ours["warm_seconds"] >= ours["cached_tokens"]
+    assert ours["first_seconds"] > ours["warm_seconds"]
     assert report["speedup"] == theirs["warm_seconds"] / ours["warm_seconds"]
+
+
+def test_no_lap_computes_a_prompt_once_they_are_cached(engine):
+    race = Race(Pipeline(make_task(SHELVES, effort="careful"), engine))
+    race.cache_prompts()
+    prompts = set(engine.runtime.held)
+    race.parallel("Shelf number 7.")
+    race.token_by_token("Shelf number 7.")
+    assert (engine.runtime.held, len(prompts)) == (prompts, 3 if engine.adapter else 2)
+
+
+def test_a_long_text_is_refused_with_no_pass_and_the_prompts_can_be_stopped():
+    model = stub_model(context_length=4096)
+    race = race_of(TICKET, model)
+    with pytest.raises(TextTooLongError, match="cannot be raced"):
+        race.check_length("word " * 4096)
+    assert model._engine.runtime.computed == 0
+    with pytest.raises(CancelledError):
+        race.cache_prompts(lambda: True)
 
 
 def bench(monkeypatch, model, *arguments, **options):

@@ -1,7 +1,8 @@
 """Reads a text in parallel, then has the same model write the same JSON token by token, and times both.
 
-The token-by-token side gets every advantage that does not change its method: the same prompt from the same
-cache, the same shortlists, a grammar compiled beforehand, and no pass of their own for the tokens that it forces.
+The token-by-token side gets every advantage that does not change its method: a cached prompt, the same shortlists,
+a grammar compiled beforehand, and no pass of their own for the tokens that it forces. Its prompt is the frozen
+model's, which the parallel side shares except for the fields that an adapter reads.
 """
 
 import json
@@ -14,22 +15,28 @@ from typing import Any
 from fieldwise.api.model import generation_request
 from fieldwise.backends.local import LocalBackend
 from fieldwise.core.arguments import Text, as_text
-from fieldwise.core.errors import InputError, SchemaError
+from fieldwise.core.errors import InputError, SchemaError, TextTooLongError
 from fieldwise.core.results import Generation, Result, Usage
 from fieldwise.core.values import identity
+from fieldwise.engine.chat import Frame
 from fieldwise.engine.generation import stream
+from fieldwise.engine.loaded import Engine
+from fieldwise.engine.scheduler import Job, Steps
 from fieldwise.predict.pipeline import Pipeline
 from fieldwise.read.reader import Request
 from fieldwise.read.retrieval import narrowed_to
+from fieldwise.read.task import make_task
 from fieldwise.read.wording import field_note, is_one_question, shortlist_note
+from fieldwise.schema.computed import CHECKS, COMPUTED
 from fieldwise.schema.fields import ABSENT, ChoiceField, ObjectField, SetField
 
 BASELINE = (
-    "Token by token is the same model and runtime with the same cached prompt, constrained to the schema. "
+    "Token by token is the same model and runtime, with its prompt cached too, constrained to the schema. "
     "It skips forced tokens: keys and punctuation take no pass of their own."
 )
 
 _BUDGET, _BUDGET_PER_FIELD = 1024, 32  # tokens
+_WARM_UP_SCHEMA, _WARM_UP_TEXT = {"is_greeting": "bool", "is_question": "bool"}, "Hello."
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,20 +68,30 @@ class Race:
         plan = pipeline.task.plan
         budget = _BUDGET + _BUDGET_PER_FIELD * (len(plan.fields) + len(plan.questions))
         try:
-            self._request = generation_request("text", _without_spans(plan.schema.document), max_tokens=budget)
+            self._request = generation_request("text", _for_generation(plan.schema.document), max_tokens=budget)
         except SchemaError as error:
             prefix = "no race is possible, since token by token, "
             raise SchemaError((path, prefix + problem) for path, problem in error.problems) from error
 
-    def cache_prompt(self) -> tuple[float, float]:
-        """Does what a schema needs once. Returns the seconds that the parallel side's set-up and the prompt took."""
-        engine = self._pipeline.engine()
-        _ = engine.vocabulary  # built once for a model, so it belongs to loading
-        started = time.perf_counter()
-        prefix = self._backend().frame.prefix
-        set_up = time.perf_counter()
-        with engine.scheduler.runtime_alone(), engine.prefixes.use(prefix, Usage()):
-            return set_up - started, time.perf_counter() - set_up
+    def check_length(self, text: str) -> None:
+        """Takes no pass. The parallel side would read a long text in windows, which the other side cannot."""
+        engine, (*earlier, last) = self._pipeline.engine(), self._messages(text)
+        frame = Frame(engine.chat, [*earlier, last | {"content": ""}])
+        needed = len(frame.prefix) + len(frame.text_tokens(last["content"])) + len(frame.branch_tokens("", ""))
+        if needed >= (limit := engine.info.context_length):
+            raise TextTooLongError(
+                f"this text cannot be raced: with the schema it has {needed:,} tokens, and token by token the model "
+                f"holds {limit:,}; shorten it, or extract without a race",
+                needed,
+                limit,
+            )
+
+    def cache_prompts(self, cancelled: Callable[[], bool] | None = None) -> None:
+        """All that either side may read under, whatever the text."""
+        backend = self._backend()
+        for frame in (backend.asking_frame, backend.trained_frame, backend.frame):
+            _cache(backend.engine, frame, cancelled)
+        _ = backend.engine.vocabulary
 
     def parallel(self, text: Text, cancelled: Callable[[], bool] | None = None) -> tuple[Lap, Result[Any]]:
         started = time.perf_counter()
@@ -114,18 +131,30 @@ class Race:
     def measure(self, first_text: str, warm_texts: Sequence[str], on_lap: Callable[[], None]) -> dict[str, Any]:
         """Times a first call and the warm ones, the sides taking turns. The schema must be new to the model.
 
-        The prompt is computed once, and its time counts in the first call of both sides.
+        A first call counts all that its side needs for a schema, and nothing that a model needs only once.
+        What both sides need is done once, and counts for both.
         """
-        set_up_seconds, prompt_seconds = self.cache_prompt()
-        ours, theirs = [], []
+        engine = self._load(first_text)
+        set_up = _seconds(self._backend)
+        shortlists = _seconds(lambda: self.check_length(max(first_text, *warm_texts, key=len)))
+        frame = self._backend().frame
+        prompt = _seconds(lambda: _cache(engine, frame, None))
+        ours, theirs = list[Lap](), list[Lap]()
         for text in (first_text, *warm_texts):
+            if len(ours) == 1:  # a later text may be the first to need one of them
+                self.cache_prompts()
             ours.append(self.parallel(text)[0])
             on_lap()
             theirs.append(self.token_by_token(text))
             on_lap()
         compared = [field for laps in zip(ours, theirs, strict=True) for field in self.compare(*laps)]
-        parallel = _summary(ours, set_up_seconds, prompt_seconds)
-        token_by_token = _summary(theirs, 0.0, prompt_seconds)
+
+        def shared(first: Lap) -> float:
+            """An adapter or fitted heads may not use this prompt, and one too large to keep is part of every lap."""
+            return shortlists + (prompt if first.usage.cached_tokens >= len(frame.prefix) else 0.0)
+
+        parallel = _summary(ours, set_up + shared(ours[0]))
+        token_by_token = _summary(theirs, shared(theirs[0]))
         return {
             "fields": sum(not isinstance(field, ObjectField) for field in self._pipeline.task.plan.fields),
             "parallel": parallel,
@@ -137,6 +166,16 @@ class Race:
                 "differing_fields": list(dict.fromkeys(field.pointer for field in compared if not field.agrees)),
             },
         }
+
+    def _load(self, text: str) -> Engine:
+        """Runtimes ready their weights and kernels on first use, so a small schema is raced beforehand."""
+        engine = self._pipeline.engine()
+        small = Race(Pipeline(make_task(_WARM_UP_SCHEMA, effort="fast"), engine))
+        small.token_by_token(_WARM_UP_TEXT)
+        small.parallel(_WARM_UP_TEXT)
+        if self._pipeline.wording().shortlisted and (embedder := self._pipeline.embedder_for(text)):
+            embedder.embed([_WARM_UP_TEXT])
+        return engine
 
     def _backend(self) -> LocalBackend:
         if not isinstance(backend := self._pipeline.reader().backend, LocalBackend):
@@ -154,16 +193,40 @@ class Race:
         return [*earlier, last | {"content": last["content"] + text.strip() + notes}]
 
 
-def _without_spans(schema: Any) -> Any:
-    """A grammar for the whole object cannot hold a value to the text, so spans are written as plain strings."""
+def _cache(engine: Engine, frame: Frame, cancelled: Callable[[], bool] | None) -> None:
+    def steps() -> Steps[None]:
+        yield from engine.prefixes.prepare(frame.prefix, usage)
+        with engine.prefixes.use(frame.prefix, usage):
+            return
+
+    usage = Usage()
+    engine.scheduler.run(Job(steps(), usage, cancelled))
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def _for_generation(schema: Any) -> Any:
+    """A grammar for the whole object cannot hold a value to the text, so spans are written as plain strings.
+
+    Computed fields and checks are code's work on either side, and cost this one no tokens.
+    """
     if isinstance(schema, list):
-        return [_without_spans(item) for item in schema]
+        return [_for_generation(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
+    if isinstance(properties := schema.get("properties"), dict):
+        computed = [name for name, part in properties.items() if isinstance(part, dict) and COMPUTED in part]
+        schema = schema | {"properties": {name: part for name, part in properties.items() if name not in computed}}
+        if isinstance(required := schema.get("required"), list):
+            schema["required"] = [name for name in required if name not in computed]
     return {
-        key: value if key in ("const", "enum") and not isinstance(value, dict) else _without_spans(value)
+        key: value if key in ("const", "enum") and not isinstance(value, dict) else _for_generation(value)
         for key, value in schema.items()
-        if not (key == "x-span" and value is True)
+        if key not in ("x-span", COMPUTED, CHECKS) or isinstance(value, dict)  # a dict is a field of that name
     }
 
 
@@ -179,14 +242,13 @@ def _key(value: Any, is_set: bool) -> object:
     return value if value is ABSENT else identity(value)
 
 
-def _summary(laps: Sequence[Lap], set_up_seconds: float, prompt_seconds: float) -> dict[str, Any]:
+def _summary(laps: Sequence[Lap], seconds_before: float) -> dict[str, Any]:
     """The first lap is the first call. Times and counts are medians over the others."""
     first, *warm = laps
     seconds = [lap.seconds for lap in warm]
     counts = ("input_tokens", "cached_tokens", "output_tokens", "passes")
     return {
-        # Fitted heads may not use the prompt at all, and one too large to keep is computed in every lap.
-        "first_seconds": set_up_seconds + (prompt_seconds if first.usage.cached_tokens else 0.0) + first.seconds,
+        "first_seconds": seconds_before + first.seconds,
         "warm_seconds": median(seconds),
         "warm_range_seconds": [min(seconds), max(seconds)],
         **{name: median_low(asdict(lap.usage)[name] for lap in warm) for name in counts},
