@@ -19,10 +19,11 @@ from fieldwise import Extractor, FieldResult, FieldwiseError, InputError
 from fieldwise.cli.flags import Flags
 from fieldwise.cli.main import app
 from fieldwise.core.examples import load_example
+from fieldwise.pages.playground import drafts
 from fieldwise.pages.playground.page import playground
 from fieldwise.pages.playground.views import marked_pieces
 
-pytestmark = pytest.mark.filterwarnings("ignore::Warning:gradio.queueing", "ignore:#/requird")
+pytestmark = pytest.mark.filterwarnings("ignore::Warning:gradio.queueing")
 MARKUP = "<img src=/x onerror=window.ran=1>${window.ran=1}{{value}}"
 ANSWERS = wants(
     '{"weakness": "sql injection", "severity": "high", "language": "python", "user_input": true, "block_merge": false}',
@@ -33,6 +34,7 @@ ANSWERS = wants(
     json.dumps({"<b>quote</b>": MARKUP}),
     '{"names": ["Ada", "Bo"]}',
     '{"code": "QX7"}',
+    '{"summary": "A code."}',
 )
 
 
@@ -213,7 +215,7 @@ def test_schema_errors_appear_beside_the_editor_and_a_path_is_not_read(page, tmp
 
 
 def test_a_schema_of_free_text_shows_no_confidence(page):
-    edit(page, record(code={"type": "string", "maxLength": 3}), "The code is QX7.")
+    edit(page, record(summary={"type": "string"}), "The code is QX7.")
     extract(page)
     expect(page.locator("#result")).to_contain_text("No field counts toward confidence")
     expect(page.locator("#confidence")).to_have_count(0)
@@ -304,7 +306,8 @@ def test_a_document_is_opened_and_its_copy_deleted(page, uploads):
     upload(page, "letter.html", "<h1>Grüße</h1><script>hidden()</script>".encode())
     expect(page.locator("#text textarea")).to_have_value(re.compile(r"^\W*Grüße\s*$"))
     upload(page, "broken.pdf", b"%PDF-1.4 and no more")
-    expect(page.locator("#progress")).to_contain_text("The file broken.pdf is")
+    expect(page.locator("#upload-status")).to_contain_text("The file broken.pdf is")
+    expect(page.locator("#upload-status")).to_be_in_viewport(ratio=1)
     assert not [path for path in uploads.rglob("*") if path.is_file() and path.read_bytes()]
     press(page, "Back to your text")
     expect(page.locator("#text textarea")).to_have_value("Typed first.")
@@ -341,6 +344,71 @@ def test_a_misspelt_keyword_is_refused_with_the_right_spelling(page):
     edit(page, '{"type": "object", "properties": {"late": {"type": "boolean"}}, "requird": ["late"]}', "Late.")
     press(page, "Extract")
     expect(page.locator("#schema-problems")).to_contain_text("did you mean required?")
+
+
+def test_a_second_press_during_a_run_starts_a_new_one(page, may_write):
+    example = load_example("code_security")
+    edit(page, example.schema_source, example.text)
+    may_write.clear()
+    try:
+        press(page, "Race")
+        expect(page.locator("#lane-token-by-token pre")).to_contain_text('"severity": "high"')
+        for name in ("Ada", "Bo"):
+            edit(page, record(names={"type": "array", "items": {"type": "string", "x-span": True}}), f"Ask {name}.")
+            with page.expect_response(lambda response: f"Ask {name}." in (response.request.post_data or "")):  # noqa: B023
+                press(page, "Extract")
+            expect(page.get_by_text("Waiting for the model")).to_be_visible()
+    finally:
+        may_write.set()
+    expect(page.locator("#spans")).to_contain_text("Ask Bo.")
+    expect(page.get_by_text("The input has changed")).to_be_hidden()
+
+
+def test_work_survives_a_slow_document_an_example_and_a_reload(page, monkeypatch):
+    may_end, real = threading.Event(), drafts.document_from_bytes
+    monkeypatch.setattr(drafts, "document_from_bytes", lambda *given: may_end.wait(120) and real(*given))
+    text, schema = page.locator("#text textarea"), page.locator("#schema .cm-content")
+    try:
+        upload(page, "scan.txt", b"From the scan.")
+        expect(page.get_by_text("Reading scan.txt")).to_be_in_viewport()
+        edit(page, "type: boolean")
+    finally:
+        may_end.set()
+    expect(text).to_have_value("From the scan.")
+    expect(schema).to_have_text("type: boolean")
+
+    page.locator("#examples label", has_text="Fraud routing").click()
+    expect(schema).to_contain_text("Fraud routing")
+    expect(page.get_by_text("Your document stays")).to_be_visible()
+    expect(text).to_have_value("From the scan.")
+    choose(page, "Fraud routing")
+    expect(text).to_have_value(load_example("fraud_routing").text)
+
+    edit(page, "enum: [a, b]", "Typed last.")
+    page.wait_for_function("sessionStorage.fieldwise.includes('Typed last.')")
+    page.reload()
+    expect(text).to_have_value("Typed last.")
+    expect(schema).to_have_text("enum: [a, b]")
+    press(page, "Back to your text")
+    expect(text).to_have_value("From the scan.")
+
+
+def test_what_cannot_work_is_said_at_once_and_in_view(page, model, capfd):
+    edit(page, "from pydantic import BaseModel\n\nclass Ticket(BaseModel):\n    urgent: bool\n")
+    expect(page.locator("#schema-problems")).to_contain_text("Ticket.model_json_schema()")
+    expect(page.locator("#schema-problems")).to_be_in_viewport(ratio=1)
+
+    edit(page, "type: boolean", "word " * model._engine.info.context_length)
+    computed = model._engine.runtime.computed
+    press(page, "Race")
+    expect(page.get_by_text("This text cannot be raced")).to_be_in_viewport()
+    assert model._engine.runtime.computed == computed
+
+    set_threshold(page, 50)
+    expect(page.get_by_text("The threshold goes from 0 to 1")).to_be_in_viewport()
+    set_threshold(page, 0.5)
+    expect(page.get_by_text("The threshold goes from 0 to 1")).to_be_hidden()
+    assert "Traceback" not in capfd.readouterr().err
 
 
 def test_it_is_private(url):

@@ -1,6 +1,7 @@
 """Does the playground's work, one run at a time, while the page watches."""
 
 import logging
+import re
 import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -22,7 +23,7 @@ from fieldwise.schema.sources.reading import parse_schema
 Stage = Literal["waiting", "preparing", "parallel", "token_by_token", "finished"]
 
 _KEPT_SCHEMAS = 16
-_WARM_UP_TEXT = "Hello."
+_PYTHON_CLASS = re.compile(r"^[ \t]*class (\w+)\(.*\):", re.MULTILINE)
 
 
 class Asking(NamedTuple):
@@ -111,6 +112,11 @@ class Worker:
 
     def _compile(self, asking: Asking) -> _Compiled:
         source = asking.schema_source
+        if names := _PYTHON_CLASS.findall(source):
+            raise SchemaError(
+                "this is Python, which the playground does not run; paste what "
+                f"print(json.dumps({names[-1]}.model_json_schema())) prints"
+            )
         # Parsed as a document and nothing else: what a browser sends must never name a file.
         schema = parse_schema(source, is_json=source.lstrip().startswith("{"))
         if not isinstance(schema, dict):
@@ -136,7 +142,7 @@ class Worker:
     def _work(self, run: Run) -> None:
         compiled, text, stopped = self._compiled(run.asking), as_text(run.text), run.stop.is_set
         pipeline = compiled.pipeline
-        run.gate = frozenset(own.pointer for own in pipeline.task.gate)
+        run.gate = frozenset(target.pointer for target in pipeline.task.gate)
         if not run.is_race:
             run.enter("parallel" if compiled.is_warm else "preparing")
             run.result, compiled.is_warm = pipeline.predict(run.text, stopped), True
@@ -144,10 +150,12 @@ class Worker:
         if isinstance(self._engine, RemoteEngine):
             raise InputError("a race needs a model on this machine; press Extract, or start demo without --base-url")
         race = Race(pipeline)
+        race.check_length(text)
         run.enter("preparing")
-        race.cache_prompt()  # other schemas may have pushed it out
+        race.cache_prompts(stopped)  # other schemas may have pushed them out
         if not compiled.is_warm:
-            pipeline.predict(_WARM_UP_TEXT, stopped)
+            # Untimed, for what is loaded on first use, such as a parser of dates. Nothing of the text stays cached.
+            pipeline.predict(run.text, stopped)
             compiled.is_warm = True
         run.enter("parallel")
         run.parallel, run.result = race.parallel(run.text, stopped)

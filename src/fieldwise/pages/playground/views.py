@@ -12,7 +12,7 @@ from fieldwise.api.race import BASELINE
 from fieldwise.backends.remote.engine import RemoteEngine
 from fieldwise.core.arguments import as_text
 from fieldwise.core.errors import CancelledError, FieldwiseError, SchemaError
-from fieldwise.core.results import FieldResult, Option, ReviewReason
+from fieldwise.core.results import REVIEW_CODES, FieldResult, Option, ReviewReason
 from fieldwise.core.values import identity, to_json
 from fieldwise.engine.loaded import Engine
 from fieldwise.pages.playground.runs import Run
@@ -20,13 +20,9 @@ from fieldwise.schema.fields import ABSENT
 
 _RUNNERS_UP = 2
 _RUNNER_UP_FLOOR = 0.01
-_REASONS = {
-    "ambiguous_value": "a value can be read in more than one way",
-    "below_threshold": "confidence is below the threshold",
-    "conflicting_values": "the text gives more than one value",
-    "cut_short": "a value was cut short",
-    "low_allowed_mass": "the model meant to write something else",
-    "not_stated": "the text does not give a required value",
+_STAGES = {
+    "waiting": "Waiting for the model",
+    "preparing": "Reading the schema. This happens once; later texts are faster",
 }
 _CONTEXT = 240  # characters kept on each side of a mark, in a long text
 
@@ -58,6 +54,18 @@ def failure(error: FieldwiseError) -> str:
     return _render("notice", _sentence(str(error)), "bad")
 
 
+def reading(name: str, seconds: float) -> str:
+    return _render("timed", f"Reading {name}", seconds)
+
+
+def document_kept() -> str:
+    return _render("notice", "Your document stays, with this example's schema. Pick it again for its text too.")
+
+
+def threshold_problem(is_wrong: bool) -> str:
+    return _render("notice", "The threshold goes from 0 to 1. For 50%, write 0.5.", "bad") if is_wrong else ""
+
+
 def welcome() -> str:
     return _render("welcome")
 
@@ -67,7 +75,7 @@ def progress(run: Run) -> str:
     if isinstance(run.error, CancelledError):
         notice = _render("notice", "Stopped.")
     elif isinstance(run.error, SchemaError):
-        notice = _render("notice", "The schema needs a change. The details are under its editor.", "bad")
+        notice = _render("notice", f"The schema needs a change: {run.error}", "bad")
     elif run.error is not None:
         notice = failure(run.error)
     elif run.stage != "finished" and run.stop.is_set():
@@ -75,7 +83,7 @@ def progress(run: Run) -> str:
     elif run.stage == "finished" or (run.is_race and run.stage in ("parallel", "token_by_token")):
         notice = ""
     else:
-        notice = _render("busy", run.stage, run.stage_seconds)
+        notice = _render("timed", _STAGES.get(run.stage, "Reading the text"), run.stage_seconds)
     has_begun = run.parallel is not None or (run.is_race and run.stage == "parallel")
     return notice + (_render("race", run, BASELINE) if has_begun else "")
 
@@ -83,12 +91,15 @@ def progress(run: Run) -> str:
 def answer(run: Run) -> str:
     if run.result is None:
         return ""
-    result, named = run.result, dict[str, list[str]]()
-    if result.confidence < run.threshold:
-        result = replace(result, review_reasons=(ReviewReason("below_threshold"), *result.review_reasons))
-    for reason in result.review_reasons:
-        named.setdefault(reason.code, []).extend([_name(reason.field)] if reason.field else [])
-    reasons = [_REASONS.get(code, code) + (f" ({', '.join(names)})" if names else "") for code, names in named.items()]
+    # The task has no threshold, so that the slider needs no new run. A threshold replaces a plain `uncertain`.
+    found = [reason for reason in run.result.review_reasons if reason.code != "uncertain" or reason.detail]
+    if run.result.confidence < run.threshold:
+        found.insert(0, ReviewReason("below_threshold"))
+    result, named = replace(run.result, review_reasons=tuple(found)), dict[str, list[str]]()
+    for reason in found:
+        about = ": ".join(filter(None, [reason.field and _name(reason.field), reason.detail]))
+        named.setdefault(reason.code, []).extend([about] if about else [])
+    reasons = [REVIEW_CODES[code] + (f" ({', '.join(names)})" if names else "") for code, names in named.items()]
     has_confidence = not run.gate.isdisjoint(result.fields)
     pieces = marked_pieces(as_text(run.text), result.fields)
     return _render("answer", result, has_confidence, run.threshold, reasons, pieces)
@@ -101,11 +112,11 @@ def marked_pieces(text: str, fields: Mapping[str, FieldResult]) -> list[Piece]:
     cuts = {cut for _, start, end in spans + passages for cut in (start, end)}
     pieces = []
     for start, end in pairwise(sorted({0, len(text), *cuts}) if cuts else ()):
-        is_span, is_evidence = (any(first <= start < last for _, first, last in own) for own in (spans, passages))
+        is_span, is_evidence = (any(first <= start < last for _, first, last in marks) for marks in (spans, passages))
         kind, shown = "span" if is_span else "evidence" if is_evidence else "", text[start:end]
         if not kind and len(shown) > 4 * _CONTEXT:
             shown = f"{shown[:_CONTEXT]}\n[… {len(shown) - 2 * _CONTEXT:,} characters …]\n{shown[-_CONTEXT:]}"
-        ending = ([pointer for pointer, _, last in own if last == end] for own in (spans, passages))
+        ending = ([pointer for pointer, _, last in marks if last == end] for marks in (spans, passages))
         pieces.append(Piece(shown, kind, *ending))
     return pieces
 
