@@ -10,8 +10,10 @@ from support.tiny import write_checkpoint
 from typer.testing import CliRunner
 
 from fieldwise import Extractor, InputError, Model
+from fieldwise.cli.flags import Flags
 from fieldwise.cli.main import app
 from fieldwise.cli.served import Served, _by_name
+from fieldwise.schema.plan import compile_plan
 
 
 def test_it_serves_its_tasks_and_finishes_the_work_in_hand_on_sigterm(tiny_model, tmp_path, monkeypatch):
@@ -100,3 +102,9 @@ def test_tasks_are_named_by_file_class_or_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     places = ["a/triage.task", "a/types.py:Ticket", "invoice/schema.json", "fraud/schema.yaml", "schema.json"]
     assert list(_by_name(places)) == ["triage", "Ticket", "invoice", "fraud", tmp_path.name]
+
+
+def test_a_clients_doubtful_schema_is_neither_logged_nor_remembered(recwarn):
+    Served(Flags(), [], "serve")
+    assert compile_plan({"total": "nmber"}).schema.warnings
+    assert not recwarn

@@ -2,7 +2,7 @@ import json
 
 import pytest
 from support import tickets
-from support.stub import stub_model
+from support.stub import stub_model, wants
 
 from fieldwise import Extractor
 from fieldwise.core.document import MOST_CHARACTERS
@@ -187,3 +187,16 @@ def test_the_longest_text_fits_in_a_body_however_it_is_escaped(stub_server):
     assert stub_server.post("/v1/extract", content=longest, headers=headers).status_code == 404
     for content in (longest.ljust(25 << 20), json.dumps({"text": [[]] * 3_000_000, "task": "missing"})):
         assert stub_server.post("/v1/extract", content=content, headers=headers).status_code == 413
+
+
+def test_a_misspelt_keyword_is_refused(stub_server):
+    refused = post(stub_server, text="Late.", schema={"properties": SCHEMA["properties"], "requird": ["queue"]})
+    assert (refused.is_client_error, "did you mean required?" in refused.text) == (True, True)
+
+
+@pytest.mark.parametrize("field", [{"type": "string"}, {"enum": ["a", "b"]}, {"$ref": "#/$defs/count"}])
+def test_openapis_nullable_allows_null(serve, field):
+    schema = {"properties": {"x": field | {"nullable": True}}, "required": ["x"]}
+    schema["$defs"] = {"count": {"type": "integer"}}
+    server = serve(stub_model(wants('{"x": null}')))
+    assert post(server, text="Nothing.", schema=schema, effort="fast").json()["value"] == {"x": None}

@@ -54,8 +54,8 @@ class Served:
         self.tasks = {name: flags.read_task(place) for name, place in named.items()}
         self._flags, self._lock = flags, threading.RLock()
         self._other: Pipeline | Engine | ModelOptions | None = flags.other(flags.fallback) if flags.fallback else None
-        # The tasks' near misses have been shown. Python would keep every one from a client's schema, and log it.
-        warnings.filterwarnings("ignore", module=r"fieldwise\.(schema|scoring)")
+        # The tasks' warnings have been shown. Python would keep every one from a client's schema, and log it.
+        warnings.filterwarnings("ignore", message="#/", category=UserWarning)
         self._engines: list[Engine] = []
         self._pipelines: dict[str, Pipeline] = {}
 
