@@ -122,3 +122,38 @@ def test_passages_cover_all_that_is_not_white_space_once(seed):
     places = list(passages(text))
     assert "".join("".join(text[start:end].split()) for start, end in places) == "".join(text.split())
     assert all(0 < end - start <= 612 for start, end in places)
+
+
+def in_other_words(field, text):
+    """The facts share no word with their fields, so no search finds their window."""
+    return {"code": "Z41" if "Z41" in text else None, "flooded": "Water stands" in text}[field.path[0]]
+
+
+def buried(facts, sentences):
+    return filler(sentences).replace("visit 300. ", f"visit 300. {facts} ")
+
+
+@pytest.mark.parametrize(("sentences", "effort"), [(600, "auto"), (2000, "careful")])
+def test_a_false_or_null_is_read_on_until_it_is_settled(sentences, effort):
+    text = buried("Water stands a foot deep. Type Z41 to get in.", sentences)
+    extractor = Extractor(schema("code", "flooded"), model=fake_model(in_other_words), embedder=None, effort=effort)
+    found, silent = extractor.predict(text), extractor.predict(filler(sentences))
+    assert (found.value, found.review_reasons) == ({"code": "Z41", "flooded": True}, ())
+    assert (silent.value, silent.review_reasons) == ({"code": None, "flooded": False}, ())
+
+
+def test_a_false_or_null_from_a_text_too_long_to_read_through_is_flagged():
+    text, model = "Type Z41 to get in. " + buried("Water stands a foot deep.", 2000), fake_model(in_other_words)
+    result = Extractor(schema("code", "flooded"), model=model, embedder=None).predict(text)
+    assert result.value == {"code": "Z41", "flooded": False}
+    assert result.to_dict()["review_reasons"] == [{"code": "partly_read", "field": "/flooded"}]
+    assert len({window for _, window in model.calls}) <= 5
+
+
+def test_a_set_is_read_on_for_the_members_that_it_lacks():
+    faults = {"type": "array", "items": {"enum": ["damp", "rot"]}, "uniqueItems": True}
+    model = fake_model(lambda field, text: [name for name, sign in (("damp", "Wet"), ("rot", "Soft")) if sign in text])
+    extractor = Extractor(
+        {"type": "object", "properties": {"faults": faults}, "required": ["faults"]}, model=model, embedder=None
+    )
+    assert extractor.predict("Wet walls. " + buried("Soft beams.", 600)).value == {"faults": ["damp", "rot"]}

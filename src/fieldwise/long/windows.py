@@ -19,13 +19,14 @@ from fieldwise.long.verdicts import Verdicts, judged_in
 from fieldwise.read.reader import Reader, Readings, Request
 from fieldwise.read.reading import Reading
 from fieldwise.read.task import Task
-from fieldwise.schema.fields import Field, ObjectField, OpenField, Question, SetField, empty_option, query_for
+from fieldwise.schema.fields import ABSENT, Field, ObjectField, OpenField, Question, SetField, empty_option, query_for
 from fieldwise.schema.narrow.narrowed import patterns_of
 from fieldwise.schema.patterns import places_matching
 from fieldwise.values.written import Written
 
 _LONGEST_WHOLE, _SIZE, _OVERLAP = 6000, 3000, 400  # bytes of UTF-8, of which a token has about four
 _NEAREST = 2  # how many of its nearest windows a field is read in, beside the first
+_MOST_READ_THROUGH = 12  # windows; in a longer text, a false or a null is flagged and not read on
 _SHARPNESS = 6.0  # log-odds of a window's say, for a difference of 1 in nearness
 _AT_ONCE = 4  # windows under way, which bounds the memory
 _MATCH = 2.0  # as near as a passage can be
@@ -36,7 +37,7 @@ _PASSAGES = stems("clause sentence paragraph passage provision quote wording")  
 class _Look(NamedTuple):
     """One window's reading of a field."""
 
-    start: int
+    place: Place
     nearness: float
     reading: Reading
 
@@ -76,22 +77,25 @@ class WindowReader:
         unknown = {question.field for question in plan.questions if question.key not in known}
         wanted = [f for f in self._fields if request.fields is None or f in request.fields]
         wanted = [f for f in wanted if isinstance(f, OpenField) or f in unknown]
-        windows = self._choose(request, wanted) if wanted else {}
+        ranked = self._ranked(request, wanted) if wanted else {}
         looks: dict[Field, list[_Look]] = {field: [] for field in wanted}
+        asked: dict[Field, set[Place]] = {field: set() for field in wanted}
         failure = None
-        remaining = iter(windows.items())
-        while batch := list(islice(remaining, _AT_ONCE)):
-            parts = [self._part(request, place, fields) for place, fields in batch]
-            for ((start, _), fields), found in zip(batch, self._reader.read(parts), strict=True):
+        for step in self._steps(ranked, looks):
+            parts = [self._part(request, place, fields) for place, fields in step.items()]
+            for (place, fields), found in zip(step.items(), self._reader.read(parts), strict=True):
+                for field in fields:
+                    asked[field].add(place)
                 if isinstance(found, Reading):
-                    for field, nearness in fields.items():
-                        looks[field].append(_Look(start, nearness, found))
+                    for field in fields:
+                        looks[field].append(_Look(place, ranked[field][place], found))
                 elif isinstance(found, GenerationError):  # this window may simply lack a required value
                     failure = found
                 else:
                     return found
         if failure and not all(looks.values()):
             return failure
+        looks = {field: sorted(seen, key=lambda look: look.place) for field, seen in looks.items()}
 
         reading = Reading(plan, dict(known), usage=request.usage)
         for question in (q for q in plan.questions if q.field in looks and q.key not in known):
@@ -101,17 +105,39 @@ class WindowReader:
         for field in (f for f in wanted if isinstance(f, OpenField) and reading.is_stated(f)):
             if not any(field in look.reading.written for look in looks[field]):  # the corrections overruled them all
                 best = max(looks[field], key=lambda look: look.nearness)
-                place = next(place for place in windows if place[0] == best.start)
                 (found,) = self._reader.read(
-                    [self._part(request, place, [field], known=reading.scores, settled=plan.fields)]
+                    [self._part(request, best.place, [field], known=reading.scores, settled=plan.fields)]
                 )
                 if not isinstance(found, Reading):
                     return found
                 looks[field] = [best._replace(reading=found)]
             self._merge(field, [look for look in looks[field] if field in look.reading.written], reading)
             reading.written[field] = self._narrowed(request, field, reading.written[field])
-        reading.asked = {field for field, own in looks.items() if any(field in look.reading.asked for look in own)}
+        reading.asked = {field for field, seen in looks.items() if any(field in look.reading.asked for look in seen)}
+        unread = (f for f in wanted if len(asked[f]) < len(ranked[f]) and f.applies(reading.picks))
+        reading.reasons += [ReviewReason("partly_read", f.pointer) for f in unread if _says_nothing(f, reading)]
         return reading
+
+    def _steps(
+        self, ranked: dict[Field, dict[Place, float]], looks: dict[Field, list[_Look]]
+    ) -> Iterator[dict[Place, list[Field]]]:
+        """A few windows at a time, each with its fields. The caller adds what it read to `looks` before the next."""
+        places = sorted(next(iter(ranked.values()), ()))
+        # Any window may add to a list. The first says what the document is, and who it is from.
+        first = {f: {places[0], *islice(near, None if _is_list(f) else _NEAREST)} for f, near in ranked.items()}
+        chosen = ((place, [field for field in ranked if place in first[field]]) for place in places)
+        chosen = ((place, fields) for place, fields in chosen if fields)
+        while step := dict(islice(chosen, _AT_ONCE)):
+            yield step
+        if len(places) > _MOST_READ_THROUGH and self._task.effort != "careful":
+            return
+        # Silence so far settles nothing, so such a field is read on until a window speaks of it.
+        silent = list(ranked)
+        for start in range(0, len(places), _AT_ONCE):
+            silent = [field for field in silent if _is_unsettled(field, looks[field])]
+            rest = ((p, [f for f in silent if p not in first[f]]) for p in places[start : start + _AT_ONCE])
+            if step := {place: fields for place, fields in rest if fields}:
+                yield step
 
     def _narrowed(self, request: Request, field: OpenField, written: Written) -> Written:
         """In a long text, a model may copy the whole sentence that names a field. Shown that alone, it does not."""
@@ -134,21 +160,15 @@ class WindowReader:
             fields={*fields, *tags},
         )
 
-    def _choose(self, request: Request, wanted: list[Field]) -> dict[Place, dict[Field, float]]:
-        """The windows worth reading, in order, each with its fields and its nearness to them."""
-        places, rows = [], []
-        for place, nearness in self._windows(request):
-            places.append(place)
-            rows.append(nearness)
-        chosen: list[dict[Field, float]] = [{} for _ in places]
+    def _ranked(self, request: Request, wanted: list[Field]) -> dict[Field, dict[Place, float]]:
+        """For each field, every window with its nearness, nearest first."""
+        places, rows = zip(*self._windows(request), strict=True)
+        ranked = {}
         for field, column in zip(self._fields, np.transpose(rows), strict=True):
             if field in wanted:
-                column = column + _MATCH * np.array([_may_hold(field, request.text[slice(*own)]) for own in places])
-                # Any window may add to a list. The first says what the document is, and who it is from.
-                nearest = np.argsort(-column, kind="stable")[: None if _is_list(field) else _NEAREST]
-                for index in {0, *nearest.tolist()}:
-                    chosen[index][field] = float(column[index])
-        return {place: fields for place, fields in zip(places, chosen, strict=True) if fields}
+                column = column + _MATCH * np.array([_may_hold(field, request.text[slice(*place)]) for place in places])
+                ranked[field] = {places[i]: float(column[i]) for i in np.argsort(-column, kind="stable")}
+        return ranked
 
     def _windows(self, request: Request) -> Iterator[tuple[Place, Any]]:
         """Each window, with its nearest passage's score for each field. The next begins with its last passages."""
@@ -188,7 +208,7 @@ class WindowReader:
         return np.exp(normalised(_SHARPNESS * np.array([look.nearness for look in looks])))
 
     def _merge(self, field: OpenField, looks: list[_Look], reading: Reading) -> None:
-        values = [look.reading.written[field].moved(look.start) for look in looks]
+        values = [look.reading.written[field].moved(look.place[0]) for look in looks]
         if _is_list(field) and all(isinstance(own.value, list) for own in values):
             reading.written[field] = _joined(field, values)
             return
@@ -208,6 +228,26 @@ class WindowReader:
 def is_long(task: Task, text: str) -> bool:
     """Whether it is read in windows."""
     return not task.truncate and size_of(text) > _LONGEST_WHOLE
+
+
+def _says_nothing(field: Field, reading: Reading) -> bool:
+    """Whether its answer is one that another window could overrule: false, null, or a set without some member."""
+    if field not in reading.picks or not field.applies(reading.picks):
+        return True
+    option, written, scores = (
+        field.options[reading.picks[field]],
+        reading.written.get(field),
+        reading.scores.get(field.key),
+    )
+    if option is False or option is None or option is ABSENT or (scores and scores.unstated > 0.5):
+        return True
+    if isinstance(field, SetField):
+        return bool(reading.membership(field)[1].sum() < min(field.most, len(field.members)))
+    return written is not None and (written.value is None or written.unstated > 0.5)
+
+
+def _is_unsettled(field: Field, looks: list[_Look]) -> bool:
+    return all(_says_nothing(field, look.reading) for look in looks)
 
 
 def _may_hold(field: Field, window: str) -> bool:
