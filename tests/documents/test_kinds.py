@@ -273,3 +273,8 @@ def test_damaged_bytes_give_a_document_or_an_input_error(name):
             assert document_from_bytes(content, name).text.encode().strip()
             read += 1
     assert read > 0
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.html", "a.eml"])
+def test_accents_that_are_saved_apart_are_joined_to_their_letters(name):
+    assert document_from_bytes("Subject: a\n\nZoe\u0308".encode(), name).text.endswith("Zo\xeb")

@@ -3,54 +3,21 @@ import random
 import sys
 
 import pytest
-from PIL import Image, ImageDraw, ImageFont
-from reportlab.lib.utils import ImageReader
+from PIL import Image
 from reportlab.pdfbase.pdfmetrics import stringWidth
-from reportlab.pdfgen.canvas import Canvas
 from reportlab.platypus import Paragraph, Table
+from support.pdfs import TABLE, cells, pdf, picture, scan
 
 from fieldwise import InputError
 from fieldwise.documents import ocr
 from fieldwise.documents.layout import page_text
 from fieldwise.documents.read import document_from_bytes
 
-TABLE = [("Item", "Qty", "Amount"), ("Desk lamp", "2", "1 200.00"), ("Cable, 3 m", "10", "(45.50)")]
 ROWS = "\n".join(" | ".join(row) for row in TABLE)
-
-
-def pdf(*pages, **options):
-    """A page is a list of (x, distance from the top, text), or a function that draws."""
-    buffer = io.BytesIO()
-    canvas = Canvas(buffer, pagesize=(600, 800), **options)
-    for page in pages:
-        if callable(page):
-            page(canvas)
-        for x, y, text in [] if callable(page) else page:
-            canvas.drawString(x, 800 - y, text)
-        canvas.showPage()
-    canvas.save()
-    return buffer.getvalue()
 
 
 def text_of(*pages):
     return document_from_bytes(pdf(*pages), "a.pdf").text
-
-
-def cells(table=TABLE, top=100):
-    return [(50 + 180 * i, top + 15 * j, cell) for j, row in enumerate(table) for i, cell in enumerate(row)]
-
-
-def picture(lines=("Corner Shop", "Milk 1.20", "TOTAL 14.75")):
-    image = Image.new("RGB", (640, 360), "white")
-    for index, line in enumerate(lines):
-        for column, word in enumerate(line.rsplit(" ", 1) if line[-1].isdigit() else [line]):
-            place = (40 + 400 * column, 50 + 70 * index)
-            ImageDraw.Draw(image).text(place, word, "black", ImageFont.load_default(36))
-    return image
-
-
-def scan(canvas):
-    canvas.drawImage(ImageReader(picture()), 0, 300, 600, 450)
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -141,3 +141,8 @@ def test_a_picture_is_read_once_and_stands_in_each_of_its_places(monkeypatch):
     monkeypatch.setattr("fieldwise.documents.scans.picture_text", lambda content, _: seen.append(content) or "Total")
     assert read(word(run("See"), build=build), "a.docx").text.split() == ["See", "Total", "Total"]
     assert seen == [picture()]
+
+
+@pytest.mark.parametrize(("rise", "expected"), [(8, "450¹"), (1, "4501"), (-4, "4501")])
+def test_digits_that_are_raised_by_their_position(rise, expected):
+    assert read(word(run("450") + run("1", f'<w:position w:val="{rise}"/>')), "a.docx").text == expected

@@ -9,6 +9,7 @@ import io
 import itertools
 import json
 import random
+import re
 import resource
 import signal
 import sys
@@ -149,7 +150,8 @@ def layouts(rng, folder):
         text = f"w{index}x" + rng.choice(["", " and enough words to be prose"])
         pieces.append(Piece(text, left, top, left + width, top + height / 10, rng.choice([0, int(left)])))
     page = page_text(pieces)
-    assert all(page.count(piece.text) == 1 for piece in pieces)
+    names = re.findall(r"w\d+x", re.sub(r"(?m)(^|\|)[^|\n]*: ", "|", page))  # a figure may repeat its heading
+    assert sorted(names) == sorted(piece.text.split()[0] for piece in pieces)
 
     return True
 

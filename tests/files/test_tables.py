@@ -140,7 +140,7 @@ def test_folder(tmp_path):
     [
         (as_csv(), ROWS),
         (LINES, ROWS),
-        ("Late, again\nNo sound at all\n", [(None, "Late, again"), (None, "No sound at all")]),
+        ("Late, again \nNo sound at all\n", [(None, "Late, again"), (None, "No sound at all")]),
     ],
 )
 def test_standard_input(monkeypatch, content, rows):

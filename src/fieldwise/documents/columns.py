@@ -40,8 +40,8 @@ class AlignedTables:
     """It remembers a page's last table, which may go on over the next."""
 
     def __init__(self) -> None:
-        self._last: list[Line] = []  # its headings and some rows
-        self._carried: list[Line] = []
+        self._last: list[list[Line]] = []  # its headings with some rows, and then any headings that have no rows yet
+        self._carried: list[list[Line]] = []
 
     def turn_page(self) -> None:
         self._carried, self._last = self._last, []
@@ -50,19 +50,28 @@ class AlignedTables:
         """Each table's lines with its text, and each other line alone with no text."""
         start = 0
         while start < len(lines):
-            line, before = lines[start], []
-            if self._carried and _is_row(line) and _has_datum(line) and _lines_up(line, self._carried):
-                before = self._carried
+            line, before = lines[start], self._continued(lines[start : start + 2])
             end = _end(lines, start, before) if before or _is_heading(line) else start
             whole = before + lines[start:end]
             first, count = _heading_lines(whole) if len(whole) > 1 else (0, 0)
             if count and not first and (text := _table(whole, count, len(before))):
-                self._carried, self._last = [], whole[:count] + whole[count:][-_KEPT_ROWS:]
+                self._carried, self._last = [], [whole[:count] + whole[count:][-_KEPT_ROWS:]]
                 yield lines[start:end], text
                 start = end
             else:
+                if len(line) > 2 and _is_heading(line):
+                    self._last = [*self._last[:1], [line]]
                 yield [line], ""
                 start += 1
+
+    def _continued(self, lines: list[Line]) -> list[Line]:
+        """The table of the page before that the first line is a row of. A running title stands alone."""
+        line = lines[0]
+        if not (self._carried and _is_row(line) and _has_datum(line)):
+            return []
+        if len(line) == 2 and (len(lines) < 2 or gap_between(*lines) > _FIRST_GAP or _is_heading(lines[1])):
+            return []
+        return next((table for table in reversed(self._carried) if _lines_up(line, table)), [])
 
 
 def _is_row(line: Line) -> bool:
@@ -98,7 +107,8 @@ def _end(lines: list[Line], start: int, before: list[Line]) -> int:
     for index in range(start + 1, len(lines)):
         line, gap = lines[index], gap_between(lines[index - 1], lines[index])
         is_near = gap < (_FIRST_GAP if usual is None else usual + _LOOSER)
-        if len(line) == 1 and not (is_near and is_datum(line[0].text)):
+        may_be_amount = len(rows[0]) == 2 or line[0].left > rows[0][0].right  # else it is a row's code, wrapped
+        if len(line) == 1 and not (is_near and may_be_amount and is_datum(line[0].text)):
             is_across = line[0].left < rows[0][0].right and line[0].right > rows[0][-1].left and len(rows[0]) > 2
             if index - end >= _MOST_LONE_LINES or gap > _FARTHEST or (is_across and not is_near):
                 break
@@ -106,8 +116,10 @@ def _end(lines: list[Line], start: int, before: list[Line]) -> int:
         is_heading, is_next = _is_heading(line), index == end
         if len(line) > 1 and not _is_row(line):
             break
-        if is_heading and has_data and len(line) > 2 and not (is_near and is_next):
-            break
+        if is_heading and has_data and len(line) > 2:
+            over_figures = sum(_is_over_figures(cell, rows[-_KEPT_ROWS:]) for cell in line[1:])
+            if over_figures > 1 or not (is_near and is_next):
+                break
         is_taken_as_near = is_near and (not has_data or (is_next and not is_heading))
         if not (is_taken_as_near or (gap < _FARTHEST and _lines_up(line, rows))):
             break
@@ -123,15 +135,8 @@ def _heading_lines(lines: list[Line]) -> tuple[int, int]:
     body = lines[len(leading) :][:_KEPT_ROWS]
     if len(leading) > _MOST_LEADING_LINES or not body:
         return 0, 1
-    cells = [cell for line in body for cell in line]
-
-    def is_over_figures(heading: Piece) -> bool:
-        under = [is_datum(cell.text) for cell in cells if cell.left < heading.right and heading.left < cell.right]
-        return 4 * sum(under) > 3 * len(under)
-
-    last = max(
-        (i for i, line in enumerate(leading) if len(line) > 1 and any(map(is_over_figures, line[1:]))), default=0
-    )
+    over_figures = (i for i, line in enumerate(leading) if any(_is_over_figures(cell, body) for cell in line[1:]))
+    last = max(over_figures, default=0)
     if len(leading) > last + 1:  # a heading may wrap alone
         above, line, below = lines[last : last + 3]
         last += gap_between(above, line) < min(_WRAPPED, gap_between(line, below) - _WRAPPED / 2)
@@ -139,6 +144,11 @@ def _heading_lines(lines: list[Line]) -> tuple[int, int]:
     while first and _is_above(lines[first - 1], lines[first]):
         first -= 1
     return first, last + 1
+
+
+def _is_over_figures(word: Piece, rows: list[Line]) -> bool:
+    under = [is_datum(c.text) for row in rows for c in row if c.left < word.right and word.left < c.right]
+    return 3 * sum(under) >= 2 * len(under) > 0
 
 
 def _is_above(upper: Line, lower: Line) -> bool:
@@ -155,8 +165,10 @@ def _table(lines: list[Line], heading_lines: int, earlier: int) -> str:
     """Without the rows that stood on the page before. Empty where the lines make no table."""
     body = range(heading_lines, len(lines))
     columns = _columns(lines, heading_lines - 1)
-    if len(columns) < 3 or not body:
+    if len(columns) < 2 or not body:
         return ""
+    if len(columns) == 2 and not all(is_datum(cell.text) for i, cell in columns[0].cells.items() if i in body):
+        return ""  # labels and their values
     if not any(_has_datum(lines[index]) for index in body) and not _are_in_line(columns):
         return ""
     headings = _headings(columns, lines[: heading_lines - 1], heading_lines - 1)

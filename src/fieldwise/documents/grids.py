@@ -58,9 +58,12 @@ class RuledTables:
             rows = _rows(grid._replace(xs=xs) if goes_on else grid, list(filter(grid.holds, pieces)))
             if rows and goes_on and _lacks_headings(rows, headings):
                 rows = headings + rows
-            if len(rows) < 2 or max(map(len, rows)) < 2:
+            if max(map(len, rows), default=0) < 2:
                 continue
-            self._xs, self._headings, xs = xs if goes_on else grid.xs, _heading_rows(rows), []
+            self._xs, self._headings = xs if goes_on else grid.xs, _heading_rows(rows)
+            if len(rows) < 2:  # headings whose rows are all on the next page, or boxes in a row
+                continue
+            xs = []
             pieces = [piece for piece in pieces if not grid.holds(piece)]
             yield [piece for piece in pieces if _middle(piece)[1] < grid.ys[-1]]
             yield table_text(rows)

@@ -98,6 +98,8 @@ def _as_one_row(lines: list[Line], row: Line) -> Line | None:
         in_row = [cell for cell in column if cell in row]
         if len(in_row) > 1 or (len(column) > 1 and any(map(_is_figure, in_row))):
             return None
+        if in_row and any(_juts_out(cell, in_row[0]) for cell in column):
+            return None
         if not in_row and (len(column) < 2 or index == len(columns) - 1 or all(map(_is_figure, column))):
             return None
     return [
@@ -110,6 +112,12 @@ def _as_one_row(lines: list[Line], row: Line) -> Line | None:
         )
         for column in columns
     ]
+
+
+def _juts_out(line: Piece, cell: Piece) -> bool:
+    """On the left, as a paragraph under the table does, and no line that is centred or set to the right."""
+    left, right = cell.left - line.left, line.right - cell.right
+    return line.top > cell.top and left > 2 * cell.height and min(abs(right), abs(right - left)) > cell.height / 5
 
 
 def _covered(spans: list[tuple[float, float]], cells: Line) -> list[tuple[float, float]]:

@@ -13,9 +13,13 @@ from fieldwise.documents.text import BOXES, RAISED, unmarked
 _WORD_GAP = 0.15
 _FIGURE_GAP = 0.45  # wider than the space in 1 000
 _CELL_GAP = 0.7
-_LABEL_GAP = 1.5  # after a check box that begins its line
+_LABEL_GAP = 1.5  # after a check box
+_FLUSH = 0.05  # by which the edges of one column's cells may differ
+
+_NEAR_ROWS = 12  # above and below, that show where a row's columns are
 
 LEADER = re.compile(r"\.(?: ?\.){4,}")  # dots that lead the eye to the next cell
+_TITLE = re.compile(r"([A-Za-z]\w* )?(19|20)\d\d(/\d\d)?|[A-Z]\d|[A-Z][a-z]{3,} \d\d?")  # 2025, Q1, Page 2
 BULLETS = {"\u2022", "\u25cf", "\u25aa", "\uf0b7"}
 
 
@@ -69,7 +73,11 @@ def lines_of(pieces: list[Piece]) -> list[Line]:
             lines[-1].append(piece)
         else:
             lines.append([piece])
-    return [_cells(line) for line in lines]
+    rows = [_cells(line) for line in lines]
+    return [
+        _cells(line, rows[max(index - _NEAR_ROWS, 0) : index + _NEAR_ROWS + 1]) if 1 < len(row) < len(line) else row
+        for index, (line, row) in enumerate(zip(lines, rows, strict=True))
+    ]
 
 
 def _is_level(one: Piece, other: Piece) -> bool:
@@ -78,14 +86,19 @@ def _is_level(one: Piece, other: Piece) -> bool:
     return min(one.bottom, other.bottom) - max(one.top, other.top) > max(low / 2, high / 5)
 
 
-def _cells(line: Line) -> Line:
+def _cells(line: Line, near: Sequence[Line] = ()) -> Line:
+    """Columns may stand hardly farther apart than words do. Then the cells of the `near` rows tell."""
     cells: Line = []
     for piece in sorted(line, key=lambda piece: piece.left):
         last = cells[-1] if cells else piece
         gap = (piece.left - last.right) / max(min(last.height, piece.height), 1e-6)
         are_figures = unmarked(last.text[-2:])[-1:].isdigit() and piece.text[0].isdigit()
-        is_label = len(cells) == 1 and last.text in BOXES.values() and piece.text[0].isalpha()
-        if not cells or gap > (_LABEL_GAP if is_label else _FIGURE_GAP if are_figures else _CELL_GAP):
+        if last.text in BOXES.values() and piece.text[0].isalpha():  # a box goes with the nearer words
+            is_nearer = len(cells) < 2 or piece.left - last.right < last.left - cells[-2].right
+            is_apart = gap > (_LABEL_GAP if is_nearer else _CELL_GAP)
+        else:
+            is_apart = gap > _CELL_GAP or (gap > _FIGURE_GAP and (are_figures or _is_gutter(last, piece, near)))
+        if not cells or is_apart:
             cells.append(piece)
         elif piece.text != last.text or piece.left - last.left > piece.height / 5:  # else drawn twice, to look bold
             is_leftward = all(bidirectional(letter) in ("R", "AL") for letter in (last.text[0], piece.text[-1]))
@@ -96,14 +109,23 @@ def _cells(line: Line) -> Line:
     return cells
 
 
+def _is_gutter(before: Piece, after: Piece, rows: Sequence[Line]) -> bool:
+    """Whether a cell of another row begins where the gap ends, or a figure ends where it begins."""
+    slack = _FLUSH * after.height
+    return any(
+        abs(cell.left - after.left) < slack or (abs(cell.right - before.right) < slack and is_datum(cell.text))
+        for row in rows
+        if len(row) > 1
+        for cell in row
+    )
+
+
 def gap_between(above: Line, below: Line) -> float:
     space = min(cell.top for cell in below) - max(cell.bottom for cell in above)
     return space / max(below[0].height, 1e-6)
 
 
 def is_datum(text: str) -> bool:
-    """A figure or a tick, which no heading is. A year may be one."""
+    """A figure or a tick, which no heading is."""
     text = unmarked(text)
-    return text in BOXES.values() or (
-        is_figure(text) and not re.fullmatch(r"([A-Za-z]\w* )?(19|20)\d\d(/\d\d)?|[A-Z]\d", text, re.ASCII)
-    )
+    return text in BOXES.values() or (is_figure(text) and not _TITLE.fullmatch(text))

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 import warnings
 from pathlib import Path, PurePath
 
@@ -67,7 +68,8 @@ def read_bytes(path: Path, name: str) -> bytes:
 def document_from_bytes(content: bytes, name: str, *, encoding: str | None = None) -> Document:
     """As `read_document`, for an upload. `name` gives the suffix, and stands in messages."""
     text = _text(content, name, encoding, Embedded(name, _embedded_text))
-    document = Document(text) if kind_of(content[:START_BYTES], name) == "text" else as_document(text)
+    is_plain = kind_of(content[:START_BYTES], name) == "text"
+    document = Document(unicodedata.normalize("NFC", text)) if is_plain else as_document(text)
     check_characters(name, len(document.text))
     missing = "; ".join(document.left_out[:_MOST_NAMED]) + ("; and more" if document.left_out[_MOST_NAMED:] else "")
     if not document.standing_text.strip():

@@ -4,6 +4,7 @@ The marks travel inside the string, so they stay with their words through any jo
 """
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 from fieldwise.core.document import Document, Doubt
@@ -62,7 +63,7 @@ def unmarked(marked: str) -> str:
 def as_document(marked: str) -> Document:
     """Tidies the white space, and turns the marks into offsets. A text with pages begins with one."""
     missing = tuple(dict.fromkeys(_LEFT_OUT.findall(marked)))
-    marked = _LEFT_OUT.sub("", marked)
+    marked = unicodedata.normalize("NFC", _LEFT_OUT.sub("", marked))
     marked = _with_raised_digits(marked) if RAISED in marked else marked
     marked = re.sub(r"[\x00-\x08\x0b\x0e-\x1f\xad\u200b\ufeff\ud800-\udfff]", "", marked)
     marked = re.sub(rf"{_END_STRIKE}( *){_STRIKE}", r"\1", marked)

@@ -68,7 +68,7 @@ def _are_sentences(header: Header, delimiter: str, text: TextLines) -> bool:
 def _plain_lines(text: TextLines) -> Iterator[Row]:
     for number, line in enumerate(text(), 1):
         if line.strip():
-            yield Row(f"row {number}", {"text": line.removesuffix("\n")})
+            yield Row(f"row {number}", {"text": line.rstrip()})
 
 
 def _records(text: TextLines, delimiter: str) -> Iterator[Line]:

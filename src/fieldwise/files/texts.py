@@ -238,6 +238,7 @@ def _exact(cell: Any, column: Operand, place: str) -> Any:
 
 
 def _plain(cell: Any, *, strip: bool) -> RowText:
-    if isinstance(cell, dict | list):
-        return composed(cell)
-    return composed(cell_text(cell).strip() if strip else cell_text(cell))
+    if not isinstance(cell, dict | list):
+        cell = cell_text(cell).strip() if strip else cell_text(cell)
+    plain: RowText = composed(cell)
+    return plain

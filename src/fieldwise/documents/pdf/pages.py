@@ -32,6 +32,7 @@ from fieldwise.documents.text import left_out
 _STAMP_CHARACTERS = 80  # a scan may have this much real text: a page number, or the scanner's name
 _LEVEL = math.cos(math.radians(25))  # PDFium counts the slant of italics as an angle too
 _UNREADABLE = re.compile("[\x7f-\x9f\ue000-\uf8ff\ufffd]")
+_FAR_AWAY = 100_000  # points, which is off the largest page
 _SAME_CONTENT = ("Alternative", "Data", "Source")  # how an e-invoice's XML is related to its pages
 
 
@@ -130,8 +131,10 @@ def _seen_text(page: Any, drawing: Drawing, added: Added, name: str) -> tuple[li
         if is_last or not hidden.texts:
             break
         # PDFium gives a text that is drawn twice only once, and the copy that it dropped may be the one that is seen.
+        # It compares a text with inactive ones too, so they are also moved away.
         for text in hidden.texts:
             raw.FPDFPageObj_SetIsActive(text.handle, False)
+            raw.FPDFPageObj_Transform(text.handle, 1, 0, 0, 1, _FAR_AWAY, _FAR_AWAY)
         gone = {text.order for text in hidden.texts}
         drawing.texts = [text for text in drawing.texts if text.order not in gone]
     letters.changes |= dict.fromkeys(hidden.letters, "")

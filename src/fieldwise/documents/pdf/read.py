@@ -12,7 +12,7 @@ from fieldwise.documents.scans import picture_pieces
 from fieldwise.documents.text import joined_pages
 
 
-def pdf_text(content: bytes, name: str, embedded: Embedded | None = None) -> str:
+def pdf_text(content: bytes, name: str, embedded: Embedded) -> str:
     pages = capped(name, _read_pages, content, name)
     if scan := next((number for number, page in enumerate(pages, 1) if page.is_scan), None):
         require_ocr(f"page {scan} of {name} is a scan, with no text to copy")
@@ -26,7 +26,7 @@ def pdf_text(content: bytes, name: str, embedded: Embedded | None = None) -> str
             found, note = known[picture.packed]
             pieces, notes = pieces + [_placed(piece, picture) for piece in found], notes + note
         pages[index] = page._replace(pieces=pieces, notes=notes, pictures=(), files=())
-    attached = [embedded.attachment(file, title) for title, file in files if embedded]
+    attached = [embedded.attachment(file, title) for title, file in files]
     return "\n\n".join([joined_pages(capped(name, page_texts, pages)), *attached])
 
 

@@ -26,6 +26,7 @@ _UNREAD = {
     "contentPart": "handwriting",
 }
 _MOST_SPAN = 1000
+_LEAST_RISE = 4  # half points; converters from PDF nudge ordinary text by less
 
 
 def related(part: Any, link_id: str | None) -> Any:
@@ -124,7 +125,8 @@ class Body:
             elif not is_hidden and not any(self._fields):
                 inner, notes = split_notes(in_font(inner, font) if kind(part) == "t" else inner)
                 text += (struck(inner) if is_struck else inner) + notes
-        return RAISED + text if text and attribute(settings.get("vertAlign")) == "superscript" else text
+        is_raised = attribute(settings.get("vertAlign")) == "superscript"
+        return RAISED + text if text and (is_raised or number(settings.get("position"), 0) >= _LEAST_RISE) else text
 
     def _field(self, mark: Any) -> str:
         """A form's check box or drop-down has its state in the mark that begins its field."""
