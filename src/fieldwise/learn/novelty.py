@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fieldwise.learn.heads import Singles
-from fieldwise.learn.softmax import Floats, Indexes
+from fieldwise.learn.softmax import Indexes
+from fieldwise.learn.tokens import unit
 
 FEWEST_POINTS, MOST_POINTS = 20, 3000
 FALSE_ALARMS = 0.01  # the share of the fitted kind of text that is called unfamiliar
@@ -16,7 +17,9 @@ _NEAREST = 3
 _SLACK = 0.01  # of a cosine: where all texts are near copies, the smallest difference is still no news
 _NEIGHBOURS = 40
 _SHUFFLES = 499
-_GROUP_GAP = 0.05  # of a cosine
+_TIE = 1e-3  # cosines this near differ by rounding: stored points have 16 bits
+_CROWDING = 0.75  # the weight of a point's closeness to the new points, beside its distance from the fitted ones
+_TAIL = 0.2  # the share of the fitted kind of point that counts as novel: a topic near an old one shows no further out
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,8 @@ class Familiar:
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
-    chance: float  # of so much crowding, were both samples of one kind
-    excess: float  # the share of the new points that lie in crowds of their own, beyond what chance puts there
+    chance: float  # of so great a difference, were both samples of one kind
+    excess: float  # the share of the new points that are novel, beyond what chance makes so
 
 
 def _among(points: Singles) -> Singles:
@@ -61,34 +64,43 @@ def _closeness(cosines: Singles) -> Singles:
     return mean
 
 
+def _centred(fitted: Singles, new: Singles, *others: Singles) -> list[Singles]:
+    """What all the texts of one trade share says nothing of their topics."""
+    centre = np.concatenate([fitted, new]).mean(axis=0)
+    return [unit(points - centre) for points in (fitted, new, *others)]
+
+
+def _novelty(to_new: Singles, to_fitted: Singles) -> Singles:
+    """From cosines, [points, others]. A new topic's points crowd together, and lie far from the fitted ones."""
+    return _CROWDING * _closeness(to_new) - _closeness(to_fitted)
+
+
 def compare(fitted: Singles, new: Singles) -> Comparison:
-    """A permutation test. A new topic shows as new points that are closer to one another than to any fitted point."""
-    cosines = _among(np.concatenate([new, fitted]))
+    """A permutation test of the upper tail of the new points' novelty."""
+    cosines = _among(np.concatenate(_centred(fitted, new)))
     nearest = np.argsort(-cosines, axis=1)[:, : min(_NEIGHBOURS, len(cosines) - 1)]
     cosines = np.take_along_axis(cosines, nearest, axis=1)
 
-    def gaps(is_new: NDArray[np.bool_]) -> Floats:
-        kinds, own = is_new[nearest[is_new]], cosines[is_new]
+    def novelties(is_new: NDArray[np.bool_]) -> Singles:
+        kinds, near = is_new[nearest[is_new]], cosines[is_new]
+        return _novelty(np.where(kinds, near, near[:, -1:]), np.where(kinds, near[:, -1:], near))
 
-        def mean_of(flags: NDArray[np.bool_], count: int) -> Floats:
-            first = flags & (np.cumsum(flags, axis=1) <= count)
-            return ((own * first).sum(axis=1) + (count - first.sum(axis=1)) * own[:, -1]) / count  # type: ignore[no-any-return]
-
-        return np.maximum(mean_of(kinds, _NEAREST) - mean_of(~kinds, 1), 0)
-
-    is_new, generator = np.arange(len(cosines)) < len(new), np.random.default_rng(0)
-    found, usual = gaps(is_new), np.array([gaps(generator.permutation(is_new)) for _ in range(_SHUFFLES)])
-    chance = (1 + (usual.mean(axis=1) >= found.mean()).sum()) / (1 + _SHUFFLES)
-    return Comparison(float(chance), float((found > 0).mean() - (usual > 0).mean()))
+    is_new, generator = np.arange(len(cosines)) >= len(fitted), np.random.default_rng(0)
+    found = np.array([novelties(is_new), *(novelties(generator.permutation(is_new)) for _ in range(_SHUFFLES))])
+    beyond = np.maximum(found - np.quantile(found, 1 - _TAIL) - _TIE, 0)  # [shuffles, points], the true split first
+    sizes, shares = beyond.mean(axis=1), (beyond > 0).mean(axis=1)
+    return Comparison(float((sizes >= sizes[0]).mean()), float(shares[0] - shares[1:].mean()))
 
 
 def in_crowds(fitted: Singles, new: Singles, points: Singles) -> NDArray[np.bool_]:
-    """Whether each point is closer to the `new` ones, itself apart, than to any fitted one."""
+    """Whether each point is more novel than most fitted ones would be among the `new`. It may be one of those."""
+    fitted, new, points = _centred(fitted, new, points)
     cosines = points @ new.T
-    is_itself = (new[cosines.argmax(axis=1)] == points).all(axis=1)
-    cosines[is_itself, cosines.argmax(axis=1)[is_itself]] = -1
-    gaps: Singles = _closeness(cosines) - (points @ fitted.T).max(axis=1)
-    return gaps > _GROUP_GAP
+    is_itself = np.flatnonzero(cosines.max(axis=1) > 1 - _TIE)
+    cosines[is_itself, cosines[is_itself].argmax(axis=1)] = -1
+    usual = np.quantile(_novelty(fitted @ new.T, _among(fitted)), 1 - _TAIL)
+    is_novel: NDArray[np.bool_] = _novelty(cosines, points @ fitted.T) > usual + _TIE
+    return is_novel
 
 
 def groups(points: Singles) -> list[Indexes]:

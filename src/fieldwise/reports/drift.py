@@ -21,7 +21,8 @@ from fieldwise.read.features import points_of
 from fieldwise.read.fitted import Fitted
 
 _MOST_TEXTS, _MOST_COMPARED = 3000, 1000
-_RISK = 0.01  # of each of the two tests
+_RISK, _CROWD_RISK = 0.01, 0.02  # of a false alarm, in each of the two tests
+_DOUBT = 0.1  # in texts that have drifted, crowds are taken for real up to this chance
 _SLIGHT_SHARE = 0.02  # in a large file, a difference can be certain and still not matter
 _FEWEST_COMPARED = 20
 _MOST_KEPT_CHARACTERS = 50_000  # of a server's text, to bound its memory
@@ -62,12 +63,11 @@ class Comparison:
         # One new text in many copies, such as a robot's, is not one draw among many.
         is_flooded = share > 0.5 and binom.sf(rows - 1, len(sample), alarms / fitted) < _RISK
         self.has_drifted = bool(is_flooded or (chance <= _RISK and share > novelty.FALSE_ALARMS + _SLIGHT_SHARE))
-        self._compared = points[: min(len(points), _MOST_COMPARED, max(fitted, 300))]
-        self._is_crowded = False
-        if len(self._compared) >= _FEWEST_COMPARED:
-            found = novelty.compare(self._familiar.wide, self._compared)
-            self._is_crowded = found.chance <= _RISK and found.excess > _SLIGHT_SHARE
-        self.has_drifted |= self._is_crowded
+        most = min(_MOST_COMPARED, max(fitted, 300))
+        self.has_drifted = self.has_drifted or self._is_crowded(points[:most], _CROWD_RISK)
+        # Marking crowds marks some usual texts too, so it is not done where the unfamiliar ones are all that is new.
+        has_crowds = self.has_drifted and self._is_crowded(points[~unfamiliar][:most], _DOUBT)
+        self._crowded = points[:most] if has_crowds else None
 
     def are_new(self, texts: Sequence[str]) -> Flags:
         """Whether each is unfamiliar, or lies in one of the sample's new groups. They need not be of the sample."""
@@ -79,7 +79,15 @@ class Comparison:
 
     def _are_new(self, points: Singles) -> Flags:
         is_new = ~np.array(list(map(self._familiar.knows, points)))
-        return is_new | novelty.in_crowds(self._familiar.wide, self._compared, points) if self._is_crowded else is_new
+        if self._crowded is None:
+            return is_new
+        return is_new | novelty.in_crowds(self._familiar.wide, self._crowded, points)
+
+    def _is_crowded(self, points: Singles, risk: float) -> bool:
+        if len(points) < _FEWEST_COMPARED:
+            return False
+        found = novelty.compare(self._familiar.wide, points)
+        return found.chance <= risk and found.excess > _SLIGHT_SHARE
 
     def _points_of(self, texts: Sequence[str]) -> Singles:
         unread = [text for text in dict.fromkeys(texts) if text not in self._known]
