@@ -45,6 +45,7 @@ def shown(text, kind, **how):
         ("5 MUR; 5 MXN; 5 HK$; a $50 bill; 100 US dollars", "5 5 5 50 100"),
         ("2,5 mln zł; 12 tys. zł; R$ 5 mil; Rp 5 juta; 1,5 млн", "2500000 12000 5000 5000000 1500000"),
         ("$5 mil; 3 xyz EUR; $5zz; $4.15 B", "5? 3? 5? 4150000000?"),
+        ("₫5 triệu; 20 nghìn VND; ₹5 cr; Rs 3 lacs; $2 quadrillion; ₹5 each", "5? 20? 5? 300000 2? 5"),
         ("$2-3 million, or 4 to 5 million", "2000000 3000000 4000000 5000000"),
         ("$900-1.2 million", "900? 1200000"),
         ("Der Betrag ist 1,5 Billion Euro", "1500000000000"),

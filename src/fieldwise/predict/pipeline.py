@@ -25,6 +25,7 @@ from fieldwise.long.verdicts import LONGEST_JUDGED_WHOLE
 from fieldwise.long.windows import WindowReader
 from fieldwise.predict.fallback import Outcome, cascade
 from fieldwise.read.decide import Calibration, decide
+from fieldwise.read.echoes import samples_in
 from fieldwise.read.facts import NO_FACTS, Facts
 from fieldwise.read.heads import FittedHeads
 from fieldwise.read.raw_scores import CachedEmbedder, Memory
@@ -79,7 +80,7 @@ class Pipeline:
     def _predict(self, texts: Iterable[Text], cancelled: Cancelled, today: str | None) -> Iterator[Outcome]:
         texts = iter(texts)
         while batch := [self._opened(text) for text in islice(texts, BATCH_TEXTS)]:
-            facts = [Facts(text, today, self.task.locale) for _, text in batch if isinstance(text, str)]
+            facts = [self._facts(text, today) for _, text in batch if isinstance(text, str)]
             requests = [Request(each.text, self.readout, cancelled, facts=each) for each in facts]
             known = iter(facts)
             with closing(self.readings(requests)) as readings:  # no model is loaded for a batch of bad texts
@@ -121,10 +122,14 @@ class Pipeline:
     def read(self, requests: Sequence[Request]) -> Readings:
         """With the model, under each request's own readout."""
         reader, windows = self._readers or self._open_readers()
-        dated = partial(Facts, dated_by=self.task.today, locale=self.task.locale)
+        dated = partial(self._facts, today=self.task.today)
         requests = [replace(each, facts=dated(each.text)) if each.facts is NO_FACTS else each for each in requests]
         is_short = all(len(request.text.encode()) <= LONGEST_JUDGED_WHOLE for request in requests)
         return reader.read(requests) if is_short else windows.read(requests)
+
+    def _facts(self, text: str, today: str | None) -> Facts:
+        samples = (*(example for example, _ in self.task.examples), *samples_in(self.task.instructions))
+        return Facts(text, today, self.task.locale, samples)
 
     def reader(self) -> Reader:
         return self._open_readers()[0]

@@ -37,6 +37,7 @@ class Facts:
     text: str = ""
     dated_by: str | None = None
     locale: str | None = None
+    samples: tuple[str, ...] = ()  # the caller's examples, from which no value is to be copied
 
     @cached_property
     def record(self) -> Record:

@@ -1,14 +1,17 @@
 """Which fields `confidence` and the error bound are about, where the caller names none."""
 
 from collections.abc import Iterable, Mapping
+from itertools import pairwise
 from statistics import median
 from typing import Any
 
 from fieldwise.schema.fields import Field, OpenField
 from fieldwise.schema.mentions import asks_for_prose
 from fieldwise.schema.plan import Plan
+from fieldwise.values.copies import spaced_words
 
 _MOST_WORDS = 8  # of a value that is composed, and not copied
+_COPIED_PAIRS = 0.7  # a copy has this share of its neighbouring words side by side in the text, even with a slip
 
 
 def default_gate(plan: Plan) -> frozenset[Field]:
@@ -31,6 +34,8 @@ def labelled_gate(
 
 
 def is_prose(value: Any, text: str) -> bool:
-    """A long value that the text holds, such as an address, is not."""
-    words = value.casefold().split() if isinstance(value, str) else []
-    return len(words) > _MOST_WORDS and "".join(words) not in "".join(text.casefold().split())
+    """A long value that was copied from the text, such as an address, is not."""
+    if not isinstance(value, str) or len(value.split()) <= _MOST_WORDS:
+        return False
+    pairs, held = list(pairwise(spaced_words(value).split())), set(pairwise(spaced_words(text).split()))
+    return sum(pair in held for pair in pairs) < _COPIED_PAIRS * len(pairs)

@@ -13,6 +13,7 @@ import numpy as np
 from fieldwise.engine.scheduler import Steps
 from fieldwise.engine.trie import Scores
 from fieldwise.read.backend import Seen, Session
+from fieldwise.read.echoes import is_blanked, without_echoes
 from fieldwise.read.questions import confirm
 from fieldwise.read.reading import Reading
 from fieldwise.read.readout import Readout, log_odds, sigmoid, with_odds
@@ -43,17 +44,20 @@ def with_unstated(field: OpenField, written: Written, presence: Scores | None, r
 def weigh(
     session: Session, reading: Reading, fields: Sequence[Field], readout: Readout, *, independent: bool
 ) -> Steps[None]:
-    """Says whether each nullable string or number among `fields` is stated after all."""
+    """Takes out the prompt's words, and says whether each nullable string or number is stated after all."""
     weights, text = readout.weights, session.text
+    for field in fields:
+        if isinstance(field, OpenField) and field in reading.written:
+            reading.written[field] = without_echoes(field, reading.written[field], reading.facts.samples)
     weighed = {f: reading.written[f] for f in fields if f in reading.written and _is_weighed(reading, f, readout)}
     reading.picks |= dict.fromkeys(weighed, 0)
     phrases, odds = _phrases(reading, fields if weighed else ()), {}
     for field, written in weighed.items():
         logprob = max(math.log(written.probability or 1e-9), _LEAST_LOGPROB) if field in phrases else 0.0
         odds[field] = float(np.dot(weights.written_string, [log_odds(reading.scores[field.key]), logprob, 1.0]))
-        if _echoes(str(written.value), text):
+        if _repeats_text(str(written.value), text):
             odds[field] -= weights.toward_null_if_echoed
-        if phrases.get(field) in _NO_ANSWERS and not written.span:
+        if is_blanked(written) or (phrases.get(field) in _NO_ANSWERS and not written.span):
             odds[field] = -weights.sure
     rivals = {
         field: [other for other in phrases if other is not field and phrases[other] == phrases.get(field)]
@@ -61,6 +65,8 @@ def weigh(
     }
 
     def is_doubted(field: Field) -> bool:
+        if is_blanked(weighed[field]):
+            return False
         is_close = abs(odds[field]) < weights.sure_of_string or bool(rivals.get(field) and odds[field] > 0)
         return readout.effort == "careful" or (readout.effort == "auto" and is_close)
 
@@ -115,7 +121,7 @@ def _is_weighed(reading: Reading, field: Field, readout: Readout) -> bool:
     return is_scalar and not is_coupled and field not in readout.settled and field.applies(reading.picks)
 
 
-def _echoes(value: str, text: str) -> bool:
+def _repeats_text(value: str, text: str) -> bool:
     in_value, in_text = (set(re.findall(r"\w+", each.casefold())) for each in (value, text))
     return len(in_value) >= _FEWEST_ECHOED and len(in_value & in_text) > _ECHOED_SHARE * len(in_text)
 

@@ -14,8 +14,9 @@ from fieldwise.schema.fields import OpenField, query_for
 from fieldwise.schema.keywords import MEANING, Schema
 from fieldwise.schema.narrow.narrowed import patterns_of
 from fieldwise.values.amounts import is_money
-from fieldwise.values.conversion import cases_of, converted, fits
-from fieldwise.values.copies import is_from_prompt, is_respelling, respelt_places
+from fieldwise.values.conversion import cases_of, converted, fits, item_schema
+from fieldwise.values.copies import is_cut, is_respelling, respelt_places, says_no_value
+from fieldwise.values.mention import folded
 from fieldwise.values.places import Mention, PrintedValues, nearest_piece, places_of
 from fieldwise.values.printed import printed_kind
 from fieldwise.values.relative import relative_mentions
@@ -81,12 +82,12 @@ class Aligner:
                     if was or index not in dropped:
                         self._cursor, self._row = self._row[1] if self._row else self._cursor, None
                         kept.append(
-                            walk(entry, [_item_schema(c, index) for c in cases], (*was, index), (*path, len(kept)))
+                            walk(entry, [item_schema(c, index) for c in cases], (*was, index), (*path, len(kept)))
                         )
                 return kept
             mention = self._scalar(item, cases, path, is_final)
-            chance = chances.get(was, 1.0) * (DOUBT if mention.review else 1)
-            value, span, review, relative = mention
+            chance = chances.get(was, 1.0) * (DOUBT if mention.review or mention.is_imposed else 1)
+            value, span, review, relative, _ = mention
             cells[path] = Written(value, chance, span=span, review=review, relative=relative)
             return mention.value
 
@@ -144,9 +145,11 @@ class Aligner:
 
         is_span = self._field.is_span or any(case.get("x-span") for case in cases)
         places = places_of(written, self._text)
+        is_imposed = any(is_cut(written, self._text, case) for case in cases)
         if self._field.is_span and is_final:  # it is verbatim, but a pattern may match inside a word
             places = [place for place in places if self._text[slice(*place)] == written]
             places = places or [(start := self._text.index(written), start + len(written))]
+            is_imposed |= loosened(self._field) is not None  # what the model wrote at first was not in the text
         elif not places and not any("enum" in case for case in cases):
             places = respelt_places(written, self._text)
         if not places and is_span and not self._field.is_span:
@@ -160,11 +163,11 @@ class Aligner:
             copies = (self._copy(written, place) for place in places)
             mentions = [copy if is_allowed(copy.value) else copy._replace(value=written) for copy in copies]
         if not mentions:
-            name = str(path[-1]) if path else "".join(self._field.path[-1:])
             description = " ".join(case.get(MEANING, "") for case in cases) if path else self._field.description
-            is_echo = is_from_prompt(written, name, description) and not any("enum" in case for case in cases)
-            return Mention(written, None, "not_stated" if is_echo else None)
+            is_none = says_no_value(written, description) and not any("enum" in case for case in cases)
+            return Mention(written, None, "not_stated" if is_none else None, is_imposed=is_imposed)
         chosen = self._choose(mentions, path)
+        chosen = chosen._replace(is_imposed=is_imposed or (is_span and not is_respelling(written, chosen.value)))
         if self._struck.around(chosen.span):
             return chosen._replace(review="not_stated")
         return chosen.doubted() if is_span and chosen.span and self._struck.overlaps(chosen.span) else chosen
@@ -172,13 +175,13 @@ class Aligner:
     def _copy(self, written: str, place: Span) -> Mention:
         """A plain string in the text's own characters, on one line unless the model kept the line breaks."""
         piece = self._text[slice(*place)]
-        if re.sub(r"\D", "", piece) != re.sub(r"\D", "", written):
+        if re.sub(r"\D", "", folded(piece)) != re.sub(r"\D", "", folded(written)):
             return Mention(written, place).doubted()
         if not is_respelling(written, piece) or ("|" in piece and "|" not in written):  # it runs across cells
             return Mention(written, place)
         if self._struck.overlaps(place) and not self._struck.around(place):
             return Mention(self._struck.standing(place), place)
-        return Mention(piece if piece == written.strip() or "\n" in written else " ".join(piece.split()), place)
+        return Mention(piece if "\n" in written else re.sub(r"\s*\n\s*", " ", piece), place)
 
     def _cues(self, mention: Mention, path: Path) -> tuple[int, int]:
         """How many of the field's words stand before the mention on its line, and how many just before it."""
@@ -220,8 +223,3 @@ def _distinctness(value: Any) -> tuple[int, int]:
 
 def _is_in_list(path: Path) -> bool:
     return any(isinstance(step, int) for step in path)
-
-
-def _item_schema(schema: Schema, index: int) -> Any:
-    first = schema.get("prefixItems", ())
-    return first[index] if index < len(first) else schema.get("items")

@@ -16,6 +16,11 @@ def cases_of(schema: Any) -> list[Schema]:
     return [case for inner in schema["anyOf"] for case in cases_of(inner)] if "anyOf" in schema else [schema]
 
 
+def item_schema(schema: Schema, index: int) -> Any:
+    first = schema.get("prefixItems", ())
+    return first[index] if index < len(first) else schema.get("items")
+
+
 def fits(schema: Mapping[str, Any], value: Any) -> bool:
     return "$ref" in schema or bool(validator_for(dict(schema)).is_valid(value))
 

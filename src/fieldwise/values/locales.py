@@ -11,6 +11,7 @@ from typing import Any
 import regex
 from babel import Locale, UnknownLocaleError, localedata
 from babel.core import get_global
+from babel.languages import get_official_languages
 from babel.numbers import get_decimal_symbol, get_group_symbol, get_territory_currencies
 
 from fieldwise.core.errors import InputError
@@ -157,6 +158,15 @@ def currency_signs() -> frozenset[str]:
 def languages_paying_in(currency: str) -> tuple[str, ...]:
     """Those whose main country has this sign or code."""
     return tuple(name for name in LANGUAGES if currency in _home_signs(name))
+
+
+@cache
+def locales_issuing(currency: str) -> tuple[str, ...]:
+    """Those of the country whose sign or code this is, in any language. A code begins with its country's."""
+    codes = [code for code, sign in words_of("root").signs.items() if sign == currency] or [currency]
+    countries = [code[:2] for code in codes if code in get_global("all_currencies")]
+    spoken = ((name, country) for country in countries for name in get_official_languages(country, de_facto=True))
+    return tuple(each for name, country in spoken for each in (name, f"{name}_{country}") if localedata.exists(each))
 
 
 @cache

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -80,7 +80,7 @@ def only_items(field: OpenField, written: Written, struck: Struck) -> Written:
                 cells[labels[0]] = replace(label, probability=label.probability * DOUBT, review="ambiguous_value")
     if "prefixItems" in field.schema or len(written.value) - len(dropped) < field.schema.get("minItems", 0):
         return replace(written, cells=cells, review="ambiguous_value" if dropped else None)
-    return _without(written.value, cells, dropped)
+    return without_items(written.value, cells, dropped)
 
 
 def _numbers(item: Any) -> dict[str, float]:
@@ -97,7 +97,7 @@ def _adds_up(total: Any, items: list[Any]) -> bool:
     return any(abs(amount - column) < _ROUNDING for column in sums)
 
 
-def _without(items: list[Any], cells: dict[Path, Written], dropped: Collection[int]) -> Written:
+def without_items(items: list[Any], cells: Mapping[Path, Written], dropped: Collection[int]) -> Written:
     kept = [index for index in range(len(items)) if index not in dropped]
     moved: dict[str | int, int] = {index: place for place, index in enumerate(kept)}
     cells = {(moved[path[0]], *path[1:]): cell for path, cell in cells.items() if path[0] in moved}

@@ -1,23 +1,25 @@
 """The words that multiply a number: million, Mio., mln, juta, and the M of M€."""
 
+import re
 from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-from fieldwise.values.locales import LANGUAGES, languages_paying_in, words_of
+from fieldwise.values.locales import LANGUAGES, languages_paying_in, locales_issuing, words_of
 
 # English has more of them than the CLDR lists, and borrows some.
 _ENGLISH = {
     3: "thousand thousands tsd k",
-    5: "lakh lakhs",
+    5: "lakh lakhs lac lacs",
     6: "million millions mio mln mn m mm",
     7: "crore crores",
-    9: "billion billions mrd bn b",
-    12: "trillion trillions tn",
+    9: "billion billions mrd bln bn b",
+    12: "trillion trillions trn tn",
 }
 ENGLISH_POWERS = {word: power for power, words in _ENGLISH.items() for word in words.split()}
 # Before a currency, with no space: k€, TEUR, MUSD, Md€, mdkr.
 PREFIX_POWERS = {"k": 3, "t": 3, "m": 6, "mio": 6, "b": 9, "g": 9, "md": 9, "mds": 9, "mrd": 9}
+_NUMERAL = re.compile(r"\will?[ij](?:on|ard)(?:s|en)?$")  # beyond the largest that the CLDR names
 _UNMISTAKABLE = 6  # letters; a shorter scale of one language may be any word of another
 
 
@@ -45,6 +47,8 @@ def scale_named(word: str, language: str | None, currency: str | None, *, has_de
     powers = _powers(key, LANGUAGES)
     if powers and (len(key) >= _UNMISTAKABLE or (len(key) > 2 and not key.isascii())):
         return Scale(powers[0], len(powers) > 1)
+    if currency and (_NUMERAL.search(key) or any(key in _words(name, False) for name in locales_issuing(currency))):
+        return Scale(None, ambiguous=True)
     # "$5 mil" is a thousand or a million, but "a $50 bill" is no Norwegian abbreviation.
     is_word = len(key) > 2 and any(key in _words(name, False) for name in LANGUAGES)
     return Scale(None, is_word and (bool(currency) or language is None))
