@@ -4,14 +4,17 @@ import csv
 import datetime
 import io
 import json
+import re
+import shlex
+import shutil
 import sys
 
 import pandas as pd
 import pytest
+import yaml
 from support import fake, tickets
 
 from fieldwise import Extractor, InputError
-from fieldwise.cli.flags import Flags
 from fieldwise.cli.main import main
 from fieldwise.core.examples import examples_folder
 from fieldwise.schema.sources.reading import read_schema
@@ -24,14 +27,14 @@ LARGE = {"type": "boolean", "x-computed": "input.amount > 5000"}
 
 @pytest.fixture
 def model():
-    return fake.fake_model(lambda field, text: "did not make" in text)
+    return fake.fake_model(lambda field, text: "did not make" in text or "money back" in text)
 
 
 @pytest.fixture
 def command(monkeypatch, tmp_path, capsys, model):
     """Gives the exit status, standard output and standard error. A dict stands for a schema file."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Flags, "open_model", lambda *_: model._engine)
+    monkeypatch.setattr("fieldwise.backends.models.open_engine", lambda *_: model._engine)
     monkeypatch.setattr(tickets.OPEN_EMBEDDER, lambda name, **options: tickets.WordEmbedder())
 
     def run(name, schema, *arguments):
@@ -58,6 +61,22 @@ def test_a_run_routes_the_example_and_asks_the_model_one_thing(command, tmp_path
     assert [row["route"] for row in rows] == ROUTES
     assert [row["review_reasons"] for row in rows] == [""] * 6 + ["failed_check (input.amount > 0)"]
     assert {pointer for pointer, _ in model.calls} == {"/customer_denies"}
+
+
+def test_the_guide_runs_as_written(command, tmp_path):
+    guide = (FOLDER.parents[1] / "docs/guide/decisions.md").read_text("utf-8")
+    shutil.copytree(FOLDER, tmp_path / "examples/payment_fraud")
+    assert yaml.safe_load(re.search(r"```yaml\n(.*?)```", guide, re.DOTALL)[1]) == yaml.safe_load(
+        (FOLDER / "schema.yaml").read_text()
+    )
+    run, predict = (shlex.split(b.replace("\\\n", ""))[1:] for b in re.findall(r"```sh\n(.*?)```", guide, re.DOTALL))
+    assert command(*run)[0] == 0
+    names, _, *shown = (
+        re.findall(r"\| `?(.*?)`? ?(?=\|)", line) for line in guide.split("\n| `id`")[1].split("\n")[:9]
+    )
+    rows = csv.DictReader(io.StringIO((tmp_path / "routes.csv").read_text("utf-8-sig")))
+    assert [[row[name] for name in ["id", *names]] for row in rows] == shown
+    assert json.loads(command(*predict)[1])["value"] == {"asks_refund": True, "refund": False}
 
 
 def test_the_prompt_lists_no_computed_field(model):
@@ -144,8 +163,10 @@ def test_fit_certifies_a_route_by_its_premises_and_eval_scores_it(command, tmp_p
     schema = {"denies": "bool", "other": "bool", "route": route}
     status, _, said = command("fit", schema, "labels.csv", "-o", "t.task", "--gate", "route", "--max-error", "0.1")
     assert status == 0, said
-    report = json.loads(command("eval", "t.task", "labels.csv")[1])
+    status, printed, said = command("eval", "t.task", "labels.csv")
+    assert status == 0, said
+    report = json.loads(printed)
     assert (report["gate"], report["fields"]["/route"]["rows"]) == (["/denies"], 200)
     assert report["fields"]["/route"]["accuracy"] == 1
-    (row,), _ = answered(command, tmp_path, "t.task", f"amount,note\n9000,{notes[0]}\n")
+    (row,), _ = answered(command, tmp_path, "t.task", f"amount,note\n7326,{notes[0]} (198)\n")
     assert (row["value"]["route"], row["fields"]["/route"]["calibrated"]) == ("block", True)
