@@ -19,7 +19,7 @@ from fieldwise.runtimes.checkpoint import Checkpoint, find_checkpoint
 from fieldwise.runtimes.cores import usable_cores
 from fieldwise.runtimes.fingerprint import fingerprint
 from fieldwise.runtimes.tokenizer import load_tokenizer
-from training.corpus import CORPUS, Chunk, folders_under, in_training_order, wide_first
+from training.corpus import CORPUS, Chunk, folders_under, in_training_order
 from training.decoder import Decoder
 from training.drawing import draw_questions
 from training.products import Matrix, Product, dense_product, int8_product
@@ -42,15 +42,11 @@ def open_decoder(checkpoint: Checkpoint, work: Path, precision: str, device: tor
     return Decoder(checkpoint, product, device, pool)
 
 
-def batches(trainer: Trainer, chunks: Iterator[Chunk], seed: int, done: int, *, wide: bool) -> Iterator[list[Example]]:
+def batches(trainer: Trainer, chunks: Iterator[Chunk], seed: int, done: int) -> Iterator[list[Example]]:
     """After the first `done` of them, whose prompts are not computed."""
     for window in count():
         generator, held = random.Random(f"{seed} {window}"), list(islice(chunks, WINDOW))
-        rows = [
-            (index, row, draw_questions(row, generator, by_nearness=wide))
-            for index, chunk in enumerate(held)
-            for row in chunk.rows
-        ]
+        rows = [(index, row, draw_questions(row, generator)) for index, chunk in enumerate(held) for row in chunk.rows]
         generator.shuffle(rows)
         steps = max(round(len(rows) / BATCH), 1)
         prompts = list(trainer.prompts(held)) if done < steps else []
@@ -81,18 +77,16 @@ def train(options: argparse.Namespace) -> None:
     torch.set_num_threads(1)  # each thread takes its own rows, which keeps both busy on a shared machine
     workers = options.threads if device.type == "cpu" else 1
     with ThreadPoolExecutor(workers) as pool:
-        decoder = open_decoder(checkpoint, options.start or options.work, options.precision, device, pool)
+        decoder = open_decoder(checkpoint, options.work, options.precision, device, pool)
         layers = decoder.shape.layers
         exit_layer = options.exit or layers
         adapter = LowRank(layers, decoder.shape.hidden, layers * 2 // 9, options.rank).to(device)
         groups = [{"params": [adapter.down, adapter.up]}, {"params": [adapter.log_sharpness]}]
         optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0)
         settings = [checkpoint.revision, exit_layer, options.rank, options.seed, list(map(str, options.data))]
-        settings += [options.rate, options.wide, str(options.start)]
+        settings += [options.rate, str(options.start)]
         if options.start and not path.exists():
-            earlier = torch.load(options.start / "state.pt", map_location=device)
-            adapter.load_state_dict(earlier["adapter"])
-            optimiser.load_state_dict(earlier["optimiser"])
+            adapter.start_from(Adapter.load(options.start))
         average = {name: value.clone() for name, value in adapter.state_dict().items()}
         state = {"settings": settings, "steps": [], "average": average}
         if path.exists():
@@ -103,12 +97,9 @@ def train(options: argparse.Namespace) -> None:
             optimiser.load_state_dict(state["optimiser"])
 
         trainer = Trainer(decoder, ChatFormat(load_tokenizer(checkpoint)), adapter, exit_layer, pool)
-        order = wide_first if options.wide else in_training_order
-        chunks, steps = order(folders_under(*options.data), options.seed), state["steps"]
+        chunks, steps = in_training_order(folders_under(*options.data), options.seed), state["steps"]
         started = time.monotonic()
-        for batch in islice(
-            batches(trainer, chunks, options.seed, len(steps), wide=options.wide), max(options.steps - len(steps), 0)
-        ):
+        for batch in islice(batches(trainer, chunks, options.seed, len(steps)), max(options.steps - len(steps), 0)):
             loss = take_step(trainer, adapter, batch, pool, min(workers, BATCH // PART))
             for group, rate in zip(optimiser.param_groups, (options.rate, SHARPNESS_RATE), strict=True):
                 group["lr"] = rate * min(1.0, (len(steps) + 1) / WARM_UP)
@@ -150,9 +141,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--steps", type=int, required=True, help=f"of about {BATCH} rows each")
     parser.add_argument("--exit", type=int, help="the layer at which unread tokens stop (default: none)")
     parser.add_argument("--rank", type=int, default=8)
-    parser.add_argument("--rate", type=float, default=1.5e-4)
-    parser.add_argument("--start", type=Path, help="go on from the run in that folder, with these settings")
-    parser.add_argument("--wide", action="store_true", help="favour schemas of many booleans, and their near misses")
+    parser.add_argument("--rate", type=float, default=2e-4)
+    parser.add_argument("--start", type=Path, help="an adapter of this model and rank to go on from")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--precision", choices=("int8", "float32"), default="int8", help="of a CPU's products")

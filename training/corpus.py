@@ -65,8 +65,23 @@ def read_folder(folder: Path) -> Chunk:
 
 
 def in_training_order(folders: Sequence[Path], seed: int) -> Iterator[Chunk]:
-    """Without end. Every schema comes once before any comes again, so a run may stop anywhere."""
+    """Without end. Every third schema is a wide one, whole: those are few, and the hardest."""
     generator, whole = random.Random(seed), list(map(read_folder, folders))
+    wide = [chunk for chunk in whole if _is_wide(chunk)]
+    others = _in_rounds([chunk for chunk in whole if not _is_wide(chunk)] or wide, seed)
+    while wide:
+        for chunk in generator.sample(wide, len(wide)):
+            yield from (chunk, next(others), next(others))
+    yield from others
+
+
+def _is_wide(chunk: Chunk) -> bool:
+    return sum(question.is_boolean for question in chunk.plan.questions) >= _WIDE
+
+
+def _in_rounds(whole: Sequence[Chunk], seed: int) -> Iterator[Chunk]:
+    """Without end. Every schema comes once before any comes again, so a run may stop anywhere."""
+    generator = random.Random(seed)
     for _ in count():
         rounds: dict[int, list[Chunk]] = {}
         for folder in whole:
@@ -76,20 +91,6 @@ def in_training_order(folders: Sequence[Path], seed: int) -> Iterator[Chunk]:
                 rounds.setdefault(index // at_once, []).append(chunk)
         for chunks in rounds.values():
             yield from generator.sample(chunks, len(chunks))
-
-
-def wide_first(folders: Sequence[Path], seed: int) -> Iterator[Chunk]:
-    """As `in_training_order`, with every third schema a wide one, whole. Those are few, and the hardest."""
-    generator, whole = random.Random(seed), dict(zip(folders, map(read_folder, folders), strict=True))
-    wide = {
-        folder: chunk for folder, chunk in whole.items() if sum(q.is_boolean for q in chunk.plan.questions) >= _WIDE
-    }
-    if not 0 < len(wide) < len(whole):
-        raise SystemExit(f"--wide needs schemas with {_WIDE} booleans or more, and others with fewer")
-    others = in_training_order([folder for folder in folders if folder not in wide], seed)
-    for _ in count():
-        for chunk in generator.sample(list(wide.values()), len(wide)):
-            yield from (chunk, next(others), next(others))
 
 
 def _chunks(folder: Chunk) -> Iterator[Chunk]:

@@ -17,17 +17,17 @@ _LONG_TEXT = 600  # characters; such a text costs more than its questions, so tw
 _TEMPERATURE, _EVEN_SHARE = 0.08, 0.3  # of the cosines; and how much of the chance ignores them
 
 
-def draw_questions(row: Row, generator: random.Random, *, by_nearness: bool = False) -> dict[Question, float]:
+def draw_questions(row: Row, generator: random.Random) -> dict[Question, float]:
     """False and null are common and teach little, so they are drawn apart from the rest.
 
-    `by_nearness` prefers those whose words are near the text's, since they are the ones that a model gets wrong.
+    Of many, those whose words are near the text's are preferred, since they are the ones that a model gets wrong.
     """
     empty = [q for q, answer in row.answers.items() if q.options[-1] in (False, None) and answer == len(q.options) - 1]
     most = _MOST_DRAWN * (2 if len(row.text) > _LONG_TEXT else 1)
     share = min(len(row.answers), 2 * most) ** 0.5 / len(row.answers)
     weights = {}
     for group in (empty, [question for question in row.answers if question not in empty]):
-        if by_nearness and group is empty and len(group) > most + 1:
+        if group is empty and len(group) > most + 1:
             weights |= {q: share / chance for q, chance in _draw_near(row.text, group, most + 1, generator).items()}
         else:
             drawn = generator.sample(group, min(len(group), most))

@@ -1,5 +1,6 @@
 """Cross-entropy over each question's option trie, for a low-rank adapter on the branch tokens."""
 
+import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fieldwise.core.adapter import Adapter
 from fieldwise.engine.chat import ChatFormat, Frame
 from fieldwise.engine.trie import Fork, Tokens, build_trie
 from fieldwise.read.wording import Wording, endings, opening, trained_wording
@@ -25,6 +27,10 @@ class LowRank(torch.nn.Module):  # type: ignore[misc]
         self.down = torch.nn.Parameter(torch.randn(layers - first, hidden, rank) / hidden**0.5)
         self.up = torch.nn.Parameter(torch.zeros(layers - first, rank, hidden))
         self.log_sharpness = torch.nn.Parameter(torch.tensor(-0.5))
+
+    def start_from(self, adapter: Adapter) -> None:
+        weights = {"down": adapter.down, "up": adapter.up, "log_sharpness": math.log(adapter.sharpness)}
+        self.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
 
     def forward(self, hidden: Tensor, layer: int) -> Tensor:
         if layer < self.first:

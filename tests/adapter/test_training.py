@@ -80,8 +80,7 @@ def test_a_stopped_run_ends_as_an_uninterrupted_one_and_learns(checkpoint, data,
 def test_the_product_gives_the_probabilities_that_training_sees(model, checkpoint, adapter_path, data, tmp_path):
     saved, chunk = Adapter.load(adapter_path), read_folder(*folders_under(data))
     adapter = LowRank(6, 64, 6 - len(saved.down), 8)
-    weights = {"down": saved.down, "up": saved.up, "log_sharpness": math.log(saved.sharpness)}
-    adapter.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
+    adapter.start_from(saved)
     with ThreadPoolExecutor(1) as pool:
         decoder = open_decoder(find_checkpoint(str(checkpoint)), tmp_path, "float32", torch.device("cpu"), pool)
         trainer = Trainer(decoder, model._engine.chat, adapter, saved.exit_layer, pool)
