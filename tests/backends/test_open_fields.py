@@ -68,7 +68,7 @@ INVOICE = {
 
 @pytest.mark.parametrize("tokenizer", [None, sentencepiece_tokenizer()], ids=["bytes", "sentencepiece"])
 def test_every_kind_of_open_value_comes_back_typed(tokenizer):
-    result = Extractor(Invoice, model=meaning(INVOICE, tokenizer=tokenizer)).predict("An invoice.")
+    result = Extractor(Invoice, model=meaning(INVOICE, tokenizer=tokenizer), threshold=0).predict("An invoice.")
     assert result.value == Invoice.model_validate_json(json.dumps(INVOICE | {"note": "none"}))
     assert (result.value.total, result.value.lines[0].price) == (Decimal("1234567.89"), Decimal("19.99"))
     assert result.to_dict()["value"]["labels"] == ["sea", "air"]

@@ -115,7 +115,7 @@ class ValueWriter:
         value = without_repeats(writer.value(), self._field.schema)
         logprobs = writer.scalar_logprobs() if value == writer.value() else [writer.logprob]
         written = Aligner(self._field, self._text, self._locale).align(value, logprobs, is_final=is_final)
-        probability = math.exp(writer.logprob) if value in ([], {}) else written.probability
+        probability = written.probability if written.cells or written.review else math.exp(writer.logprob)
         return replace(written, probability=probability, cut_short=writer.cut_short)
 
     def _run(self, writer: FieldWriter | None, room: int, lookup: PromptLookup) -> Routine[FieldWriter]:

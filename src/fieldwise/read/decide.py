@@ -20,7 +20,7 @@ from fieldwise.read.reading import Reading
 from fieldwise.read.task import Task
 from fieldwise.schema.fields import ABSENT, ChoiceField, Field, ObjectField, OpenField, SetField
 from fieldwise.schema.plan import Plan
-from fieldwise.values.written import Written
+from fieldwise.values.written import DOUBT, Written
 
 Evidence = Mapping[Field, list[tuple[int, int]]]
 
@@ -40,6 +40,7 @@ def decide(
 
     With no `document`, the result has no offsets.
     """
+    reading = _with_imposed_ends(reading, calibration) if task.uncertain_below else reading
     reading = _with_misreadings(reading, document).finished(task.plan.computed)
     value = reading.value_of(task.plan.root)
     typed = task.plan.schema.typed(value)
@@ -83,6 +84,20 @@ def _rests_on(plan: Plan, target: Field, fields: Collection[Field]) -> bool:
 def _prose(reading: Reading) -> set[Field]:
     plain = (field for field in reading.written if isinstance(field, OpenField) and field.is_prose)
     return {field for field in plain if is_prose(reading.written[field].value, reading.facts.text)}
+
+
+def _with_imposed_ends(reading: Reading, calibration: Calibration) -> Reading:
+    """A token that a grammar forces is certain, whatever the model meant to write. Only labels can vouch for it."""
+
+    def doubted(written: Written) -> Written:
+        sureness = DOUBT ** sum(part.is_imposed for part in (written, *written.cells.values()))
+        cells = {path: doubted(cell) for path, cell in written.cells.items()}
+        return replace(written, probability=written.probability * sureness, cells=cells)
+
+    unfitted = {
+        field: doubted(written) for field, written in reading.written.items() if field not in calibration.fields
+    }
+    return replace(reading, written=reading.written | unfitted)
 
 
 def _with_misreadings(reading: Reading, document: Document | None) -> Reading:

@@ -86,9 +86,11 @@ class Aligner:
                         )
                 return kept
             mention = self._scalar(item, cases, path, is_final)
-            chance = chances.get(was, 1.0) * (DOUBT if mention.review or mention.is_imposed else 1)
-            value, span, review, relative, _ = mention
-            cells[path] = Written(value, chance, span=span, review=review, relative=relative)
+            chance = chances.get(was, 1.0) * (DOUBT if mention.review else 1)
+            value, span, review, relative, is_imposed = mention
+            cells[path] = Written(
+                value, chance, span=span, review=review, relative=relative, is_imposed=is_imposed and not review
+            )
             return mention.value
 
         aligned = walk(value, [self._field.schema], (), ())

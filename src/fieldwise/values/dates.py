@@ -235,9 +235,9 @@ def _yearless(text: str, dates: list[Printed], locale: Conventions | None) -> It
             if first := _last_before(dates[after], month, day):
                 yield Printed(start, end, first, dates[after].ambiguous)
         elif (last := _LAST_DAY.match(text, found.end())) and int(day) < int(last["day"]):
-            for span, number in (((start, end), day), (last.span("end"), last["day"])):
+            for begins, ends, number in ((start, end, day), (last.start("end"), last.end("end"), last["day"])):
                 if date := _iso(last["year"], month, number):
-                    yield Printed(*span, date)
+                    yield Printed(begins, ends, date)
         else:
             ahead = _YEAR_AHEAD.match(text, found.end())
             nearest = str(dates[max(after - 1, 0)].value) if dates else ""
@@ -261,7 +261,7 @@ def _first_days(text: str, dates: list[Printed]) -> Iterator[Printed]:
         if text[last.start].isdigit() and (found := _FIRST_DAY.match(text, max(last.start - 24, 0), last.start)):
             first = _last_before(last, found["month"] or str(last.value)[5:7], found["day"])
             if first and (found["month"] or first[:7] == str(last.value)[:7]):
-                yield Printed(*found.span("end"), first, last.ambiguous)
+                yield Printed(found.start("end"), found.end("end"), first, last.ambiguous)
 
 
 def _last_before(end: Printed, month: int | str, day: str) -> str | None:

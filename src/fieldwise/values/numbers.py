@@ -272,7 +272,7 @@ class _Reader:
         if found[0] == "k":
             return Scale(3)
         has_comma = number.mark == "," and not number.two_ways
-        scale = scale_named(word, language and language.language, currency, has_decimal_comma=has_comma)
+        scale = scale_named(word, language.language if language else None, currency, has_decimal_comma=has_comma)
         has_cents = number.value.as_tuple().exponent == -2
         if scale.power is not None:  # a letter that stands apart from a price may be its class of tax
             return Scale(scale.power, scale.ambiguous or bool(has_cents and found["gap"] and len(word) == 1))

@@ -25,7 +25,7 @@ class Mention(NamedTuple):
     span: tuple[int, int] | None
     review: str | None = None
     relative: Relative | None = None
-    is_imposed: bool = False  # where it starts or ends was not the model's own choice
+    is_imposed: bool = False
 
     def doubted(self) -> "Mention":
         return self._replace(review=self.review or "ambiguous_value")

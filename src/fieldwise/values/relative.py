@@ -104,9 +104,8 @@ def _resolved(
     if time:
         phrase = regex.sub(r"(?i)(?:\b(?:at|um|à|a las)|[@,]) *$", "", phrase[: time.start]) + phrase[time.end :]
     dated = _document_date(text, dates, span[0])
-    counted = _count(
-        phrase.strip(" .,"), Counted(today, False) if today else dated, dated, style and style.language, locale
-    )
+    base, language = Counted(today, False) if today else dated, style.language if style else None
+    counted = _count(phrase.strip(" .,"), base, dated, language, locale)
     if counted is None:
         return None
     value, ambiguous = counted.day.isoformat(), counted.ambiguous

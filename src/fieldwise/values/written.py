@@ -32,6 +32,7 @@ class Written:
     unstated: float = 0.0  # for a required field, the chance that the text gives no value
     review: str | None = None  # a review code
     relative: Relative | None = None  # so that it can be counted again from another day
+    is_imposed: bool = False  # where it starts or ends was not the model's own choice
 
     def spans(self) -> list[tuple[int, int]]:
         return [part.span for part in (self, *self.cells.values()) if part.span]
