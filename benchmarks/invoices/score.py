@@ -39,6 +39,23 @@ def paired(found, truths):
     return [(int(i), found[i], truths[j]) for i, j in zip(*linear_sum_assignment(alike, maximize=True), strict=True)]
 
 
+def amounts(invoice):
+    return invoice["total"], invoice["tax"], sorted(item["amount"] for item in invoice["items"])
+
+
+def unflagged(rows, truths):
+    """How many records pass with a wrong amount: as they are, and with either kind of flag left out.
+
+    An item that is missing or made up is a wrong amount. A row with an error does not pass.
+    """
+    figures = {}
+    for name, ignored in {"": None, " but uncertain": "uncertain", " but failed_check": "failed_check"}.items():
+        passed = [r for r in rows if r["value"] and all(reason["code"] == ignored for reason in r["review_reasons"])]
+        wrong = sum(amounts(row["value"]) != amounts(truths[row["id"]]) for row in passed)
+        figures[f"records with no review reason{name}, with a wrong amount"] = f"{wrong} of {len(passed)}"
+    return figures
+
+
 def score(rows, truths):
     """A row with an error is wrong in every field. Returns the figures, and a line for each mistake."""
     right, cells, far_off, mistakes = dict.fromkeys(FIELDS, 0), {"right": 0, "found": 0, "true": 0}, [], []
@@ -67,7 +84,7 @@ def score(rows, truths):
         "of those, in a record with no review reason": far_off.count(False),
         "records with a review reason": sum(bool(row["review_reasons"]) for row in rows),
     }
-    return figures, mistakes
+    return figures | unflagged(rows, truths), mistakes
 
 
 def main():
