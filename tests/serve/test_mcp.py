@@ -92,6 +92,15 @@ def test_a_bad_call_is_a_result_that_names_the_cause_and_the_next_one_works(name
     assert said in bad.content[0].text
 
 
+def test_a_tool_names_the_columns_that_its_rules_read():
+    rules = {"late": "bool", "large": {"type": "boolean", "x-computed": "input.amount > 5000"}}
+    server = server_of(stub_model(), payment=rules, ticket=SCHEMA)
+    tools, result = talk(server, ("payment", {"text": '{"amount": 5001, "note": "Rent."}'}))
+    asked = {name: tool.input_schema["properties"]["text"]["description"] for name, tool in tools.items()}
+    assert (asked["payment"].endswith("keys: amount."), asked["ticket"]) == (True, asked["extract"])
+    assert result.structured_content["value"]["large"] is True
+
+
 def test_tools_are_listed_before_a_model_is_loaded():
     def service():
         raise ModelError("there is no such model")

@@ -30,7 +30,7 @@ FIELDS = {
     "pair": {"type": "array", "prefixItems": [{"type": "integer"}, {"type": "boolean"}], "items": False, "minItems": 2},
     "counts": {"type": "object", "patternProperties": {r"^n\_": {"type": "integer"}}, "additionalProperties": False},
     "price": {"type": "number", "multipleOf": 0.01},
-    "code": {"oneOf": [{"type": "string", "pattern": r"^a\Z"}, {"type": "null"}]},
+    "code": {"oneOf": [{"type": "string", "pattern": r"^a\Z"}, {"type": "integer"}]},
 }
 VALUE = {"order": "ORD-123456", "pair": [1, True], "counts": {"n_a": 1}, "price": 0.07, "code": "a"}
 
@@ -48,7 +48,7 @@ def client(tmp_path_factory):
 def test_it_lists_every_example_and_accepts_results_of_schemas_that_it_reads_otherwise(client, tmp_path):
     schema = {"type": "object", "properties": FIELDS, "required": list(FIELDS), "additionalProperties": False}
     (tmp_path / "order.json").write_text(json.dumps(schema))
-    examples = sorted(examples_folder().glob("*/schema.json"))
+    examples = sorted(examples_folder().glob("*/schema.*"))
     text = "Order ORD-123456 at 0.07"
     calls = [
         {"name": "order", "arguments": {"text": text}},

@@ -20,7 +20,6 @@ from fieldwise.core.values import to_json
 from fieldwise.predict.pipeline import Pipeline
 from fieldwise.read.task import Task
 from fieldwise.schema.inline import inline
-from fieldwise.schema.plan import Checked
 from fieldwise.schema.validation import first_violation, validator_for
 from fieldwise.serve.errors import Refusal, as_refusal
 from fieldwise.serve.extract import Extraction, ExtractRequest
@@ -46,7 +45,7 @@ def mcp_server(
         tool = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]  # what models' APIs allow
         if tool == _EXTRACT or named.setdefault(tool, name) != name:
             raise InputError(f"the task {name} would be a second tool named {tool}; rename it")
-    tools = {tool: _task_tool(tool, tasks[name].plan.schema) for tool, name in named.items()}
+    tools = {tool: _task_tool(tool, tasks[name]) for tool, name in named.items()}
     tools[_EXTRACT] = _extract_tool()
     extraction = cache(lambda: Extraction(service()))
 
@@ -107,13 +106,23 @@ def run_on_stdio(server: Server[Any]) -> None:
         anyio.run(run)
 
 
-def _task_tool(name: str, schema: Checked) -> types.Tool:
+def _task_tool(name: str, task: Task) -> types.Tool:
+    schema = task.plan.schema
     # Inlined, since the schema's own references and draft would not hold below another root.
     inlined = inline(schema.document, type(schema.validator))
     definitions = {key: published(definition) for key, definition in inlined.definitions.items()}
     about = inlined.root.get("description") or inlined.root.get("title") or name
     output = result_schema(published(inlined.root)) | ({"$defs": definitions} if definitions else {})
-    return _tool(name, f"Reads a text into this record: {about.rstrip('.')}.", _TEXT, {}, output)
+    return _tool(name, f"Reads a text into this record: {about.rstrip('.')}.", _text_of(task), {}, output)
+
+
+def _text_of(task: Task) -> dict[str, Any]:
+    """An agent cannot guess which columns a task's rules and date come from."""
+    columns = [*dict.fromkeys(filter(None, [*task.plan.columns, task.needs.today]))]
+    if columns in ([], ["text"]):
+        return _TEXT
+    about = f"The whole record as a JSON object in a string, with its text and these keys: {', '.join(columns)}."
+    return {"text": {"type": "string", "description": about}}
 
 
 def _extract_tool() -> types.Tool:
