@@ -95,9 +95,9 @@ SCHEMAS = {
 }
 
 
-def table(rows):
+def table(rows, *, is_ruled=True):
     lines = ("".join(cell if cell.startswith("<td") else f"<td>{cell}</td>" for cell in row) for row in rows)
-    return "<table width=100% border=1 cellspacing=0 cellpadding=4><tr>" + "</tr><tr>".join(lines) + "</tr></table>"
+    return f"<table width=100% border={is_ruled:d} cellspacing=0 cellpadding=4><tr>{'</tr><tr>'.join(lines)}</table>"
 
 
 def statement(index, holder, headings, entries):
@@ -110,7 +110,9 @@ def statement(index, holder, headings, entries):
         rows.append([f"{2 + 6 * day} May 2025", name, *columns, f"{balance:,}"])
     rows.append(["<td colspan=2>Total</td>", f"{sum(spent):,}", f"{sum(received):,}", ""])
     truth = [holder, named[0][1] > 0, float(max(received)), float(max(spent)), float(sum(spent))]
-    return f"<h2>Statement of account</h2><p>Account holder: {holder}</p>{table(rows)}", truth
+    rows = [[*row[:-3], *(f"<td align=right>{cell}</td>" for cell in row[-3:])] for row in rows]
+    markup = f"<h2>Statement of account</h2><p>Account holder: {holder}</p>{table(rows, is_ruled=index % 2 == 0)}"
+    return markup, truth
 
 
 def form(index, applicant, leave, days, is_paid, has_cover):
@@ -119,9 +121,8 @@ def form(index, applicant, leave, days, is_paid, has_cover):
 
     questions = {"Is the leave paid?": is_paid, "Is cover arranged?": has_cover}
     if index % 2:
-        answers = table(
-            [["Question", "Yes", "No"], *([q, "X", ""] if yes else [q, "", "X"] for q, yes in questions.items())]
-        )
+        ticks = ([q, "X", ""] if yes else [q, "", "X"] for q, yes in questions.items())
+        answers = table([["Question", "Yes", "No"], *ticks], is_ruled=index < len(FORMS) / 2)
     else:
         answers = "".join(f"<p>{q} {boxes(['yes', 'no'], 'yes' if yes else 'no')}</p>" for q, yes in questions.items())
     details = table([["Name:", applicant], ["Staff number:", ""], ["Working days:", str(days)]])
@@ -184,9 +185,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", nargs="+", help="documents such as form-03, in a FOLDER of their own")
+    parser.add_argument("--build", action="store_true", help="only save the documents, which needs soffice on PATH")
     options, flags = parser.parse_known_args()
+    made = make(options.folder, options.only)
+    if options.build:
+        return
     right = unflagged = total = flagged_records = records = 0
-    for kind, truths in make(options.folder, options.only).items():
+    for kind, truths in made.items():
         rows = answers(options.folder, kind, flags)
         if [row["id"] for row in rows] != list(truths):
             sys.exit(f"{options.folder} has the answers for other documents; name a new FOLDER")
