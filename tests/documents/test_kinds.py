@@ -127,9 +127,12 @@ def test_a_raised_digit_is_no_part_of_the_amount_before_it(name):
         ('<meta charset="windows-1252"><p>Grüße aus Köln', "Grüße aus Köln"),
         ("Now <del>99</del>79, was <s>120</s>", "Now ~~99~~79, was ~~120~~"),
         ("<input type=checkbox checked>Paid <input type=radio>Late", "☒ Paid ☐ Late"),
-        ("<select><option>Card<option selected>Cash</select>", "Card\n☒ Cash"),
+        ("Pay: <select><option>Card<option selected>Cash</select>", "Pay: Cash"),
+        ("Pay: <select><option>Card<option>Cash</select>", "Pay: Card"),
+        ("Pay: <select><option value=''>Choose one<option>Cash</select>", "Pay:"),
+        ("<select multiple><option>Card<option selected>Cash</select>", "Card\n☒ Cash"),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_html(markup, text):
     assert text_of(markup, "a.html") == text
@@ -276,5 +279,6 @@ def test_damaged_bytes_give_a_document_or_an_input_error(name):
 
 
 @pytest.mark.parametrize("name", ["a.txt", "a.html", "a.eml"])
-def test_accents_that_are_saved_apart_are_joined_to_their_letters(name):
-    assert document_from_bytes("Subject: a\n\nZoe\u0308".encode(), name).text.endswith("Zo\xeb")
+def test_what_looks_the_same_reads_the_same(name):
+    content = "Subject: a\n\nZoe\u0308\xa0owes\xa0\x1b[1;31m1\xa0200\x1b[0m".encode()
+    assert document_from_bytes(content, name).text.endswith("Zo\xeb owes 1\xa0200")

@@ -13,6 +13,7 @@ from reportlab.pdfbase.pdfmetrics import registerFont, stringWidth
 from reportlab.platypus import Paragraph, Table
 from support.pdfs import by_hand, cells, pdf, picture, scan
 
+from fieldwise import InputError
 from fieldwise.documents.read import document_from_bytes
 
 
@@ -351,3 +352,9 @@ def test_a_table_of_two_columns_of_figures():
 def test_a_box_goes_with_the_nearer_words():
     boxes = "50 699 10 10 re S 150 699 10 10 re S 150 699 m 160 709 l 150 709 m 160 699 l S"
     assert shown(boxes + at("Weekly", 70) + at("Monthly", 170)) == "☐ Weekly | ☒ Monthly"
+
+
+def test_a_page_that_is_cropped_to_nothing_has_no_text():
+    note = "/Annots[<</Subtype/FreeText/Contents(a)/Rect[200 696 220 712]>>]/CropBox[0 0 0.0001 800]"
+    with pytest.raises(InputError, match="has no text"):
+        read(by_hand(at("Rent 950"), page=note))

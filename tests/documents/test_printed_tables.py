@@ -1,5 +1,6 @@
 """Random tables with blank and merged cells, printed to PDF by real programs, keep each cell under its heading."""
 
+import os
 import random
 import shutil
 import subprocess
@@ -16,6 +17,7 @@ pytestmark = pytest.mark.slow
 WORDS = ["oak", "desk", "lamp", "cable", "rent", "salary", "repair", "paper", "toner", "freight", "refund", "chair"]
 OF_WORDS, OF_FIGURES = ["Details", "Payee", "Note"], ["Debit", "Credit", "Balance", "Tax", "Paid out", "Units", "Fee"]
 TABLES = 24
+SEED = int(os.environ.get("TABLES_SEED", "0"))
 
 
 class Table(NamedTuple):
@@ -65,13 +67,15 @@ def random_tables(seed):
         yield table
 
 
-def as_html(tables):
-    parts = ["<!doctype html><style>td, th {padding: 3px 8px} table {width: 100%; border-collapse: collapse}</style>"]
+def as_html(tables, *, is_narrow=False):
+    """A narrow table is only as wide as its cells, so its columns nearly touch."""
+    padding, width = ("2px 4px", "") if is_narrow else ("3px 8px", "width=100%")
+    parts = [f"<!doctype html><style>td, th {{padding: {padding}}} table {{border-collapse: collapse}}</style>"]
     for number, table in enumerate(tables):
         head = "".join(
             f"<th align={table.alignment(c, is_heading=True)}>{h}</th>" for c, h in enumerate(table.headings)
         )
-        parts.append(f"<h3>Table {number}</h3><table width=100% cellpadding=4 border={int(table.is_ruled)}>")
+        parts.append(f"<h3>Table {number}</h3><table {width} cellpadding=4 border={int(table.is_ruled)}>")
         parts.append(f"<thead><tr>{head}</tr></thead>" if table.repeats_headings else f"<tr>{head}</tr>")
         for r, row in enumerate(table.rows):
             parts.append("<tr>")
@@ -128,7 +132,7 @@ def check(tables, path):
 
 @pytest.mark.skipif(not shutil.which("soffice"), reason="LibreOffice is not on PATH")
 def test_tables_printed_by_libreoffice(tmp_path):
-    in_word, in_html = list(random_tables(1)), list(random_tables(2))
+    in_word, in_html = list(random_tables(SEED + 1)), list(random_tables(SEED + 2))
     save_docx(in_word, tmp_path / "word.docx")
     (tmp_path / "page.html").write_text(as_html(in_html))
     command = [
@@ -143,13 +147,14 @@ def test_tables_printed_by_libreoffice(tmp_path):
     check(in_html, tmp_path / "page.pdf")
 
 
-def test_tables_printed_by_chromium(tmp_path):
+@pytest.mark.parametrize(("seed", "is_narrow"), [(3, False), (4, True)])
+def test_tables_printed_by_chromium(tmp_path, seed, is_narrow):
     pytest.importorskip("playwright")
     from support.browser import open_browser
 
-    tables = list(random_tables(3))
+    tables = list(random_tables(SEED + seed))
     with open_browser() as browser:
         page = browser.new_page()
-        page.set_content(as_html(tables))
+        page.set_content(as_html(tables, is_narrow=is_narrow))
         page.pdf(path=tmp_path / "chromium.pdf", margin=dict.fromkeys(("top", "right", "bottom", "left"), "2cm"))
     check(tables, tmp_path / "chromium.pdf")

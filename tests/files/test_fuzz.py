@@ -28,6 +28,7 @@ from fieldwise import InputError
 from fieldwise.documents.layout import Piece, page_text
 from fieldwise.files.cells import CellReader
 from fieldwise.files.layout import find_added_columns, guard_formula, leaves, name_added_columns, unguard_formula
+from fieldwise.files.number_formats import shown_number
 from fieldwise.files.sources import open_table
 from fieldwise.files.table import StoredNumber, Table, loose
 from fieldwise.files.texts import id_column_of, text_columns_of, text_of
@@ -156,7 +157,14 @@ def layouts(rng, folder):
     return True
 
 
-@pytest.mark.parametrize(("case", "count"), [(cells, 1500), (tables, 200), (layouts, 200)])
+def formats(rng, folder):
+    code = soup(rng, [*'0#?,.;%"\\_*[]$-E/ @', "General", "[Red]", "[$€-407]", "000", "%" * 50, "0" * 200], 10)
+    number = rng.choice([0, 1, -1.5, 0.125, 1e308, 5e-324, 10**30])
+    assert re.search(r"\d", shown_number(number, code))
+    return True
+
+
+@pytest.mark.parametrize(("case", "count"), [(cells, 1500), (formats, 1000), (tables, 200), (layouts, 200)])
 def test_fuzz(tmp_path, case, count):
     """A case says whether its input was read, and not refused."""
     assert sum(case(random.Random(seed), tmp_path) for seed in range(count)) > count / 50

@@ -371,3 +371,8 @@ def test_an_unusable_file_names_the_cause(tmp_path, name, content, message):
 def test_a_byte_order_mark_is_believed_whatever_follows_it(encoding):
     text = "\x01\x02 form feed \x0c é"
     assert decode_text(("\ufeff" + text).encode(encoding), "text") == text
+
+
+def test_a_text_reads_the_same_with_its_accents_apart_and_no_break_spaces(tmp_path):
+    path = saved(tmp_path, "rows.csv", as_csv([("1", "Zoe\u0308\xa0owes\xa01\xa0200")]))
+    assert read(path) == [("1", "Zo\xeb owes 1\xa0200")]

@@ -96,8 +96,15 @@ def _offset(one: Piece, other: Piece) -> float:
 def _lines_up(line: Line, rows: list[Line]) -> bool:
     """The label of a total may stand anywhere, and so may any one cell of several."""
     rows = rows[:_MOST_LEADING_LINES] + rows[_MOST_LEADING_LINES:][-_KEPT_ROWS:]
-    strays = sum(not any(_offset(cell, other) < _IN_LINE for row in rows for other in row) for cell in line)
-    return strays <= (len(line) > 2)
+    strays = [cell for cell in line if not any(_offset(cell, other) < _IN_LINE for row in rows for other in row)]
+    if len(line) <= 2:
+        return not strays
+    # A column's first figure has only its heading to go by, which may be set otherwise.
+    return sum(not (is_datum(c.text) and sum(_is_under(c, word) for word in rows[0]) == 1) for c in strays) <= 1
+
+
+def _is_under(cell: Piece, word: Piece) -> bool:
+    return cell.left < word.right and word.left < cell.right
 
 
 def _end(lines: list[Line], start: int, before: list[Line]) -> int:
@@ -147,7 +154,7 @@ def _heading_lines(lines: list[Line]) -> tuple[int, int]:
 
 
 def _is_over_figures(word: Piece, rows: list[Line]) -> bool:
-    under = [is_datum(c.text) for row in rows for c in row if c.left < word.right and word.left < c.right]
+    under = [is_datum(c.text) for row in rows for c in row if _is_under(c, word)]
     return 3 * sum(under) >= 2 * len(under) > 0
 
 

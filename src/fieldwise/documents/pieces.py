@@ -11,6 +11,7 @@ from fieldwise.documents.text import BOXES, RAISED, unmarked
 
 # Gaps, in heights of the text beside them.
 _WORD_GAP = 0.15
+_SPACE = 0.35  # at most, in text that is not justified
 _FIGURE_GAP = 0.45  # wider than the space in 1 000
 _CELL_GAP = 0.7
 _LABEL_GAP = 1.5  # after a check box
@@ -19,6 +20,8 @@ _FLUSH = 0.05  # by which the edges of one column's cells may differ
 _NEAR_ROWS = 12  # above and below, that show where a row's columns are
 
 LEADER = re.compile(r"\.(?: ?\.){4,}")  # dots that lead the eye to the next cell
+_WHOLE_AMOUNT = re.compile(r"(?<![\d.])(\d+([,. ]\d{3})*)[.,]\d\d$")  # no more digits can belong to it
+_GROUP = re.compile(r"\d{3}(?!\d)")  # as after the space in 1 000
 _TITLE = re.compile(r"([A-Za-z]\w* )?(19|20)\d\d(/\d\d)?|[A-Z]\d|[A-Z][a-z]{3,} \d\d?")  # 2025, Q1, Page 2
 BULLETS = {"\u2022", "\u25cf", "\u25aa", "\uf0b7"}
 
@@ -96,8 +99,11 @@ def _cells(line: Line, near: Sequence[Line] = ()) -> Line:
         if last.text in BOXES.values() and piece.text[0].isalpha():  # a box goes with the nearer words
             is_nearer = len(cells) < 2 or piece.left - last.right < last.left - cells[-2].right
             is_apart = gap > (_LABEL_GAP if is_nearer else _CELL_GAP)
+        elif are_figures:
+            is_apart = gap > (_WORD_GAP if _WHOLE_AMOUNT.search(unmarked(last.text[-40:])) else _FIGURE_GAP)
+            is_apart |= gap > _SPACE and not _GROUP.match(piece.text) and _is_gutter(last, piece, near)
         else:
-            is_apart = gap > _CELL_GAP or (gap > _FIGURE_GAP and (are_figures or _is_gutter(last, piece, near)))
+            is_apart = gap > _CELL_GAP or (gap > _SPACE and _is_gutter(last, piece, near))
         if not cells or is_apart:
             cells.append(piece)
         elif piece.text != last.text or piece.left - last.left > piece.height / 5:  # else drawn twice, to look bold

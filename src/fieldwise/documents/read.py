@@ -2,7 +2,6 @@
 
 import os
 import re
-import unicodedata
 import warnings
 from pathlib import Path, PurePath
 
@@ -12,7 +11,7 @@ from fieldwise.core.text import decode_text
 from fieldwise.documents.charsets import declared_text
 from fieldwise.documents.embedded import Embedded
 from fieldwise.documents.limits import MOST_BYTES, check_characters, check_limit
-from fieldwise.documents.text import as_document, plain, unmarked
+from fieldwise.documents.text import as_document, normalised, plain, unmarked, without_colours
 
 START_BYTES = 1024  # enough for `kind_of`
 
@@ -69,7 +68,7 @@ def document_from_bytes(content: bytes, name: str, *, encoding: str | None = Non
     """As `read_document`, for an upload. `name` gives the suffix, and stands in messages."""
     text = _text(content, name, encoding, Embedded(name, _embedded_text))
     is_plain = kind_of(content[:START_BYTES], name) == "text"
-    document = Document(unicodedata.normalize("NFC", text)) if is_plain else as_document(text)
+    document = Document(normalised(without_colours(text))) if is_plain else as_document(text)
     check_characters(name, len(document.text))
     missing = "; ".join(document.left_out[:_MOST_NAMED]) + ("; and more" if document.left_out[_MOST_NAMED:] else "")
     if not document.standing_text.strip():

@@ -31,6 +31,16 @@ def plain(text: str) -> str:
     return text if text.isascii() else re.sub(f"[{_NOTE}-{_END_STRIKE}]|{_DOUBT}", "", text)
 
 
+def normalised(text: str) -> str:
+    """One spelling for what looks the same: composed accents (NFC), and plain spaces except inside a number."""
+    return text if text.isascii() else re.sub(r"(?<!\d)\xa0|\xa0(?!\d)", " ", unicodedata.normalize("NFC", text))
+
+
+def without_colours(text: str) -> str:
+    """A terminal's codes, as in a log."""
+    return re.sub(r"\x1b\[[0-9;]*m", "", text)
+
+
 def left_out(part: str) -> str:
     """A mark that adds nothing to the text. `part` says what was not read and why: "a picture on page 2 (no OCR)"."""
     return _NOTE + " ".join(_MARK.sub("", part).split()) + _END_NOTE
@@ -63,7 +73,7 @@ def unmarked(marked: str) -> str:
 def as_document(marked: str) -> Document:
     """Tidies the white space, and turns the marks into offsets. A text with pages begins with one."""
     missing = tuple(dict.fromkeys(_LEFT_OUT.findall(marked)))
-    marked = unicodedata.normalize("NFC", _LEFT_OUT.sub("", marked))
+    marked = normalised(without_colours(_LEFT_OUT.sub("", marked)))
     marked = _with_raised_digits(marked) if RAISED in marked else marked
     marked = re.sub(r"[\x00-\x08\x0b\x0e-\x1f\xad\u200b\ufeff\ud800-\udfff]", "", marked)
     marked = re.sub(rf"{_END_STRIKE}( *){_STRIKE}", r"\1", marked)

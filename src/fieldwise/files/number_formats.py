@@ -7,7 +7,9 @@ from babel.numbers import format_decimal
 
 _TOKEN = re.compile(r""""[^"]*"|\[[^\]]*\]|[\\_*].|(?i:general)|\.?[0#?][0#?,.]*|.""", re.DOTALL)
 _DIGITS = re.compile(r"\.?[0#?][0#?,.]*")
-_EXACT = Context(prec=400, rounding=ROUND_HALF_UP)  # a double has up to 309 digits before its point
+_LONGEST_CODE = 255  # characters, as in Excel
+# A double has up to 309 digits before its point, and each sign of a code adds two at most.
+_EXACT = Context(prec=309 + 2 * _LONGEST_CODE, rounding=ROUND_HALF_UP)
 
 
 def shown_number(number: int | float, code: str) -> str:
@@ -22,7 +24,7 @@ def shown_number(number: int | float, code: str) -> str:
     tokens = sections[1] if has_own_sign else sections[0]
     patterns = [token for token in tokens if _DIGITS.fullmatch(token)]
     is_unread = re.search(r"\[[<>=]", code) or any(token in ("/", "E", "e") for token in tokens)
-    if is_unread or not (patterns or "general" in map(str.lower, tokens)):
+    if is_unread or len(code) > _LONGEST_CODE or not (patterns or "general" in map(str.lower, tokens)):
         return str(number)
     value = abs(Decimal(repr(number))).scaleb(2 * tokens.count("%"), _EXACT)
     if len(patterns) > 1 and (value != int(value) or re.search("[.,]", "".join(patterns))):

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from fieldwise.core.document import Document
 from fieldwise.core.errors import InputError
+from fieldwise.documents.text import normalised
 
 # Names that say "this is the text" in exports.
 TEXT_NAMES = frozenset({"text", "body", "message", "content", "comment", "description", "review", "feedback"})
@@ -116,12 +117,12 @@ def is_blank(cell: Any) -> bool:
 
 
 def composed(cell: Any) -> Any:
-    """With each accent joined to its letter (NFC), as models have mostly seen them. A Mac often saves them apart."""
+    """As models have mostly seen text. A Mac often saves accents apart, and a web page gives no-break spaces."""
     if isinstance(cell, dict):
         return {composed(key): composed(item) for key, item in cell.items()}
     if isinstance(cell, list):
         return list(map(composed, cell))
-    return unicodedata.normalize("NFC", cell) if isinstance(cell, str) else cell
+    return normalised(cell) if isinstance(cell, str) else cell
 
 
 def cell_text(cell: Any) -> str:

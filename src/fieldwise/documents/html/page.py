@@ -130,7 +130,7 @@ class _Writer:
             box.flow.write(self._opening(element, style, box.look, parent))
         self._write(box, css.generated_text(styles.get("before")))
         self._write(box, element.text)
-        children = list(wrapper.iter_children()) if tag not in _UNREAD else []
+        children = list(wrapper.iter_children()) if tag not in _UNREAD and not _is_drop_down(element) else []
         if tag == "table":  # a footer is shown last, wherever it is written
             children.sort(key=lambda child: child.etree_element.tag == "tfoot")
         for index, child in enumerate(children):
@@ -194,6 +194,8 @@ class _Writer:
             if kind in ("checkbox", "radio"):
                 return f" {BOXES['checked' in attributes]} "
             return "" if kind in _NO_VALUE else f" {attributes.get('value', '')} "
+        elif _is_drop_down(element):
+            return f" {_choice(element)} "
         elif tag == "option" and "selected" in attributes:
             return f" {BOXES[True]} "
         elif (
@@ -215,6 +217,20 @@ def _is_unseen(element: Element, style: css.Declarations) -> bool:
     if element.tag in ("html", "body"):  # hidden only until a script has run
         return False
     return element.tag in _UNSEEN or (is_closed and "display" not in style) or css.is_removed(style)
+
+
+def _is_drop_down(element: Element) -> bool:
+    return element.tag == "select" and "multiple" not in element.attrib and _count(element.get("size"), 2) == 1
+
+
+def _choice(select: Element) -> str:
+    """With none selected, the first is shown. One that has an empty value, or is disabled, is a prompt to choose."""
+    options = list(select.iter("option"))
+    shown = [option for option in options if "selected" in option.attrib][-1:]
+    for option in shown or [option for option in options if "disabled" not in option.attrib][:1]:
+        if option.get("value") != "" and "disabled" not in option.attrib:
+            return " ".join((option.get("label") or "".join(option.itertext())).split())
+    return ""
 
 
 def _add_rows(box: _Box, element: Element, columns: int) -> None:

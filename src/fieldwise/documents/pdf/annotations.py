@@ -4,6 +4,7 @@ import ctypes
 from contextlib import closing
 from typing import Any, NamedTuple
 
+import pypdfium2 as pdfium
 from pypdfium2 import raw
 
 from fieldwise.documents.pdf.drawing import utf16
@@ -57,7 +58,8 @@ def flatten(pdf: Any, page: Any, number: int) -> Added | None:
     if not is_changed:
         return None
     # Showing a page makes PDFium draw the annotations that the file only describes.
-    with closing(page.render(1 / max(*page.get_size(), 1), may_draw_forms=False)):
+    with closing(pdfium.PdfBitmap.new_native(1, 1, raw.FPDFBitmap_Gray)) as bitmap:
+        raw.FPDF_RenderPageBitmap(bitmap, page, 0, 0, 1, 1, 0, raw.FPDF_ANNOT)
         raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY)
     return Added(pieces, strikes, notes)
 

@@ -5,7 +5,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Collection, Iterator
-from itertools import groupby
+from itertools import groupby, repeat
 from typing import Any
 
 from pypdfium2 import raw
@@ -32,7 +32,7 @@ class Letters:
 
     def __init__(self, text_page: Any) -> None:
         self._handle = handle = text_page.raw
-        codes = (raw.FPDFText_GetUnicode(handle, index) for index in range(text_page.count_chars()))
+        codes = map(raw.FPDFText_GetUnicode, repeat(handle), range(text_page.count_chars()))
         self.text = _UNNAMED.sub("\ufffd", "".join([chr(code) if code <= 0x10FFFF else "\0" for code in codes]))
         self.changes: dict[int, str] = {}
         self._sides = [ctypes.c_double() for _ in range(4)]
@@ -114,15 +114,17 @@ class Letters:
                 continue
             raw.FPDFText_GetLooseCharBox(handle, index, box)
             x0, y0, x1, y1 = box.left, -box.top, box.right, -box.bottom
-            if run:
+            # Most letters just go on from the last, and this loop is half the cost of a page.
+            if run and y0 == top and y1 == bottom and left <= x0 <= right + (y1 - y0) / 2 and right <= x1:
+                right = x1
+            elif run:
                 is_apart = max(x0 - right, left - x1, y0 - bottom, top - y1) > _RUN_GAP * max(y1 - y0, x1 - x0)
                 # Text that slants or stands on end leaves the level too, but in one stroke of the pen.
                 is_off_level = abs(y1 - bottom) > (y1 - y0) / 3
                 if is_apart or (is_off_level and address(self.drawn_by(index)) != address(self.drawn_by(indexes[0]))):
                     yield from ended()
-            if run:
                 left, top, right, bottom = min(left, x0), min(top, y0), max(right, x1), max(bottom, y1)
-            else:
+            if not run:
                 left, top, right, bottom = x0, y0, x1, y1
             run.append("-" if letter in _LINE_END_HYPHENS else letter)
             indexes.append(index)

@@ -72,7 +72,8 @@ def _crosses(line: Box, letter: Box, is_level: bool) -> bool:
 
 def tick_printed_boxes(drawing: Drawing, letters: Letters, fields: list[Piece]) -> None:
     """An empty box that is a character may have a cross typed or drawn over it, or a form's own box."""
-    empty = [i for i, letter in enumerate(letters.text) if _EMPTY_BOX.match(letters.changes.get(i, letter))]
+    candidates = {*letters.changes, *(found.start() for found in _EMPTY_BOX.finditer(letters.text))}
+    empty = [i for i in sorted(candidates) if _EMPTY_BOX.match(letters.changes.get(i, letters.text[i]))]
     typed = [i for i in letters.inked() if letters.changes.get(i, letters.text[i]) in _TICKS] if empty else []
     for index in empty[:_MOST_SQUARES]:
         box = letters.box(index)
