@@ -109,6 +109,19 @@ def test_records_that_a_fallback_answers_never_spoil_the_bound(tmp_path):
         assert sum(wrong) <= LIMIT * len(wrong) > 0
 
 
+def test_doubtful_rows_are_tested_as_they_will_be_served():
+    """The text says nothing of the label of every second row."""
+
+    def rows(count, seed):
+        texts, labels = tickets.rows(count, "queue", seed=seed)
+        serials = (chr(0x4E00 + 1000 * seed + row) for row in range(count))
+        return [f"hello {next(serials)}" if row % 2 else text for row, text in enumerate(texts)], labels
+
+    extractor = Extractor(tickets.schema("queue"), model=tickets.model(), embedder=None)
+    review = extractor.fit(*rows(300, 0), max_error=LIMIT).evaluate(*rows(200, 1)).record["review"]
+    assert (review["accepted"] > 0.4, review["error"] <= LIMIT) == (True, True)
+
+
 def test_a_certificate_that_took_several_tries_says_so(model):
     """Someone loosens the bound until it passes."""
     for seed in range(2):
@@ -146,6 +159,17 @@ def test_the_outlook_promises_nothing_at_a_third_right():
     task = extractor._pipeline.task
     rows = gather(task.plan, *tickets.rows(60, "queue"))
     assert outlook(rows, task.gate, LIMIT, np.arange(60) % 3 == 0, np.full(60, 0.9), 0.5).state == "unlikely"
+
+
+def test_the_outlook_is_steady_while_accuracy_wavers():
+    task, found, said = Extractor(tickets.schema("queue"))._pipeline.task, None, []
+    for count, wrong in zip(range(40, 110, 10), (3, 5, 8, 11, 4, 8, 9), strict=True):
+        rows, right = gather(task.plan, *tickets.rows(count, "queue")), np.arange(count // 2) < count // 2 - wrong
+        right[count // 10] = count % 20 > 0  # now and then one of the surest is wrong too
+        found = outlook(rows, task.gate, LIMIT, right, np.linspace(1, 0.5, len(right)), 0.5, found)
+        said.append((found.state, found.most or np.inf))
+    assert {state for state, _ in said} == {"more"}
+    assert said == sorted(said, reverse=True) != said[:1] * len(said)
 
 
 def test_copies_and_a_few_skipped_rows_leave_a_true_certificate_standing(model, tmp_path):

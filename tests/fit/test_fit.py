@@ -151,7 +151,7 @@ def test_max_error_certifies_a_threshold_on_rows_that_trained_nothing():
     assert (bound["rows"], bound["wrong"]) == (80, 0)
     assert extractor.fit_report.fields["/queue"]["rows"] == 120
     assert extractor.evaluate(*tickets.rows(60, "queue", seed=1)).record["review"]["accepted"] > 0.9
-    assert extractor.fit(*tickets.rows(60, "queue"))._pipeline.task.certified_threshold is None
+    assert extractor.fit(*tickets.rows(60, "queue")).fit_report.bound["max_error"] == 0.05
 
 
 @pytest.mark.parametrize(

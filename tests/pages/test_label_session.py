@@ -3,6 +3,7 @@
 import os
 import random
 
+import numpy as np
 import pytest
 from support import tickets
 from support.fitting import full_questions, word_embedder  # noqa: F401
@@ -10,6 +11,7 @@ from support.labelling import answer, right_values, saved, session_for, settled
 
 from fieldwise import Extractor, InputError
 from fieldwise.labels.label_file import read_labels
+from fieldwise.learn.tokens import unit
 from fieldwise.pages.label.form import Form, FormError
 from fieldwise.pages.label.session import ConflictError
 from fieldwise.schema.plan import compile_plan
@@ -21,7 +23,10 @@ def record(**fields):
     return {"type": "object", "properties": fields, "required": list(fields)}
 
 
-def test_checked_rows_improve_the_answers_and_go_straight_into_a_certificate(tmp_path):
+def test_checked_rows_improve_the_answers_and_go_straight_into_a_certificate(tmp_path, word_embedder):  # noqa: F811
+    """Rows that the embedder cannot tell apart are not suggested, so this one has a dimension for each word."""
+    words = [*(word for topic in tickets.TOPICS.values() for word in topic), "now"]
+    word_embedder.embed = lambda texts: unit(np.array([[(w in text) + 0.01 for w in words] for text in texts], "f"))
     schema, path, texts, right = tickets.schema("queue", "urgent"), tmp_path / "l.csv", tickets.rows(300)[0], []
     with session_for(schema, texts, path, model := tickets.model(knows=["queue"])) as session:
         assert "at least" in settled(session)["outlook"]
@@ -48,6 +53,27 @@ def test_an_audit_row_hints_at_nothing(tmp_path):
     audits = [row for row in rows if row["is_audit"]]
     assert len({right_values(row)[0] for row in audits}) > 1
     assert all(row["controls"] == audits[0]["controls"] for row in audits)
+
+
+def test_an_audit_row_of_a_runs_output_is_shown_without_its_answer(tmp_path):
+    (path := tmp_path / "l.csv").write_text("text,queue,audit,reviewed\nrefund now,billing,true,\ncrash,tech,false,\n")
+    with session_for(QUEUE, ["refund now", "crash"], path) as session:
+        rows = [session.row("a", listed["key"]) for listed in session.listing()["rows"]]
+    assert {row["text"]: row["controls"][0]["value"] for row in rows} == {"refund now": None, "crash": "tech"}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_someone_who_accepts_whatever_is_filled_in_certifies_no_wrong_model(tmp_path, seed):
+    """The model leans to one answer, and is right on half of the rows."""
+    schema, path, model = tickets.schema("odd"), tmp_path / "l.csv", tickets.model(knows=[], lean=6.0)
+    with session_for(schema, tickets.rows(200, seed=seed)[0], path, model) as session:
+        session._learner.close()
+        for _ in range(90):
+            row = session.row("a")
+            filled_in = [control["value"] for control in row["controls"]]
+            answer(session, row, ... if None in filled_in else filled_in)
+    bound = Extractor(schema, model=model).fit(path, max_error=0.1).fit_report.bound
+    assert (bound["rows"] >= 22, bound["threshold"]) == (True, None)
 
 
 def test_skipped_rows_come_back_and_the_page_agrees_with_fit_about_them(tmp_path):

@@ -34,7 +34,8 @@ def certify(pipeline: Pipeline, split: Split, learnt: Learnt, limit: float, trie
     the different fits that have been tested on any of these rows, with this one.
     """
     rows, gated, seen, weights = split.rows, pipeline.task.gate, learnt.rows, learnt.weights
-    answer = pipeline.with_settings(threshold=None, evidence=False).predict_many
+    # With no threshold at all, doubtful rows would be flagged here, and accepted later.
+    answer = pipeline.with_settings(certified_threshold=0.0, evidence=False).predict_many
     read = predict_all(answer, [rows.texts[row] for row in split.calibration], "Testing the threshold")
     outcomes = dict(zip(split.calibration, read, strict=True))
     failures = {row: error for row, error in outcomes.items() if not isinstance(error, Result)}

@@ -28,11 +28,17 @@ class Outlook(NamedTuple):
 
 
 def outlook(
-    rows: Labelled, gate: frozenset[Field], max_error: float, right: Flags, confidences: Floats, sampled_share: float
+    rows: Labelled,
+    gate: frozenset[Field],
+    max_error: float,
+    right: Flags,
+    confidences: Floats,
+    sampled_share: float,
+    earlier: Outlook | None = None,
 ) -> Outlook:
     """`right` and `confidences` are of the sampled rows that have every gated label, from a task that never saw them.
 
-    `sampled_share` is that of the random rows among those that will be checked.
+    `sampled_share` is that of the random rows among those that will be checked. `earlier` is what was said last.
     """
     split, percent = split_rows(rows, gate, max_error), f"{max_error * 100:g}%"
     least = labels_needed(bound.fewest_rows(max_error), sampled_share, max_error)
@@ -59,12 +65,22 @@ def outlook(
         return Outlook("unlikely", None, None, message)
     checked = sum(map(rows.is_labelled, range(len(rows.texts))))
     fewest, most = max(_rungs(max(fewest, checked))[0], least or 0), total(wary)
-    if most is None:
-        message = f"A bound of {percent} is likely to take more than {fewest:,} checked rows in all."
-        return Outlook("more", fewest, None, message)
-    most = _rungs(max(most, checked, fewest))[1]
-    message = f"A bound of {percent} is likely to take {fewest:,} to {most:,} checked rows in all."
-    return Outlook("more", fewest, most, message)
+    most = most and _rungs(max(most, checked, fewest))[1]
+    if earlier and earlier.state == "more":
+        fewest, most = _steadied(fewest, most, earlier)
+        fewest = max(fewest, _rungs(checked)[0])
+    count = f"more than {fewest:,}" if most is None else f"{fewest:,} to {most:,}"
+    return Outlook("more", fewest, most, f"A bound of {percent} is likely to take {count} checked rows in all.")
+
+
+def _steadied(fewest: int, most: int | None, earlier: Outlook) -> tuple[int, int | None]:
+    """Each fit's estimate is noisy. So a range only falls until it is ruled out, and a floor alone only rises."""
+    assert earlier.fewest is not None
+    if earlier.most is None:
+        return (fewest, most) if most else (max(fewest, earlier.fewest), None)
+    if fewest >= earlier.most:
+        return fewest, most
+    return min(fewest, earlier.fewest), min(most or earlier.most, earlier.most)
 
 
 def _held_out_needed(

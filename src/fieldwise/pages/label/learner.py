@@ -116,7 +116,7 @@ class Learner:
             if earlier.right.sum() >= standing.right.sum():
                 best, standing = given, earlier
         self.pipeline, self._standing = best.with_settings(evidence=True), standing
-        self._outlook = outlook(rows, given.task.gate, self._max_error, *standing, AUDIT_SHARE)
+        self._outlook = outlook(rows, given.task.gate, self._max_error, *standing, AUDIT_SHARE, self._outlook)
 
 
 def _taken(rows: Labelled, chosen: list[int]) -> Labelled:

@@ -61,7 +61,8 @@ class Session:
             result = answer.result() if answer else None
         except Exception as error:  # a person can label the row all the same
             trouble = f"The model gave no answer: {error}"
-        has_answers = entry and (entry.is_checked or any(entry.cells.values()))
+        # An unchecked row's cells may be the model's, as they are in a run's output.
+        has_answers = entry and (entry.is_checked or (not is_audit and any(entry.cells.values())))
         controls = self._form.controls(result, entry.cells if entry and has_answers else None)
         for control in controls:
             control["is_hidden"] = bool(control["is_saved"] and entry and entry.is_checked and not is_reopened)
