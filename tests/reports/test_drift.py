@@ -71,6 +71,18 @@ def test_both_alarms_keep_their_rates_and_a_new_cluster_is_found():
     assert (np.mean(flagged) < 0.02, alarms, found) == (True, 0, 8)
 
 
+def test_most_of_a_topic_near_the_old_ones_is_marked():
+    generator, marked = np.random.default_rng(0), []
+    for _ in range(5):
+        centres = generator.normal(size=(12, 24))
+        near = centres[:2] + 0.5 * generator.normal(size=(2, 24))
+        known = clusters(generator, centres, 300)
+        new = np.concatenate([clusters(generator, near, 30), clusters(generator, centres, 120)])
+        marked.append(novelty.in_crowds(known, new, new))
+    assert np.mean(marked, axis=0)[:30].mean() > 0.7
+    assert np.mean(marked, axis=0)[30:].mean() < 0.25
+
+
 @pytest.mark.parametrize("kind", ["model", "extractor"])
 def test_only_flagged_records_go_to_the_fallback(kind, tmp_path):
     fitted(None, max_error=0.2).save(tmp_path / "t.task")

@@ -67,9 +67,8 @@ def _with_fields(flags: Flags, start: "Task") -> "Task":
     required = [name for name in old.get("required", ()) if name not in new["properties"]] + new.get("required", [])
     plan = compile_plan(Stored(old | {"properties": old["properties"] | new["properties"], "required": required}))
     check_grammars(plan.fields)
-    return replace(
-        task, plan=plan, gate=default_gate(plan), independent=start.independent and len(old["properties"]) > 1
-    )
+    is_independent = start.independent and len(old["properties"]) > 1
+    return replace(task, plan=plan, gate=default_gate(plan), independent=is_independent, is_lone=False)
 
 
 def _continuing(task: "Task", start: "Task", flags: Flags) -> "Task":

@@ -13,8 +13,9 @@ from fieldwise.fit.teaching import SoftLabels, choose_rows, kept_soft_labels
 from fieldwise.labels.splitting import Split, text_digest
 from fieldwise.learn.heads import Singles
 from fieldwise.learn.novelty import MOST_POINTS, Familiar
+from fieldwise.learn.tokens import MOST_TOKENS, are_short
 from fieldwise.predict.pipeline import Pipeline
-from fieldwise.read.features import points_of
+from fieldwise.read.features import in_batches, points_of
 from fieldwise.schema.fields import OpenField
 from fieldwise.schema.plan import Plan
 
@@ -61,6 +62,9 @@ def gather_examples(
     taught_before = [row for row, old in textless.items() if not old.is_labelled][:_MOST_CANDIDATES]
     every = [*labelled, *candidates, *taught_before]
     points = {row: old.point for row, old in textless.items()}
+    if embedder and (texts := [rows.texts[row] for row in labelled if row not in textless]) and are_short(texts):
+        # The heads will want their tokens, which come from the same pass. The embedder remembers both.
+        in_batches("Embedding", texts, lambda batch: embedder.embed_tokens(batch, MOST_TOKENS)[0])
     if unread := [row for row in every if row not in textless]:
         points.update(zip(unread, points_of([rows.texts[row] for row in unread], embedder), strict=True))
     readable = [row for row in labelled[:count] if row not in textless]

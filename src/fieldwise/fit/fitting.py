@@ -100,7 +100,7 @@ class Fitting:
         for question in self._labels:
             if question in promising and self._wants_branch(question, _BRANCH_ROWS):
                 self._keep_branch(question)
-            elif question.field in self._copied:
+            elif question.field in self._copied or (not self._can_try_branch(question) and self._is_weak(question)):
                 self._headless.add(question.key)
             else:
                 self._keep_head(question)
@@ -138,7 +138,11 @@ class Fitting:
             return True
         was_read = sum(question.key in textless[row].scores for row in known if row in textless)
         is_fair = sum(self._examples.is_sampled[row] for row in known if row not in textless)
-        return was_read >= FEWEST_LABELS or is_fair >= _PROBE_ROWS
+        is_needed = self._heads[question].is_shaky or self._is_weak(question)
+        return was_read >= FEWEST_LABELS or is_fair >= (FEWEST_LABELS if is_needed else _PROBE_ROWS)
+
+    def _is_weak(self, question: Question) -> bool:
+        return self._heads[question].skill < _WEAK_SKILL
 
     def _is_rough(self, question: Question) -> bool:
         """Its branch was corrected on scores that the model gave under another prompt."""
@@ -234,7 +238,7 @@ class Fitting:
 
     def _wants_branch(self, question: Question, count: int) -> bool:
         head, (rows, weights) = self._heads.get(question), self._take(question, count)
-        if head is None or head.skill < _WEAK_SKILL or (head.labels != UNKNOWN).sum() < _FEW_LABELS:
+        if head is None or self._is_weak(question) or (head.labels != UNKNOWN).sum() < _FEW_LABELS:
             return True
         if len(rows) < FEWEST_LABELS or (self._has_unseen(question) and not self._retrieval_suffices(question, rows)):
             return True

@@ -118,7 +118,8 @@ def fit_heads(task: Task, embedder: Embedder | None, examples: Examples, hidden:
         examples.textless[row].terms if row in examples.textless else count_terms(t) for row, t in enumerate(texts)
     ]
     if embedder:
-        vectors[EMBEDDING] = np.concatenate([examples.points, *([embedder.embed(texts[count:])] if names else [])])
+        of_names = [embedder.embed_tokens(texts[count:], MOST_TOKENS)[0]] if names else []
+        vectors[EMBEDDING] = np.concatenate([examples.points, *of_names])
     anchors = None
     if embedder and reads_tokens and varied:
         anchors = examples.kept.anchors

@@ -38,7 +38,10 @@ def kept_by(start: Task, task: Task, embedder: Embedder | None, texts: Sequence[
         )
     else:
         adapters = {each.wording and each.wording.adapter for each in (start, task)}
-        rows = unpack_rows(stored, plan, with_scores=is_same_model and len(adapters) == 1 and not start.stale)
+        is_same_reading = len(adapters) == 1 and not start.stale
+        rows = unpack_rows(stored, plan, with_scores=is_same_model and is_same_reading)
+        if is_same_model and not is_same_reading and stored.read:
+            notes.append("The earlier task read with another adapter or prompt, so its scores are left behind.")
     rows = [row for row in rows if row.is_labelled or row.soft_labels]
     if not is_same_model:
         for row in rows:

@@ -1,10 +1,12 @@
 """All that decides a pipeline's answers, as an unfinished run and a teacher's cache know it."""
 
+from dataclasses import replace
 from typing import Any
 
 from fieldwise.backends.models import stamp_of
 from fieldwise.engine.loaded import Engine
 from fieldwise.predict.pipeline import Pipeline
+from fieldwise.read.retrieval import usable_wording
 from fieldwise.store.task_document import pinned, to_document
 
 _SETTINGS = ("schema", "instructions", "examples", "independent", "effort", "locale", "evidence", "truncate")
@@ -13,6 +15,8 @@ _SETTINGS = ("schema", "instructions", "examples", "independent", "effort", "loc
 def identity(pipeline: Pipeline) -> dict[str, Any]:
     """The entries of its task document. `reading` holds those that a new release may change."""
     task = pinned(pipeline)
+    if task.wording and task.needs_prompt:
+        task = replace(task, wording=usable_wording(task.wording, pipeline.engine()))
     document = to_document(task, {})
     is_loaded = task.needs_model or isinstance(pipeline.model, Engine)
     model = stamp_of(pipeline.engine().info) if is_loaded or task.model is None else task.model

@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -128,6 +128,8 @@ def open_journal(output: Path, *, restart: bool = False) -> Iterator[Journal]:
 
 
 def _locked(path: Path, restart: bool) -> sqlite3.Connection:
+    with suppress(OSError):  # SQLite then says why
+        path.touch(0o600)  # it holds answers and texts; SQLite's own journal takes this mode
     database = sqlite3.connect(path, timeout=0)
     try:
         database.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA cache_size = -512; BEGIN EXCLUSIVE; COMMIT;")

@@ -69,7 +69,9 @@ def from_document(document: Json, arrays: Arrays) -> Task:
         json.dumps(stored["fitted"]), object_hook=lambda node: arrays[node["array"]] if "array" in node else node
     )
     gate = frozenset(field for field in plan.fields if field.key in document["gate"])
-    return Task(plan=plan, gate=gate, **dict(_settings_model()(**stored)))
+    task = Task(plan=plan, gate=gate, **dict(_settings_model()(**stored)))
+    # No other independent task is given an adapter, and a refit must give it one again.
+    return replace(task, is_lone=bool(task.independent and task.wording and task.wording.adapter))
 
 
 def pinned(pipeline: Pipeline) -> Task:
