@@ -136,7 +136,7 @@ def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a library prints is no reply
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         most_memory, seconds, parse, arguments = pickle.load(sys.stdin.buffer)
         watch, failure = _Watch(most_memory, seconds), None
         watch.start()

@@ -174,10 +174,10 @@ def _rows(grid: _Grid, pieces: list[Piece]) -> list[list[Cell]]:
         by_row[area.row].append(area)
     is_flat = [all(areas[row, column].rows == 1 for column in range(len(grid.xs) - 1)) for row in range(len(by_row))]
     rows: list[list[Cell]] = []
-    for row, may_divide in zip(by_row, is_flat, strict=True):
-        cells = [lines.get(area, []) for area in row]
+    for held, may_divide in zip(by_row, is_flat, strict=True):
+        cells = [lines.get(area, []) for area in held]
         for part in _unruled_rows(cells) if may_divide else [cells]:
-            rows.append([Cell(_text(cell), area.columns, area.rows) for area, cell in zip(row, part, strict=True)])
+            rows.append([Cell(_text(cell), area.columns, area.rows) for area, cell in zip(held, part, strict=True)])
     return rows
 
 

@@ -49,6 +49,7 @@ class WindowReader:
         self, reader: Reader, reader_for: Callable[[Task], Reader], embedder_for: Callable[[str], Embedder | None]
     ) -> None:
         self._task, self._reader, self._embedder_for = reader.task, reader, embedder_for
+        self._doubts_silence = reader.task.uncertain_below > 0  # a task that flags no doubt keeps its stored answers
         self._verdicts = Verdicts(reader.task, reader_for, embedder_for)
         self._fields = [f for f in reader.task.plan.fields if not isinstance(f, ObjectField) or len(f.options) > 1]
         queries = [query_for(f, *(f.members[:16] if isinstance(f, SetField) else ())) for f in self._fields]
@@ -115,7 +116,8 @@ class WindowReader:
             reading.written[field] = self._narrowed(request, field, reading.written[field])
         reading.asked = {field for field, seen in looks.items() if any(field in look.reading.asked for look in seen)}
         unread = (f for f in wanted if len(asked[f]) < len(ranked[f]) and f.applies(reading.picks))
-        reading.reasons += [ReviewReason("partly_read", f.pointer) for f in unread if _says_nothing(f, reading)]
+        if self._doubts_silence:
+            reading.reasons += [ReviewReason("partly_read", f.pointer) for f in unread if _says_nothing(f, reading)]
         return reading
 
     def _steps(
@@ -129,7 +131,7 @@ class WindowReader:
         chosen = ((place, fields) for place, fields in chosen if fields)
         while step := dict(islice(chosen, _AT_ONCE)):
             yield step
-        if len(places) > _MOST_READ_THROUGH and self._task.effort != "careful":
+        if not self._doubts_silence or (len(places) > _MOST_READ_THROUGH and self._task.effort != "careful"):
             return
         # Silence so far settles nothing, so such a field is read on until a window speaks of it.
         silent = list(ranked)

@@ -98,9 +98,8 @@ def _shows(changed: Grey, view: View, letter: Box) -> bool:
     window = changed[
         view.window(Box(letter.left - across, letter.top - down, letter.right + across, letter.bottom + down))
     ]
-    for is_slight, lines in ((down, window.any(axis=1)), (across, window.any(axis=0))):
-        found = lines.nonzero()[0]
-        if not len(found) or (not is_slight and 2 * (found[-1] - found[0] + 1) < len(lines) - 1):
+    for is_slight, found, length in zip((down, across), window.nonzero(), window.shape, strict=True):
+        if not len(found) or (not is_slight and 2 * (found.max() - found.min() + 1) < length - 1):
             return False
     return True
 
