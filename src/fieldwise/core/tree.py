@@ -36,7 +36,7 @@ class Segment:
         self.parent = parent
         self.tokens = tokens
         self.start: int = parent.end if parent else 0  # the position of the first token
-        self.end = self.start + len(tokens)
+        self.end: int = self.start + len(tokens)
         self.prefix: Segment = parent.prefix if parent else self
         self.serial = next(_serials)  # parents sort before their children
         self.read = read  # the next tokens whose log-probabilities are wanted

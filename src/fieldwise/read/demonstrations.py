@@ -107,6 +107,7 @@ Fields:
 - goods: list of {"name": string, "count": number as printed, "worth": number as printed (For the whole line.)}
 - fee: number as printed or null
 - duty: How much duty is owed. number as printed or null
+- due: When to pay. date as printed or null
 
 Text:
 MILL LANE TIMBER CO.
@@ -118,9 +119,11 @@ Oak boards, planed | 12 | 180,00 | 2.160,00
 3 x Screws | 150,00
 Together | 2.310,00
 Duty 4% | 92,40
-Deposit | 500,00""",
+Deposit | 500,00
+Please settle within ten days""",
         '{"sender": "MILL LANE TIMBER CO.", "address": "Unit 4, Old Wharf, 27 Mill Lane LS9 8AB Leeds", '
         '"sent": "03.11.24", "boxes": 2, "goods": [{"name": "Oak boards, planed", "count": 12, '
-        '"worth": "2.160,00"}, {"name": "Screws", "count": 3, "worth": "150,00"}], "fee": null, "duty": "92,40"}',
+        '"worth": "2.160,00"}, {"name": "Screws", "count": 3, "worth": "150,00"}], "fee": null, "duty": "92,40", '
+        '"due": "within ten days"}',
     ),
 )
