@@ -78,3 +78,8 @@ def test_a_picture_in_the_file_is_read_in_its_place(monkeypatch):
     monkeypatch.setattr("fieldwise.documents.scans.picture_text", lambda content, _: f"{len(content)} bytes")
     markup = f"a<img src='data:image/png;base64,{base64.b64encode(picture()).decode()}'>b"
     assert read(markup, "a.html").text == f"a {len(picture())} bytes b"
+
+
+@pytest.mark.parametrize("markup", ["<style>p {{color: {}</style><p>seen", "<p style='color: {}'>seen"])
+def test_brackets_that_a_style_never_closes(markup):
+    assert read(markup.format("(" * 2000), "a.html").text == "seen"

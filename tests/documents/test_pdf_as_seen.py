@@ -297,7 +297,7 @@ def test_a_picture_of_text_is_read_in_its_place_with_its_doubt():
 @pytest.mark.slow
 def test_a_smudged_figure_is_doubted_and_its_neighbours_are_not():
     image, font = Image.new("L", (640, 120), 255), ImageFont.load_default(36)
-    for digit in "58":
+    for digit in "06":
         ImageDraw.Draw(image).text((40, 40), f"Total due 14{digit}7 today", 0, font)
     image.save(saved := io.BytesIO(), "PNG")
     document = document_from_bytes(saved.getvalue(), "a.png")
@@ -358,3 +358,10 @@ def test_a_page_that_is_cropped_to_nothing_has_no_text():
     note = "/Annots[<</Subtype/FreeText/Contents(a)/Rect[200 696 220 712]>>]/CropBox[0 0 0.0001 800]"
     with pytest.raises(InputError, match="has no text"):
         read(by_hand(at("Rent 950"), page=note))
+
+
+def test_two_cells_go_on_with_the_table_of_the_page_before_only_among_its_rows():
+    short, full = ("", "Gift", "", "20.00"), ("4/4", "Fee", "2.00", "")
+    for title, rows, goes_on in [("", [short] * 3, True), ("Bank", [short, full], True), ("Shop", [short] * 3, False)]:
+        text = read(pdf(statement(STATEMENT), statement([(title, "", "", ""), *rows]))).text
+        assert ("In: 20.00" in text) == goes_on

@@ -50,7 +50,7 @@ class AlignedTables:
         """Each table's lines with its text, and each other line alone with no text."""
         start = 0
         while start < len(lines):
-            line, before = lines[start], self._continued(lines[start : start + 2])
+            line, before = lines[start], self._continued(lines[start : start + _MOST_LONE_LINES], is_first=not start)
             end = _end(lines, start, before) if before or _is_heading(line) else start
             whole = before + lines[start:end]
             first, count = _heading_lines(whole) if len(whole) > 1 else (0, 0)
@@ -64,14 +64,17 @@ class AlignedTables:
                 yield [line], ""
                 start += 1
 
-    def _continued(self, lines: list[Line]) -> list[Line]:
+    def _continued(self, lines: list[Line], *, is_first: bool) -> list[Line]:
         """The table of the page before that the first line is a row of. A running title stands alone."""
         line = lines[0]
         if not (self._carried and _is_row(line) and _has_datum(line)):
             return []
-        if len(line) == 2 and (len(lines) < 2 or gap_between(*lines) > _FIRST_GAP or _is_heading(lines[1])):
+        if len(line) == 2 and (len(lines) < 2 or gap_between(line, lines[1]) > _FIRST_GAP or _is_heading(lines[1])):
             return []
-        return next((table for table in reversed(self._carried) if _lines_up(line, table)), [])
+        # Two cells may line up by chance, so under other text it takes a fuller row to show that the table goes on.
+        is_sure = is_first or any(len(other) > 2 for other in lines)
+        tables = (table for table in reversed(self._carried) if is_sure or len(table[0]) == 2)
+        return next((table for table in tables if _lines_up(line, table)), [])
 
 
 def _is_row(line: Line) -> bool:

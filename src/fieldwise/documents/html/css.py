@@ -100,7 +100,7 @@ class StyleSheets:
     def _add(self, rules: list[Any]) -> None:
         for rule in rules:
             if rule.type == "qualified-rule":
-                with suppress(cssselect2.SelectorError):
+                with suppress(cssselect2.SelectorError, RecursionError):
                     for selector in cssselect2.compile_selector_list(rule.prelude):
                         self._matcher.add_selector(selector, _declarations(tinycss2.serialize(rule.content)))
             elif rule.type == "at-rule" and rule.content:
@@ -171,7 +171,9 @@ def _declarations(text: str) -> tuple[Declarations, Declarations]:
     """The ordinary ones, and the important ones."""
     blocks: tuple[dict[str, str], dict[str, str]] = ({}, {})
     for found in tinycss2.parse_blocks_contents(text, skip_comments=True, skip_whitespace=True):
-        if found.type == "declaration":
+        if found.type != "declaration":
+            continue
+        with suppress(RecursionError):  # brackets that are never closed spoil only their declaration, as in a browser
             value = tinycss2.serialize(token for token in found.value if token.type != "comment").strip()
             name = _SHORTHANDS.get(found.lower_name, found.lower_name)
             blocks[found.important][name] = value if name == "content" else value.lower()
