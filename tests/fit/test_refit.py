@@ -82,6 +82,15 @@ def test_replacing_a_task_loses_nothing_unasked(command):
     assert read_task("live.task").fitted.provenance.files == (("new.csv", 60),)
 
 
+def test_a_file_that_is_given_again_certifies_again_on_rows_that_do_not_train(command):
+    command("fit schema.json old.csv -o live.task")
+    for _ in range(2):
+        line = "fit live.task old.csv -o live.task --warm-start live.task --max-error 0.1 --overwrite"
+        bound, fitted = json.loads(command(line).stdout)["bound"], read_task("live.task").fitted
+        assert (bound["rows"], bound["threshold"] is not None) == (40, True)
+        assert not np.isin(fitted.provenance.held_out, fitted.training_set.digests).any()
+
+
 def test_a_field_is_added_with_a_flag_and_an_older_file_is_not_wrong_about_it(command):
     write_labels("older.csv", *tickets.rows(100, "queue", seed=2))
     Path("queue.json").write_text(json.dumps(tickets.schema("queue")))

@@ -51,7 +51,7 @@ def test_a_line_of_totals_is_passed_over_with_a_note(tmp_path, last):
         ("amount", "12 345.5", {"amount": 12345.5}),
         ("amount", "$12,500", {"amount": 12500}),
         ("amount", "1.234", {"amount": 1.234}),
-        ("amount", "+1.5E+3", {"amount": 1500}),
+        ("amount", "+1.225E+01", {"amount": 12.25}),
         ("amount", "2,5 Mio. €", {"amount": 2500000}),
         ("amount", "12.5%", {"amount": 12.5}),
         ("due", "Friday, March 15th, 2024", {"due": "2024-03-15"}),

@@ -108,7 +108,9 @@ def test_saving_a_task_again_loses_nothing(path, word_embedder, tmp_path):
 
 def test_drift_compares_with_the_stored_points(word_embedder):
     report = Extractor.load(SECOND / "embedding-gated.task").drift(released.goods_rows()[0])
-    assert report.to_dict() == close_to(stored(SECOND / "drift"))
+    found, expected = report.to_dict(), stored(SECOND / "drift")
+    assert [group["rows"] for group in found["groups"]] == [found["rows"]]  # all of them are of the new topic
+    assert found | {"groups": None} == close_to(expected | {"groups": None})
 
 
 def test_the_label_file_opens_for_a_fit_and_for_the_page(tmp_path):

@@ -44,6 +44,15 @@ def test_a_text_of_another_kind_is_flagged_and_not_calibrated(embedder, tmp_path
     assert extractor.drift(FOREIGN[:1] * 50).to_dict()["drifted"]
 
 
+def test_a_form_letter_that_counts_once_is_still_familiar():
+    letters = [f"wo bleibt mein Geld für Tisch und Hund {number}" for number in range(11)]
+    texts, labels = tickets.rows(200, "queue")
+    extractor = Extractor(tickets.schema("queue"), model=tickets.model(), embedder=None, threshold=0)
+    extractor.fit([*texts, *letters[1:]], [*labels, *[{"queue": "billing"}] * 10])
+    assert "9 rows are near copies" in " ".join(extractor.fit_report.notes)
+    assert codes(extractor.predict(letters[0])) == []
+
+
 def test_recent_texts_drift_and_recover(monkeypatch):
     monkeypatch.setattr("fieldwise.reports.drift._MOST_COMPARED", 40)
     assert RecentTexts.of(Extractor(tickets.schema("queue"))._pipeline) is None
@@ -69,6 +78,16 @@ def test_both_alarms_keep_their_rates_and_a_new_cluster_is_found():
         alarms += novelty.compare(known, same).chance <= 0.01
         found += novelty.compare(known, np.concatenate([same, clusters(generator, centres[:2], 20)])).chance <= 0.01
     assert (np.mean(flagged) < 0.02, alarms, found) == (True, 0, 8)
+
+
+def test_a_topic_is_no_news_once_a_warm_start_has_sampled_it():
+    generator = np.random.default_rng(0)
+    centres = generator.normal(size=(16, 24))
+    known = np.concatenate([clusters(generator, centres[:10], 600), clusters(generator, centres[:13], 80)])
+    same, later = (clusters(generator, centres[:count], 150) for count in (13, 16))
+    is_latest = np.arange(len(known)) >= 600
+    assert novelty.compare(known, same).chance < 0.01 < novelty.compare(known, same, is_latest).chance
+    assert novelty.compare(known, later, is_latest).chance < 0.01
 
 
 def test_most_of_a_topic_near_the_old_ones_is_marked():

@@ -1,6 +1,8 @@
 """The rows that a fit trains on: the labelled ones, and those that a teacher answers."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +14,7 @@ from fieldwise.fit.kept import Kept, KeptRow
 from fieldwise.fit.teaching import SoftLabels, choose_rows, kept_soft_labels
 from fieldwise.labels.splitting import Split, text_digest
 from fieldwise.learn.heads import Singles
-from fieldwise.learn.novelty import MOST_POINTS, Familiar
+from fieldwise.learn.novelty import FEWEST_POINTS, MOST_POINTS, Familiar
 from fieldwise.learn.tokens import MOST_TOKENS, are_short
 from fieldwise.predict.pipeline import Pipeline
 from fieldwise.read.features import in_batches, points_of
@@ -60,7 +62,8 @@ def gather_examples(
         sampled = len(first) if len(first) >= FEWEST_LABELS else sampled
     labelled = labelled[:_MOST_ROWS]
     taught_before = [row for row, old in textless.items() if not old.is_labelled][:_MOST_CANDIDATES]
-    every = [*labelled, *candidates, *taught_before]
+    others = [candidates, taught_before, split.near_copies[:_MOST_CANDIDATES]]
+    every = [*labelled, *chain(*others)]
     points = {row: old.point for row, old in textless.items()}
     if embedder and (texts := [rows.texts[row] for row in labelled if row not in textless]) and are_short(texts):
         # The heads will want their tokens, which come from the same pass. The embedder remembers both.
@@ -104,6 +107,10 @@ def gather_examples(
         sampled=sampled,
     )
     share = min(1.0, MOST_POINTS / len(every))
-    known, *others = (part[: int(share * len(part))] for part in (labelled, candidates, taught_before))
-    familiar = Familiar.around(stacked([*known, *others[0], *others[1]]), len(known), by_words=embedder is None)
+    known, *rest = (part[: int(share * len(part))] for part in (labelled, *others))
+    shown = [*known, *chain(*rest)]
+    familiar = Familiar.around(stacked(shown), len(known), by_words=embedder is None)
+    is_given = np.array([row not in textless for row in shown], np.bool_)
+    if not is_given.all() and min(is_given.sum(), split.sample_size) >= FEWEST_POINTS:
+        familiar = replace(familiar, is_latest=is_given)
     return Gathered(used, examples, familiar, failures, notes)

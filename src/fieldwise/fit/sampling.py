@@ -39,9 +39,8 @@ class BranchSample:
         self._plan = plan = pipeline.task.plan
         self._pipeline, self._texts, self._truths, self._guess = pipeline, examples.texts, examples.truths, guess
         self._importance = importance
-        self._draws = (
-            np.array(examples.digests[: len(importance)]) % 2**24 + 1
-        ) / 2**24  # the high bits order the rows
+        low_bits = np.array(examples.digests[: len(importance)]) % 2**24  # the high ones order the rows
+        self._draws = (low_bits + 1) / 2**24
         self._is_textless = np.isin(np.arange(len(importance)), list(examples.textless))
         self._tags = {field.variant[0] for field in plan.fields if field.variant}
         self.scores: dict[Question, dict[int, Scores]] = {question: {} for question in plan.questions}

@@ -54,13 +54,15 @@ def fit(
     wording = pipeline.with_task(task := pipeline.task.unfitted()).wording()
     columns = tuple(dict.fromkeys([*((warm_start and warm_start.columns) or ()), *shared_columns(rows.texts)]))
     task = replace(task, gate=gate, wording=wording, model=stamp_of(engine.info), columns=columns)
-    scores = RecallingStore(filter(None, (each.fitted and each.fitted.raw_scores for each in earlier)))
+    scores = RecallingStore(each.fitted.raw_scores for each in earlier if each.fitted and each.fitted.raw_scores)
     unfitted = Pipeline(task, engine, memory=pipeline.memory or Memory(scores))
     embedder = unfitted.embedder()
 
     kept = Kept() if warm_start is None else kept_by(warm_start, task, embedder, rows.texts)
     rows = with_kept_labels(rows, kept, gate) if kept.rows else rows
-    split, textless = with_kept_rows(split_rows(rows, gate, max_error, {row.digest for row in kept.rows}), kept)
+    # All else is trained anew, so a kept row that is given again can be held out.
+    tagged = {row.digest for row in kept.rows if row.is_labelled} if kept.tagging else set()
+    split, textless = with_kept_rows(split_rows(rows, gate, max_error, tagged), kept)
     made = record(task, split, max_error, warm_start, earlier)
 
     teach = teacher or unfitted.careful(engine, "teacher")

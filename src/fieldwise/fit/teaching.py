@@ -102,9 +102,8 @@ def teacher_warnings(plan: Plan, soft_labels: Mapping[int, SoftLabels]) -> list[
             answers.setdefault(question.field.pointer, []).append(np.exp(logprobs))
     alike, unsure = [], []
     for pointer, tables in answers.items():
-        counts = np.unique(np.array([table.argmax(axis=1) for table in _aligned(tables)]), axis=1, return_counts=True)[
-            1
-        ]
+        picks = np.array([table.argmax(axis=1) for table in _aligned(tables)])
+        _, counts = np.unique(picks, axis=1, return_counts=True)
         if counts.max() >= _NEARLY_ALL * counts.sum():
             alike.append(f"{pointer} ({counts.max():,} of {counts.sum():,} rows)")
         leads = np.concatenate([np.diff(np.sort(table, axis=1)[:, -2:])[:, 0] for table in tables])

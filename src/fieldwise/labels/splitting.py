@@ -29,6 +29,7 @@ class Split:
     sampled: list[int]  # the rest of the sample that has labels
     chosen: list[int]  # labelled, but picked for a reason
     unlabelled: list[int]
+    near_copies: list[int]  # of rows in the lists above; they only show what texts are usual
     skipped: int  # rows of the sample that lack a gated label
     sample_size: int  # of the rows that could certify
     unasked: frozenset[Field]  # gated, and with no label in some file, whose rows therefore only train
@@ -69,7 +70,7 @@ def split_rows(
     calibration = []
     if max_error is not None and rows.censored.isdisjoint(gated):
         calibration = sample[: _held_out_count(len(sample), len(labelled), max_error)]
-    held = set(calibration)
+    held, counted = set(calibration), set(order)
     if copies := len(rows.texts) - len(distinct):
         notes.append(f"{copies:,} rows repeat another row's text, and each text counts once.")
     if copies := len(distinct) - len(order):
@@ -82,6 +83,7 @@ def split_rows(
         sampled=[row for row in labelled if rows.sampled[row] and row not in held],
         chosen=[row for row in labelled if not rows.sampled[row]],
         unlabelled=[row for row in order if not rows.is_labelled(row) and row not in held],
+        near_copies=[row for row in distinct if row not in counted],
         skipped=sum(not rows.truths[row].covers(gated) for row in sample),
         sample_size=len(sample),
         unasked=frozenset().union(*unasked),

@@ -30,6 +30,7 @@ class Familiar:
     labelled: int
     least: float  # the closeness below which a text is unfamiliar
     by_words: bool  # the points are hashed words, for lack of an embedder
+    is_latest: NDArray[np.bool_] | None = None  # [points]: of the new sample, where a warm start had one
 
     @classmethod
     def around(cls, points: Singles, labelled: int, *, by_words: bool) -> "Familiar":
@@ -75,8 +76,11 @@ def _novelty(to_new: Singles, to_fitted: Singles) -> Singles:
     return _CROWDING * _closeness(to_new) - _closeness(to_fitted)
 
 
-def compare(fitted: Singles, new: Singles) -> Comparison:
-    """A permutation test of the upper tail of the new points' novelty."""
+def compare(fitted: Singles, new: Singles, alike: NDArray[np.bool_] | None = None) -> Comparison:
+    """A permutation test of the upper tail of the new points' novelty.
+
+    `alike` marks the fitted points that the new ones are shuffled with, where that is not all of them.
+    """
     cosines = _among(np.concatenate(_centred(fitted, new)))
     nearest = np.argsort(-cosines, axis=1)[:, : min(_NEIGHBOURS, len(cosines) - 1)]
     cosines = np.take_along_axis(cosines, nearest, axis=1)
@@ -86,7 +90,10 @@ def compare(fitted: Singles, new: Singles) -> Comparison:
         return _novelty(np.where(kinds, near, near[:, -1:]), np.where(kinds, near[:, -1:], near))
 
     is_new, generator = np.arange(len(cosines)) >= len(fitted), np.random.default_rng(0)
-    found = np.array([novelties(is_new), *(novelties(generator.permutation(is_new)) for _ in range(_SHUFFLES))])
+    moves = np.append(np.ones(len(fitted), np.bool_) if alike is None else alike, np.ones(len(new), np.bool_))
+    splits = np.tile(is_new, (1 + _SHUFFLES, 1))
+    splits[1:, moves] = generator.permuted(splits[1:, moves], axis=1)
+    found = np.array(list(map(novelties, splits)))
     beyond = np.maximum(found - np.quantile(found, 1 - _TAIL) - _TIE, 0)  # [shuffles, points], the true split first
     sizes, shares = beyond.mean(axis=1), (beyond > 0).mean(axis=1)
     return Comparison(float((sizes >= sizes[0]).mean()), float(shares[0] - shares[1:].mean()))

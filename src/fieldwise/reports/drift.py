@@ -38,7 +38,7 @@ def familiar_of(fitted: Fitted | None) -> Familiar:
 
 
 def can_drift(pipeline: Pipeline) -> bool:
-    familiar = pipeline.task.fitted and pipeline.task.fitted.familiar
+    familiar = pipeline.task.fitted.familiar if pipeline.task.fitted else None
     return familiar is not None and len(familiar.points) >= novelty.FEWEST_POINTS
 
 
@@ -78,16 +78,19 @@ class Comparison:
         return _groups([self._distinct[row] for row in rows], self._points[rows], self._counts[rows])
 
     def _are_new(self, points: Singles) -> Flags:
-        is_new = ~np.array(list(map(self._familiar.knows, points)))
+        is_new: Flags = ~np.array(list(map(self._familiar.knows, points)))
         if self._crowded is None:
             return is_new
         return is_new | novelty.in_crowds(self._familiar.wide, self._crowded, points)
 
     def _is_crowded(self, points: Singles, risk: float) -> bool:
+        """Texts like a warm start's new sample are no news, though the kept rows make its topics look rare."""
         if len(points) < _FEWEST_COMPARED:
             return False
-        found = novelty.compare(self._familiar.wide, points)
-        return found.chance <= risk and found.excess > _SLIGHT_SHARE
+        latest = self._familiar.is_latest
+        samples = [None] if latest is None else [None, latest]
+        tests = (novelty.compare(self._familiar.wide, points, alike) for alike in samples)
+        return all(found.chance <= risk and found.excess > _SLIGHT_SHARE for found in tests)
 
     def _points_of(self, texts: Sequence[str]) -> Singles:
         unread = [text for text in dict.fromkeys(texts) if text not in self._known]

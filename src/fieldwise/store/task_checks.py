@@ -66,6 +66,8 @@ def _try_fitted(plan: Plan, fitted: Fitted) -> None:
         space = heads.spaces.get(EMBEDDING)
         width = len(hashed(_TEXT)) if familiar.by_words else len(space.centre) if space else familiar.points.shape[1]
         _require(familiar.points.shape[1] == width)
+        if (latest := familiar.is_latest) is not None:
+            _require(latest.dtype == np.bool_ and latest.shape == familiar.points.shape[:1])
 
 
 def _require(condition: Any) -> None:

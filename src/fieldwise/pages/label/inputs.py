@@ -78,7 +78,7 @@ def plain_problem(field: Field, cell: str, error: InputError) -> str:
         return f"{place}This does not have the form that the schema asks for."
     if keyword == "type" and not steps:
         return "Give a whole number." if types == {"integer"} else f"Write this as a JSON {' or '.join(sorted(types))}."
-    return place + violation.message[:200] + "."
+    return f"{place}{violation.message[:200]}."
 
 
 def _format_of(schema: Schema) -> str:
