@@ -263,10 +263,13 @@ def test_a_run_that_dies_just_after_publishing_ends_cleanly(tmp_path, monkeypatc
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.csv", "out.jsonl"]
 
 
+FIELD = ["--field", "late: bool"]  # the tests put their own pipeline in its place
+
+
 def test_the_command_reads_standard_input_and_sums_up(tmp_path, monkeypatch):
     opened = extractor_for(threshold=1.0)
     monkeypatch.setattr(Flags, "open_pipeline", lambda *given, **options: opened._pipeline)
-    arguments = ["run", "schema.json", "-", "-o", str(tmp_path / "new" / "out.jsonl")]
+    arguments = ["run", *FIELD, "-", "-o", str(tmp_path / "new" / "out.jsonl")]
     finished = CliRunner().invoke(app, arguments, input="Charged twice\nNo sound\n")
     assert finished.exit_code == 0
     assert "Wrote 2 rows" in finished.stderr
@@ -278,7 +281,7 @@ def test_the_command_reads_standard_input_and_sums_up(tmp_path, monkeypatch):
 
 def test_the_command_says_at_the_start_which_column_it_chose(tmp_path, monkeypatch):
     monkeypatch.setattr(Flags, "open_pipeline", lambda *given, **options: extractor_for()._pipeline)
-    arguments = ["run", "schema.json", "-", "-o", str(tmp_path / "out.jsonl"), "--overwrite"]
+    arguments = ["run", *FIELD, "-", "-o", str(tmp_path / "out.jsonl"), "--overwrite"]
     for extra, is_said in (([], True), (["--text", "note"], False)):
         message = CliRunner().invoke(app, arguments + extra, input="id,note\n1,The lid is loose\n").stderr
         assert message.startswith("Reading the column 'note'") == is_said
@@ -288,15 +291,15 @@ def test_the_command_streams_and_counts_what_a_fallback_answered(tmp_path, monke
     own = extractor_for()._pipeline.with_fallback(extractor_for()._pipeline)
     alone, strange = own._predict, (ReviewReason("unfamiliar_text"),)
 
-    def judged(texts, cancelled):
-        for text, result in zip(texts, alone(texts, cancelled), strict=True):
+    def judged(texts, **options):
+        for text, result in zip(texts, alone(texts, **options), strict=True):
             yield replace(result, review_reasons=strange * ("ł" in text))
 
     monkeypatch.setattr(own, "_predict", judged)
     monkeypatch.setattr(Flags, "open_pipeline", lambda *given, **options: own)
     content = "Late\nNo sound\nNie działa\nBroken\n".encode("cp1250")
     finished = CliRunner().invoke(
-        app, ["run", "s.json", "-", "-o", "-", "--encoding", "cp1250", "--no-header"], input=content
+        app, ["run", *FIELD, "-", "-o", "-", "--encoding", "cp1250", "--no-header"], input=content
     )
     rows = [json.loads(line) for line in finished.stdout.splitlines()]
     assert [(row["text"], row.get("source")) for row in rows[1:3]] == [("No sound", None), ("Nie działa", "fallback")]

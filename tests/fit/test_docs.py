@@ -40,10 +40,10 @@ SUBJECTS = {
 
 def export(path, count, seed, *more, queues=tuple(tickets.TOPICS)):
     generator, texts = random.Random(seed), []
-    for number in range(count):
+    for number in generator.sample(range(1000), count):
         subject = generator.choice(SUBJECTS[generator.choice(queues)])
         hurry, call = generator.choice(["help me right now", "no hurry at all"]), generator.choice(["", " phone me"])
-        texts.append(f"{subject} {hurry}{call} ref {seed}{number}")
+        texts.append(f"{subject} {hurry}{call} ref {number}")
     path.write_text("Ticket ID;Message\n" + "".join(f"{n};{text}\n" for n, text in enumerate([*texts, *more])))
 
 
