@@ -99,7 +99,7 @@ class Entry:
         self._example, self._save = example, save
         self.record: dict[str, Any] = {
             "prompt_tokens": {
-                "fieldwise": len(extractors["auto"]._pipeline.reader().backend.trained_frame.prefix),
+                "fieldwise": len(extractors["auto"]._pipeline.reader().backend.frame.prefix),
                 "llama.cpp": len(self.case.frame.prefix),
             },
             "settings": {},

@@ -110,9 +110,11 @@ def test_written_values_and_generation_stay_on_the_frozen_model(model, checkpoin
     monkeypatch.delenv("FIELDWISE_ADAPTER")
     frozen = open_model(checkpoint)
     with_adapter, without = (Extractor(schema, model=each).predict(text).fields for each in (model, frozen))
-    assert with_adapter["/note"] == without["/note"]
+    assert with_adapter["/note"].value == without["/note"].value
+    assert with_adapter["/note"].probability == pytest.approx(without["/note"].probability, rel=1e-3)
     assert with_adapter["/late"] != without["/late"]
-    assert with_adapter["/late"] == Extractor(SCHEMA, model=model).predict(text).fields["/late"]
+    usage = [Extractor(schema, model=each, effort="fast").predict(text).usage for each in (model, frozen)]
+    assert usage[0].input_tokens == usage[1].input_tokens  # the text is read once, under one prompt
     assert model.generate(text, max_tokens=5).text == frozen.generate(text, max_tokens=5).text
 
 

@@ -2,13 +2,14 @@
 
 The token-by-token side gets every advantage that does not change its method: a cached prompt, the same shortlists,
 a grammar compiled beforehand, and no pass of their own for the tokens that it forces. Its prompt is the frozen
-model's, which the parallel side shares except for the fields that an adapter reads.
+model's, which the parallel side shares unless an adapter has its own.
 """
 
 import json
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from statistics import median, median_low
 from typing import Any
 
@@ -89,7 +90,7 @@ class Race:
     def cache_prompts(self, cancelled: Callable[[], bool] | None = None) -> None:
         """All that either side may read under, whatever the text."""
         backend = self._backend()
-        for frame in (backend.asking_frame, backend.trained_frame, backend.frame):
+        for frame in (backend.asking_frame, backend.frame, self._writing_frame()):
             _cache(backend.engine, frame, cancelled)
         _ = backend.engine.vocabulary
 
@@ -137,8 +138,9 @@ class Race:
         engine = self._load(first_text)
         set_up = _seconds(self._backend)
         shortlists = _seconds(lambda: self.check_length(max(first_text, *warm_texts, key=len)))
-        frame = self._backend().frame
-        prompt = _seconds(lambda: _cache(engine, frame, None))
+        frames = (self._backend().frame, self._writing_frame())
+        distinct = {frame.prefix: frame for frame in frames}
+        prompts = {prefix: _seconds(partial(_cache, engine, frame, None)) for prefix, frame in distinct.items()}
         ours, theirs = list[Lap](), list[Lap]()
         for text in (first_text, *warm_texts):
             if len(ours) == 1:  # a later text may be the first to need one of them
@@ -149,12 +151,12 @@ class Race:
             on_lap()
         compared = [field for laps in zip(ours, theirs, strict=True) for field in self.compare(*laps)]
 
-        def shared(first: Lap) -> float:
-            """An adapter or fitted heads may not use this prompt, and one too large to keep is part of every lap."""
-            return shortlists + (prompt if first.usage.cached_tokens >= len(frame.prefix) else 0.0)
+        def shared(first: Lap, frame: Frame) -> float:
+            """Fitted heads may not use the prompt, and one too large to keep is part of every lap."""
+            return shortlists + (prompts[frame.prefix] if first.usage.cached_tokens >= len(frame.prefix) else 0.0)
 
-        parallel = _summary(ours, set_up + shared(ours[0]))
-        token_by_token = _summary(theirs, shared(theirs[0]))
+        parallel = _summary(ours, set_up + shared(ours[0], frames[0]))
+        token_by_token = _summary(theirs, shared(theirs[0], frames[1]))
         return {
             "fields": sum(not isinstance(field, ObjectField) for field in self._pipeline.task.plan.fields),
             "parallel": parallel,
@@ -181,6 +183,9 @@ class Race:
         if not isinstance(backend := self._pipeline.reader().backend, LocalBackend):
             raise InputError("a race needs a model on this machine; leave --base-url out")
         return backend
+
+    def _writing_frame(self) -> Frame:
+        return Frame(self._pipeline.engine().chat, self._pipeline.reader().wording.messages())
 
     def _messages(self, text: str) -> list[dict[str, str]]:
         task, reader, notes = self._backend().task, self._pipeline.reader(), ""

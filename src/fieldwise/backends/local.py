@@ -10,7 +10,7 @@ import numpy as np
 from fieldwise.backends.local_values import Grammars, ValueWriter
 from fieldwise.core.errors import PromptTooLongError, RowError, TextTooLongError
 from fieldwise.core.results import Usage
-from fieldwise.engine.branches import RequestTree, Routine, score_options
+from fieldwise.engine.branches import ADAPTED_LANE, RequestTree, Routine, score_options
 from fieldwise.engine.chat import Frame
 from fieldwise.engine.loaded import Engine
 from fieldwise.engine.lookup import PromptLookup
@@ -40,13 +40,13 @@ class LocalBackend:
         """Without `prunes`, every option is scored, however unlikely."""
         plan = task.plan
         self.task, self.engine, self.prunes = task, engine, prunes
-        self.frame = Frame(engine.chat, wording.messages())
         self.asking_frame = Frame(engine.chat, asking_wording(plan.root, task.instructions).messages())
         self.trained = {q for q in plan.questions if prompt.is_trained(q.field, wording)}
-        self.trained_frame = self.frame
-        if self.trained:
-            words = prompt.trained_wording(plan.root, wording, instructions=task.instructions, examples=task.examples)
-            self.trained_frame = Frame(engine.chat, words.messages())
+        if self.trained and not any(isinstance(field, OpenField) for field in plan.fields):
+            shown = prompt.trained_wording(plan.root, wording, instructions=task.instructions, examples=task.examples)
+        else:
+            shown = wording  # copying needs its own examples, and the adapter shares that reading of the text
+        self.frame = Frame(engine.chat, shown.messages())
         self.asked_trie = lru_cache(_KEPT_TRIES)(self._asked_trie)
         self.grammars = cache(lambda field: Grammars(field, engine.vocabulary))
         self.lanes = {field: lane if task.independent else 0 for lane, field in enumerate(plan.fields)}
@@ -60,7 +60,7 @@ class LocalBackend:
         self.depths = {question: trie.depth for question, trie in self.tries.items()}
         self.openings = {field: self.opening(field, {}) for field in plan.fields if isinstance(field, OpenField)}
         lengths = [*self.depths.values(), *(len(path) + _VALUE_ROOM for path, _ in self.openings.values())]
-        needed = max(len(self.frame.prefix), len(self.trained_frame.prefix)) + max(lengths, default=0)
+        needed = len(self.frame.prefix) + max(lengths, default=0)
         limit = engine.info.context_length
         self.room = limit - needed  # for a text
         if self.room <= 0:
@@ -78,13 +78,8 @@ class LocalBackend:
         return self.engine.scheduler.run_many(jobs)
 
     def show(self, text: str, *, asked: bool) -> str:
-        frames = [self.trained_frame] if self.trained else []
-        if self.openings or not self.trained or len(self.tries) > len(self.trained):
-            frames.append(self.frame)
-        return "\n".join(self._shown(frame, text) for frame in ([self.asking_frame] if asked else frames))
-
-    def _shown(self, frame: Frame, text: str) -> str:
-        once, after = ("", []) if frame is self.asking_frame else (", computed once", frame.after)
+        frame = self.asking_frame if asked else self.frame
+        once, after = ("", []) if asked else (", computed once", frame.after)
         sizes = f"Prompt ({len(frame.prefix):,} tokens{once}), then the text ({len(frame.text_tokens(text)):,}):"
         return f"{sizes}\n{self.engine.chat.show([*frame.before, text, *after])}"
 
@@ -106,10 +101,16 @@ class LocalBackend:
         prefix = resources.enter_context(engine.prefixes.use(frame.prefix, usage, engine.arrays.disk))
         usage.input_tokens += len(tokens)
         shallow = frame is self.asking_frame or not self.openings  # copying from a text needs all its layers
-        if self.trained and frame is self.trained_frame:
-            tree = RequestTree(engine.runtime, prefix, tokens, adapter=engine.adapter)
-        else:
-            tree = RequestTree(engine.runtime, prefix, tokens, text_apart=self.task.independent, shallow=shallow)
+        adapter = engine.adapter if self.trained and frame is self.frame else None
+        tree = RequestTree(
+            engine.runtime,
+            prefix,
+            tokens,
+            text_apart=self.task.independent,
+            shallow=shallow,
+            exit_layer=adapter.exit_layer if adapter and shallow else None,
+            adapter=adapter,
+        )
         return resources.enter_context(closing(tree))
 
     def priors(self) -> Steps[dict[Question, Floats]]:
@@ -143,7 +144,7 @@ class LocalBackend:
 
 
 class _Session:
-    """The text is computed with its first question, once under each prompt that has one."""
+    """The text is computed with its first question, and once more if a question is asked in full."""
 
     def __init__(self, backend: LocalBackend, text: str, usage: Usage, room: int) -> None:
         self._backend, self._usage, self._resources = backend, usage, ExitStack()
@@ -161,7 +162,6 @@ class _Session:
             tokens = frame.text_tokens(text.strip())
         self.text, self.question_tokens, self._tokens = text, 0, tokens
         self._tree: RequestTree | None = None
-        self._trained_tree: RequestTree | None = None
         self._asking_tree: RequestTree | None = None
         self._writers: dict[tuple[OpenField, Tokens], ValueWriter] = {}
 
@@ -170,28 +170,20 @@ class _Session:
         return (yield from self._backend.priors())
 
     def score(self, keyed: Sequence[Keyed]) -> Steps[dict[Question, Scores]]:
-        backend, scores = self._backend, dict[Question, Scores]()
-        if trained := [each for each in keyed if each.question in backend.trained]:
-            frame, adapter = backend.trained_frame, backend.engine.adapter
-            assert adapter is not None
-            if self._trained_tree is None:
-                tokens = frame.text_tokens(self.text.strip())
-                self._trained_tree = yield from backend.grow(frame, tokens, self._usage, self._resources)
-            scores |= yield from self._trained_tree.together(
-                {k.question: self._scoring(k, adapter.sharpness) for k in trained}
-            )
-        if frozen := [each for each in keyed if each.question not in backend.trained]:
-            self._tree = self._tree or (yield from self._grow())
-            scores |= yield from self._tree.together({k.question: self._scoring(k, 1.0) for k in frozen})
-        return scores
+        if not keyed:
+            return {}
+        self._tree = self._tree or (yield from self._grow())
+        return (yield from self._tree.together({each.question: self._scoring(each) for each in keyed}))
 
-    def _scoring(self, keyed: Keyed, sharpness: float) -> Routine[Scores]:
+    def _scoring(self, keyed: Keyed) -> Routine[Scores]:
         backend, (question, seen, bias) = self._backend, keyed
         if isinstance(question.field, OpenField):
             return self._writer(question.field, seen).presence()
         self.question_tokens += backend.depths[question]
         trie = backend.trie(question, seen) if seen else backend.tries[question]
-        return score_options(trie, bias=bias, prune=backend.prunes, sharpness=sharpness)
+        if question in backend.trained and (adapter := backend.engine.adapter):
+            return score_options(trie, ADAPTED_LANE, bias=bias, prune=backend.prunes, sharpness=adapter.sharpness)
+        return score_options(trie, bias=bias, prune=backend.prunes)
 
     def ask(self, questions: Mapping[K, Asked]) -> Steps[dict[K, Scores]]:
         backend, found = self._backend, dict[K, Scores]()

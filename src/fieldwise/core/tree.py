@@ -43,7 +43,7 @@ class Segment:
         # Lets a runtime exit early for the tokens that are not read: above some layer they only offer keys and
         # values, made from the state that they had there.
         self.shallow = False
-        # Only for a runtime that implements `Adapts`, and alike throughout a request but for the text's `adapter`.
+        # Only for a runtime that implements `Adapts`. `exit_layer` is alike throughout a request.
         self.exit_layer: int | None = None  # where the tokens that are not read must exit
         self.adapter: Adapter | None = None
         self.logprobs: NDArray[np.float32] | None = None  # log_softmax(next-token logits)[read]

@@ -16,6 +16,7 @@ from fieldwise.engine.trie import Fork, Scores, Tokens, TrieSearch
 K = TypeVar("K")
 T = TypeVar("T")
 Logprobs = NDArray[np.float32]
+ADAPTED_LANE = -1  # its branches get the tree's adapter, and all others the frozen model
 
 
 class Read(NamedTuple):
@@ -42,17 +43,18 @@ class RequestTree:
         *,
         text_apart: bool = False,
         shallow: bool = False,
+        exit_layer: int | None = None,
         adapter: Adapter | None = None,
     ) -> None:
         """`text_apart` gives the text groups of its own, so that it is computed alike whatever is read.
 
-        `shallow` is that of the text, and of the branches until it is set otherwise. An `adapter` acts on the branches.
+        `shallow` is that of the text, and of the branches until it is set otherwise.
         """
         self._runtime = runtime
         self._group_tokens = runtime.info.pass_tokens
         self._segments: list[Segment] = []
         self._text_apart, self.shallow = text_apart, shallow
-        self._exit_layer, self._adapter = adapter.exit_layer if adapter else None, adapter
+        self._exit_layer, self._adapter = exit_layer, adapter
         self._unsent = self._chain(prefix, text, None)
         self._text_segments = len(self._unsent)
         self._base = self._unsent[-1] if self._unsent else prefix
@@ -155,7 +157,7 @@ class RequestTree:
             paths = paths[:same_start]
             first, last = paths[0][0], paths[-1][0]
             shared = next((i for i, (a, b) in enumerate(zip(first, last, strict=False)) if a != b), len(first))
-            for segment in self._chain(parent, first[:shared], self._adapter):
+            for segment in self._chain(parent, first[:shared], self._adapter if lane == ADAPTED_LANE else None):
                 self._children.setdefault((lane, parent, segment.tokens[0]), []).insert(0, segment)
                 grown.append(parent := segment)
             if ending := [index for path, index in paths if len(path) == shared]:

@@ -70,9 +70,7 @@ def write_wording(task: Task, engine: Engine, *, apart: bool = False) -> Wording
         shortlisted=shortlisted,
         independent=task.independent,
     )
-    is_adapted = engine.adapter and (
-        task.is_lone or not task.independent
-    )  # its prompt lists all the fields
+    is_adapted = engine.adapter and (task.is_lone or not task.independent)  # its prompt lists all the fields
     return replace(wording, adapter=engine.adapter.id) if engine.adapter and is_adapted else wording
 
 

@@ -32,7 +32,7 @@ def test_generate_works_and_bench_says_why_it_cannot(serve, command):
     url = serve(wants("Hello")).url
     assert command("generate", "Go.", "--base-url", url).stdout == "Hello\n"
     done = command("bench", "--embedder", "none", FIELDWISE_BASE_URL=url)
-    assert (done.returncode, done.stderr.count("\n"), "leave base_url out" in done.stderr) == (1, 1, True), done.stderr
+    assert (done.returncode, done.stderr.count("\n"), "leave --base-url" in done.stderr) == (1, 1, True), done.stderr
 
 
 def test_whose_the_server_is(serve, monkeypatch, tmp_path):
