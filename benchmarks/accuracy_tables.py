@@ -95,6 +95,13 @@ def by_field_type(task, rows):
                 yield kind, row["probabilities"][name], row["value"][name] == truth["labels"][name]
 
 
+def doubted(task, rows):
+    """(whether it was flagged `uncertain`, whether it is wrong) for each answer."""
+    for truth, row in zip(task.dev, rows, strict=False):
+        for name, value in (row["value"] or {}).items():
+            yield ["uncertain", f"/{name}"] in row["reasons"], value != truth["labels"][name]
+
+
 def kept_stages(task):
     paths = {name: task.out / f"{name}.json" for name in [*COLUMNS, "bounded", "timed"]}
     return {name: json.loads(path.read_text("utf-8")) for name, path in paths.items() if path.exists()}
@@ -170,7 +177,7 @@ def details(task, stages):
 
 
 def print_tables(tasks):
-    main, more, pooled = [], [], {}
+    main, more, pooled, doubts = [], [], {}, []
     for task in tasks:
         stages = kept_stages(task)
         for title, measure in measures(task).items():
@@ -183,6 +190,11 @@ def print_tables(tasks):
         more += [[task.name, *detail] for detail in details(task, stages)]
         for kind, *answer in by_field_type(task, stages.get("unfitted", {}).get("rows", ())):
             pooled.setdefault(kind, []).append(answer)
+        doubts += doubted(task, stages.get("unfitted", {}).get("rows", ()))
+    if doubts:
+        flagged, wrong = np.array(doubts).T
+        shares = f"{flagged.mean():.1%}, {flagged[wrong].mean():.1%}"
+        more.append(["All", "no labels, `uncertain` among all fields and among wrong ones", shares])
     errors = [
         [kind, str(len(own)), f"{calibration_error(*zip(*own, strict=True)):.3f}"] for kind, own in pooled.items()
     ]

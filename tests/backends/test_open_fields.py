@@ -155,7 +155,8 @@ def test_fields_decoded_together_equal_fields_decoded_one_at_a_time(tiny_model):
         assert list(reading.written) == [field]
         alone, answer = reading.written[field], together.fields[field.pointer]
         assert alone.value == answer.value
-        assert alone.probability * (1 - alone.unstated) == pytest.approx(answer.probability, rel=1e-3, abs=0)
+        doubt = 0.5 if alone.is_imposed else 1  # cut by maxLength, or fitted to the text
+        assert doubt * alone.probability * (1 - alone.unstated) == pytest.approx(answer.probability, rel=1e-3, abs=0)
 
 
 def test_a_value_is_closed_where_the_context_ends():

@@ -99,7 +99,8 @@ REFUSED = {
 
 
 def documented(*labels):
-    rows = [line.split("|")[2] for line in DOCS.splitlines() if line.startswith(tuple(f"| {x} |" for x in labels))]
+    lines = DOCS.partition("## Keywords")[2].splitlines()
+    rows = [line.split("|")[2] for line in lines if line.startswith(tuple(f"| {x} |" for x in labels))]
     return set(re.findall(r"`([^`]+)`", " ".join(rows)))
 
 

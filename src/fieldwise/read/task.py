@@ -22,7 +22,9 @@ from fieldwise.values.printed import check_locale
 Effort = Literal["fast", "auto", "careful"]
 EFFORTS = get_args(Effort)
 
-UNCERTAIN_BELOW = 0.7  # with no threshold, a field that is less likely than this is flagged
+# With no threshold, a field that is less likely than this is flagged. On training rows that is a tenth of all fields,
+# and half of the wrong ones.
+UNCERTAIN_BELOW = 0.8
 
 
 @dataclass(frozen=True, slots=True)
