@@ -1,6 +1,6 @@
 """Errors, confident errors and calibration with no labels, on folders of model-labelled rows that nothing trained on.
 
-    python benchmarks/held_out.py benchmarks/held_out/triage --out RESULTS
+    python benchmarks/held_out.py benchmarks/held_out/support_triage --out RESULTS
     python benchmarks/held_out.py training/corpus/pets training/corpus/museums --out RESULTS --closed
 
 It uses public names alone, so PYTHONPATH can point it at another release. Answers are kept under RESULTS, and no row
@@ -17,6 +17,8 @@ from pathlib import Path
 import numpy as np
 
 from fieldwise import Extractor, Model, Result
+
+EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 
 
 def read_lines(path):
@@ -51,7 +53,8 @@ def extractor_for(schema, open_model):
 
 def judged(folder, arguments, open_model):
     """(kind, whether it is right, probability, whether it is flagged, whether the row holds a trap) for each label."""
-    schema = json.loads((folder / "schema.json").read_text("utf-8"))
+    own = folder / "schema.json"
+    schema = json.loads((own if own.exists() else EXAMPLES / folder.name / "schema.json").read_text("utf-8"))
     kinds = {name: kind_of(field) for name, field in schema["properties"].items()}
     if arguments.closed:
         kinds = {name: kind for name, kind in kinds.items() if kind in ("boolean", "enum", "scale")}
@@ -75,7 +78,9 @@ def calibration_error(right, probabilities):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folders", type=Path, nargs="+", help="searched for schema.json with rows beside it")
+    parser.add_argument(
+        "folders", type=Path, nargs="+", help="searched for rows beside a schema.json, or named as an example"
+    )
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--rows", type=int, help="of each schema (default: all)")
     parser.add_argument("--every", type=int, default=1, help="take every so many schemas")
@@ -84,7 +89,7 @@ def main():
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
     open_model, by_kind = cache(lambda: Model(threads=arguments.threads)), defaultdict(list)
-    folders = [path.parent for root in arguments.folders for path in sorted(root.rglob("schema.json"))]
+    folders = [path.parent for root in arguments.folders for path in sorted(root.rglob("*.jsonl"))]
     for folder in folders[:: arguments.every]:
         for kind, *facts in judged(folder, arguments, open_model):
             by_kind[kind].append(facts)

@@ -17,7 +17,7 @@ SHIPPED = Path(__file__).with_name("adapter.safetensors")
 def adapter_for(info: RuntimeInfo) -> Adapter | None:
     """The one that FIELDWISE_ADAPTER names goes before the shipped one."""
     paths = [Path(named).expanduser()] if (named := os.environ.get("FIELDWISE_ADAPTER")) else []
-    for adapter in map(_load, [*paths, *([SHIPPED] if SHIPPED.exists() else [])]):
+    for adapter in map(_load, [*paths, SHIPPED]):
         if adapter.revision == info.revision or adapter.fingerprint == fingerprint(info.model, info.revision):
             return adapter
     return None
