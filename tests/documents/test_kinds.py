@@ -273,7 +273,9 @@ def test_damaged_bytes_give_a_document_or_an_input_error(name):
                     new.writestr(member, damaged(old.read(member), rng) if member == part else old.read(member))
             content = buffer.getvalue()
         with suppress(InputError):
-            assert document_from_bytes(content, name).text.encode().strip()
+            document = document_from_bytes(content, name)
+            assert document.text.encode().strip()
+            assert all(part.encode() for part in document.left_out)
             read += 1
     assert read > 0
 
@@ -282,3 +284,8 @@ def test_damaged_bytes_give_a_document_or_an_input_error(name):
 def test_what_looks_the_same_reads_the_same(name):
     content = "Subject: a\n\nZoe\u0308\xa0owes\xa0\x1b[1;31m1\xa0200\x1b[0m".encode()
     assert document_from_bytes(content, name).text.endswith("Zo\xeb owes 1\xa0200")
+
+
+def test_a_memo_with_no_suffix_is_no_email(tmp_path):
+    (path := tmp_path / "memo").write_text(memo := "From: Accounts\nAmount: 950\nSubject: Rent\n\nPlease pay.")
+    assert read_document(path).text == memo

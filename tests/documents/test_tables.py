@@ -3,7 +3,7 @@ import random
 import pytest
 from support.office import read, run, word
 
-from fieldwise import InputError
+from fieldwise import InputError, read_document
 from fieldwise.documents.tables import Cell, table_text
 
 HEADINGS = ["Date", "Details", "Debit", "Credit"]
@@ -85,3 +85,9 @@ def test_every_cell_of_a_random_table_is_under_its_heading(seed):
     found = {(cell, heading) for row in body for cell, heading in zip(row, headings, strict=False) if cell}
     expected = {(text, rows[0][column][0]) for row in rows[1:] for text, column, _, _ in row if text}
     assert {(cell.removeprefix(f"{heading}: "), heading) for cell, heading in found} == expected
+
+
+def test_a_bar_in_a_cell_starts_no_column(tmp_path):
+    rows = ("<th>Item<th>Debit<th>Credit", "<td>A | B<td>5<td>6")
+    (path := tmp_path / "a.html").write_text("<table>" + "".join(f"<tr>{row}" for row in rows))
+    assert [line.count("|") for line in read_document(path).text.strip().split("\n")] == [2, 2]

@@ -18,8 +18,8 @@ def value(source, **names):
     return as_json(evaluate(parse(source, "#").root, lambda name: from_json(names[name]), Budget(100_000)))
 
 
-def computed(source, record, today=None, **schema):
-    extractor = Extractor({"out": {"x-computed": source, **schema}}, model=stub_model(), today=today)
+def computed(source, record, today=None, locale=None, **schema):
+    extractor = Extractor({"out": {"x-computed": source, **schema}}, model=stub_model(), today=today, locale=locale)
     return extractor.predict(record).value["out"]
 
 
@@ -84,6 +84,9 @@ def test_every_function_that_parses_has_a_meaning():
         ("input.a + input.b", {"a": "0.1", "b": "0.2"}, 0.3),
         ("input.a / input.b", {"a": "40", "b": "50"}, 0.8),
         ("input.zip == '01234'", {"zip": "1234"}, False),
+        ("input.a == input.b", {"a": "00123", "b": "123"}, False),
+        ("input.a == input.b", {"a": "12E3", "b": "12000"}, False),
+        ("input.a == input.b", {"a": "$100.00", "b": "100"}, True),
         ("input.mcc in [5411, 5812]", {"mcc": "5812"}, True),
         ("input.mcc.startsWith('58')", {"mcc": "5812"}, True),
         ("input.country != input.home", {"country": "NO", "home": "SE"}, True),
@@ -110,6 +113,8 @@ def test_a_cell_has_the_type_of_its_use(source, record, expected):
         ("input.amount > 5", {"amount": "lots"}, "not a number"),
         ("input.amount > 5", {"amount": "1,234"}, "thousands or a decimal"),
         ("input.a > input.b", {"a": "1,234", "b": "9"}, "thousands or a decimal"),
+        ("input.a == input.b", {"a": "$100", "b": "€100"}, "different units"),
+        ("input.a > input.b", {"a": "03/04/2024", "b": "01/02/2025"}, "could be 2024-"),
         ("input.a / input.b", {"a": 1, "b": 0}, "divides by zero"),
         ("input.a < timestamp('2025-01-01')", {"a": "03/04/2025"}, "could be"),
         ("today", {"a": 1}, "--today"),
@@ -121,6 +126,23 @@ def test_a_cell_has_the_type_of_its_use(source, record, expected):
 def test_a_row_with_no_value_is_an_error_that_names_the_field(source, record, said):
     with pytest.raises(InputError, match=f"^/out cannot be computed: .*{said}"):
         computed(source, record)
+
+
+@pytest.mark.parametrize(
+    ("locale", "source", "cell", "expected"),
+    [
+        ("de_DE", "input.a + 0", "250.000", 250_000),
+        ("de_DE", "input.a + 0", "1,234", 1.234),
+        ("de_DE", "input.a + 0", "1234.5", 1234.5),
+        ("de_DE", "input.a + 0", "0.125", 0.125),
+        ("de_DE", "input.a + 0", 1.234, 1.234),
+        ("en_US", "input.a + 0", "250,000", 250_000),
+        ("en_US", "timestamp(input.a).getDate()", "03/04/2025", 4),
+        ("en_GB", "timestamp(input.a).getDate()", "03/04/2025", 3),
+    ],
+)
+def test_the_locale_settles_a_cell(locale, source, cell, expected):
+    assert computed(source, {"a": cell}, locale=locale) == expected
 
 
 def test_a_value_outside_the_schema_names_the_field():

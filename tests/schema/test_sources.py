@@ -6,7 +6,11 @@ from fieldwise import FieldwiseError, SchemaError
 from fieldwise.schema.plan import compile_plan
 from fieldwise.schema.sources.reading import preset_text, read_schema, to_document
 
-SCHEMA = {"type": "object", "properties": {"town": {"enum": ["Århus", "Nîmes", "São Paulo", "A Coruña"]}}, "required": ["town"]}
+SCHEMA = {
+    "type": "object",
+    "properties": {"town": {"enum": ["Århus", "Nîmes", "São Paulo", "A Coruña"]}},
+    "required": ["town"],
+}
 FIELDS = {
     "late": {"type": "boolean", "description": "Whether it was late"},
     "route": {"type": "enum", "choices": ["SEA", "AIR"], "description": "How it went"},

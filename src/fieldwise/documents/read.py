@@ -22,7 +22,7 @@ _SIGNATURES = {
 }
 _BEGINNINGS = {  # of a file with no suffix
     "HTML": rb"\s*<(!doctype html|html)",
-    "email": rb"(Return-Path|Received|Delivered-To|MIME-Version|Message-ID): |From: .*?\nSubject: "
+    "email": rb"(Return-Path|Received|Delivered-To|MIME-Version|Message-ID): |From: [^\n]*@.*?\nSubject: "
     rb"|From \S+ +\w{3} \w{3} [^\n]*\n[\w-]+:",
 }
 _SUFFIXES = {

@@ -180,4 +180,5 @@ def _total_line(row: list[str], headings: list[str]) -> str:
 
 
 def _joined(cells: list[str]) -> str:
-    return BETWEEN_CELLS.join(" ".join(cell.split()) for cell in cells).strip()
+    """A bar inside a cell is broken, so that it does not start a column."""
+    return BETWEEN_CELLS.join(" ".join(cell.split()).replace(BETWEEN_CELLS, " ¦ ") for cell in cells).strip()

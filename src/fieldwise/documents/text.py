@@ -43,7 +43,8 @@ def without_colours(text: str) -> str:
 
 def left_out(part: str) -> str:
     """A mark that adds nothing to the text. `part` says what was not read and why: "a picture on page 2 (no OCR)"."""
-    return _NOTE + " ".join(_MARK.sub("", part).split()) + _END_NOTE
+    printable = part.encode(errors="replace").decode()  # a damaged header leaves lone surrogates
+    return _NOTE + " ".join(_MARK.sub("", printable).split()) + _END_NOTE
 
 
 def doubted(text: str, confidence: float) -> str:

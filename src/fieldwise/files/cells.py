@@ -196,13 +196,14 @@ def _items(cell: Any) -> list[Any]:
     return [part.strip().strip("'\"") for part in parts if part.strip()]
 
 
-def read_number(text: str, *, decimal_commas: bool) -> int | float:
-    """As in a text, with nothing else beside it. A lone point is decimal, unless the file has `decimal_commas`."""
+def read_number(text: str, *, decimal_commas: bool, locale: str | None = None) -> int | float:
+    """As in a text, with nothing else beside it. A lone point is decimal, but for `decimal_commas` or a `locale`."""
     if isinstance(text, StoredNumber):
         return text.number
     text = text.strip()
     is_plain = not decimal_commas and re.fullmatch(r"[-+]?\d+\.\d+", text)
-    found = whole_number(text, locale="en" if is_plain else None) if len(text) <= _LONGEST_VALUE else None
+    locale = locale or ("en" if is_plain else None)
+    found = whole_number(text, locale=locale) if len(text) <= _LONGEST_VALUE else None
     if found is None:
         raise InputError(f"{text[:80]!r} is not a number; write digits only, as in 1234.5")
     if found.ambiguous and re.search(r"\d[.,]\d{3}(?!\d)", text):
@@ -212,7 +213,7 @@ def read_number(text: str, *, decimal_commas: bool) -> int | float:
     return json_number(Decimal(found.value), whole=True)
 
 
-def read_date(text: str) -> str:
+def read_date(text: str, locale: str | None = None) -> str:
     """As in a text, where only one day can be meant."""
     text = _MIDNIGHT.sub("", text.strip())
 
@@ -221,7 +222,7 @@ def read_date(text: str) -> str:
         rest = text[: dates[0].start] + text[dates[0].end :] if len(dates) == 1 else None
         return dates[0] if rest is not None and _BESIDE_DATE.fullmatch(rest) else None
 
-    if (found := whole_date(None)) is None:
+    if (found := whole_date(locale)) is None:
         raise InputError(f"{text[:80]!r} is not a date; write it as YYYY-MM-DD")
     if found.ambiguous:
         days = sorted({str(date.value) for date in (found, whole_date("en_GB"), whole_date("en_US")) if date})

@@ -51,9 +51,12 @@ class Facts:
         if (column := today_column(self.dated_by)) is None:
             return datetime.date.fromisoformat(self.dated_by) if self.dated_by else None
         if (cell := self.record.cell(column)) is None:
-            raise InputError(f"today is to come from the column {column!r}, which is missing or blank; fill it in")
+            raise InputError(
+                f"today is to come from the column {column!r}, which is missing or blank; "
+                "fill it in, or give a date such as 2025-03-10"
+            )
         try:
-            return read_moment(str(cell)).date()
+            return read_moment(str(cell), self.locale).date()
         except InputError as error:
             raise InputError(f"today is to come from the column {column!r}, but {error}") from None
 
@@ -61,12 +64,12 @@ class Facts:
 NO_FACTS = Facts()
 
 
-def read_moment(text: str) -> datetime.datetime:
+def read_moment(text: str, locale: str | None = None) -> datetime.datetime:
     """One with no zone counts as UTC, and a date as its midnight."""
     try:
         moment = datetime.datetime.fromisoformat(text.strip())
     except ValueError:
-        moment = datetime.datetime.fromisoformat(read_date(text.strip()))
+        moment = datetime.datetime.fromisoformat(read_date(text.strip(), locale))
     return moment if moment.tzinfo else moment.replace(tzinfo=datetime.UTC)
 
 

@@ -6,10 +6,9 @@ A value is None, a bool, a `Decimal`, a str, a `Cell`, a `datetime`, a `timedelt
 import operator
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import datetime, timedelta
 from decimal import ROUND_DOWN, ROUND_HALF_UP, Decimal
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any
 
 from fieldwise.core.errors import InputError
@@ -22,17 +21,29 @@ _LONGEST_CELL = 100  # characters of a number or a date
 _PATTERN_BYTES = 1 << 16  # of a compiled pattern, which bounds the work for each character
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3_600, "d": 86_400}
 _PERIOD = r"(\d+(?:\.\d+)?)(ms|[smhd])"
+_CODE = re.compile(r"\s*(0\d+|\d+[eE]\d+)\s*")  # reads as a number, but no one writes an amount so
 
 
 class Cell(str):
     """A string of the record. A CSV file has nothing else, so beside a number it is a number, and so on."""
+
+    locale: str | None
+
+    def __new__(cls, text: str, locale: str | None = None) -> "Cell":
+        cell = super().__new__(cls, text)
+        cell.locale = locale or _locale_of(text)
+        return cell
+
+
+def _locale_of(text: str) -> str | None:
+    return text.locale if isinstance(text, Cell) else None
 
 
 class Undefined(InputError):
     """The expression has no value for these operands."""
 
 
-def from_json(value: Any, text: type[str] = str) -> Any:
+def from_json(value: Any, text: Callable[[str], str] = str) -> Any:
     if isinstance(value, dict):
         return {key: from_json(item, text) for key, item in value.items()}
     if isinstance(value, list):
@@ -86,14 +97,15 @@ def truth(value: Any) -> bool:
 
 def number(value: Any) -> Decimal:
     if isinstance(value, Cell):
-        return Decimal(str(_read(value, lambda text: read_number(text.strip(), decimal_commas=False), "a number")))
+        reader = partial(read_number, decimal_commas=False, locale=value.locale)
+        return Decimal(str(_read(value, reader, "a number")))
     if not isinstance(value, Decimal):
         raise _wrong(value, "a number")
     return value
 
 
 def moment(value: Any) -> datetime:
-    found = _read(value, read_moment, "a date") if isinstance(value, str) else value
+    found = _read(value, partial(read_moment, locale=_locale_of(value)), "a date") if isinstance(value, str) else value
     if not isinstance(found, datetime):
         raise _wrong(value, "a date")
     return found
@@ -125,8 +137,14 @@ def _typed(left: Any, right: Any) -> tuple[Any, Any]:
     if not (isinstance(left, str) and isinstance(right, str)):
         return _beside(left, right), _beside(right, left)
     for reader in (number, moment) if isinstance(left, Cell) or isinstance(right, Cell) else ():
-        with suppress(Undefined):
-            return reader(Cell(left)), reader(Cell(right))
+        try:
+            typed = reader(Cell(left)), reader(Cell(right))
+        except Undefined:
+            continue
+        units = {re.sub(r"[\d\s.,'’()+−-]", "", cell).casefold() for cell in (left, right)} - {""}
+        if reader is number and len(units) > 1:
+            raise Undefined(f"{shown(left)} and {shown(right)} may be in different units; give each as a plain number")
+        return typed
     return left, right
 
 
@@ -135,7 +153,9 @@ def equal(left: Any, right: Any) -> bool:
         return len(left) == len(right) and all(map(equal, left, right))
     if isinstance(left, dict) and isinstance(right, dict):
         return left.keys() == right.keys() and all(equal(item, right[key]) for key, item in left.items())
-    if not (isinstance(left, str) and isinstance(right, str) and type(left) is not type(right)):  # "007" is not "7"
+    are_strings = isinstance(left, str) and isinstance(right, str)
+    is_literal = are_strings and (type(left) is not type(right) or any(map(_CODE.fullmatch, (left, right))))
+    if not is_literal:  # "007" is not "7"
         left, right = _typed(left, right)
     return isinstance(left, bool) == isinstance(right, bool) and bool(left == right)
 
@@ -144,7 +164,8 @@ def _alike(left: Any, right: Any, symbol: str) -> tuple[Any, Any]:
     """For order and sums, where to treat figures as letters would be wrong without a word."""
     left, right = _typed(left, right)
     if isinstance(left, Cell) and isinstance(right, Cell) and re.search(r"\d", left + right):
-        number(left), number(right)  # one of them raises, and says why
+        reader = moment if re.search(r"\d+([-./])\d+\1\d", left) else number
+        reader(left), reader(right)  # one of them raises, and says why
     if left is None or right is None:
         raise _wrong(None, f"a value for {symbol}")
     return left, right

@@ -63,7 +63,7 @@ class World:
             if fields := self.named(name, scope):
                 return self.first_of(fields)
             if name == INPUT:
-                return _Columns(self._facts.record, self.budget)
+                return _Columns(self._facts.record, self.budget, self._facts.locale)
             if (today := self._facts.today()) is None:
                 raise Missing("it reads today, which is not set; pass today (--today), as a date or a column")
             return datetime.datetime.combine(today, datetime.time(), datetime.UTC)
@@ -142,6 +142,7 @@ def _option_for(field: ChoiceField, value: Any) -> Any:
 class _Columns(Deferred):
     record: Record
     budget: Budget
+    locale: str | None
 
     def whole(self) -> Any:
         return self._cells(dict(self.record))
@@ -159,7 +160,7 @@ class _Columns(Deferred):
 
     def _cells(self, value: Any) -> Any:
         self.budget.spend_on(value)
-        return from_json(value, Cell)
+        return from_json(value, lambda cell: Cell(cell, self.locale))
 
 
 @dataclass(frozen=True, slots=True)
