@@ -194,7 +194,7 @@ def main() -> None:
     parser.add_argument("--point-seconds", type=float, default=6, help="stop repeating a point after this long")
     parser.add_argument("--threads", type=positive, default=default_threads())
     parser.add_argument("--output", type=Path, default=here / "results" / "scaling.json")
-    parser.add_argument("--plot", type=Path, default=here.parent / "docs" / "images/speed.png")
+    parser.add_argument("--plot", type=Path, default=here / "results" / "scaling.png")
     parser.add_argument("--report", action="store_true", help="print and plot from --output and run nothing")
     arguments = parser.parse_args()
     results = json.loads(arguments.output.read_text(encoding="utf-8")) if arguments.report else run(arguments)

@@ -79,17 +79,20 @@ def test_someone_who_accepts_whatever_is_filled_in_certifies_no_wrong_model(tmp_
 def test_skipped_rows_come_back_and_the_page_agrees_with_fit_about_them(tmp_path):
     path, model, hard, seen = tmp_path / "l.csv", tickets.model(knows=["queue"]), set(), []
     with session_for(QUEUE, tickets.rows(300)[0], path, model) as session:
+        settled(session)
         for turn in range(150):
             row = session.row("a")
             seen.append(row["key"])
             if turn % 11 == 0 or (turn % 11 == 5 and row["is_audit"]):
                 hard.add(row["key"])
             answer(session, row, None if row["key"] in hard else ...)
+            settled(session)  # or the next row would depend on how far the background fit has got
         assert seen.count(seen[0]) == 3
         assert "skipped" in settled(session)["outlook"]
         assert Extractor(QUEUE, model=model).fit(path, max_error=0.1).fit_report.bound["threshold"] is None
         for listed in session.listing("skipped")["rows"]:
             answer(session, session.row("a", listed["key"]))
+            settled(session)
         progress = settled(session)
     assert (progress["skipped"], "Run fit" in progress["outlook"]) == (0, True)
     assert Extractor(QUEUE, model=model).fit(path, max_error=0.1).fit_report.bound["threshold"] is not None

@@ -52,6 +52,7 @@ class Learner:
         self.trouble, self.is_learning = "", True
         self._standing = _Standing(np.zeros(0, np.bool_), np.zeros(0))
         self._outlook: Outlook | None = None
+        self._has_skipped = False  # random rows, as of that outlook
         self._changes_to_go = 0  # before the next fit
         self._lock, self._due, self._ended = threading.Lock(), threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._learn_forever, name="fieldwise-refit", daemon=True)
@@ -71,9 +72,9 @@ class Learner:
     def note_change(self) -> None:
         with self._lock:
             self._changes_to_go -= 1
-            # One row can make either of these untrue, so they do not wait for the next fit.
-            is_definite = self._outlook is not None and self._outlook.state in ("ready", "skipped")
-            if self._changes_to_go <= 0 or is_definite or self.is_learning or self.trouble:
+            # One row can make "ready" untrue, or make up for a skipped one, so neither waits for the next fit.
+            may_turn = self._has_skipped or (self._outlook is not None and self._outlook.state == "ready")
+            if self._changes_to_go <= 0 or may_turn or self.is_learning or self.trouble:
                 self.is_learning = True
                 self._due.set()
 
@@ -116,6 +117,7 @@ class Learner:
             if earlier.right.sum() >= standing.right.sum():
                 best, standing = given, earlier
         self.pipeline, self._standing = best.with_settings(evidence=True), standing
+        self._has_skipped = sum(rows.sampled) > len(audit.texts)
         self._outlook = outlook(rows, given.task.gate, self._max_error, *standing, AUDIT_SHARE, self._outlook)
 
 
