@@ -185,7 +185,9 @@ def products_peer(config: dict[str, Any], model: Model, ours: Fieldwise, threads
     from peers.products import BareProducts
 
     engine = model._engine
-    products = BareProducts(config, threads, engine.info.pass_tokens, engine.adapter and engine.adapter.exit_layer)
+    products = BareProducts(
+        config, threads, engine.info.pass_tokens, engine.adapter and engine.adapter.exit_layers["auto"]
+    )
     return lambda _: products(ours.counts["tokens"], ours.counts["live"], ours.counts["reads"])
 
 

@@ -6,29 +6,34 @@ import random
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import partial
 from itertools import count, islice
 from pathlib import Path
 
 import torch
 
-from fieldwise.core.adapter import Adapter
+from fieldwise.core.adapter import Adapter, LowRank
 from fieldwise.core.atomic import replacing
 from fieldwise.core.runtime import DEFAULT_MODEL
 from fieldwise.engine.chat import ChatFormat
+from fieldwise.read.task import EFFORTS
 from fieldwise.runtimes.checkpoint import Checkpoint, find_checkpoint
 from fieldwise.runtimes.cores import usable_cores
 from fieldwise.runtimes.fingerprint import fingerprint
 from fieldwise.runtimes.tokenizer import load_tokenizer
+from fieldwise.schema.fields import QUESTION_KINDS, OpenField
 from training.corpus import CORPUS, Chunk, folders_under, in_training_order
 from training.decoder import Decoder
-from training.drawing import draw_questions
+from training.drawing import draw
 from training.products import Matrix, Product, dense_product, int8_product
-from training.trainer import Example, LowRank, Trainer
+from training.trainer import Example, Trainer, Weights
 
-WINDOW = 20  # schemas whose prompts are held together, and whose rows are shuffled together
+WINDOW = 19  # schemas whose prompts are held together, and whose rows are shuffled together
 BATCH, PART = 8, 2  # rows in a step, and in one thread's share of it
 SHARPNESS_RATE, WARM_UP = 0.02, 5
 AVERAGED = 0.2  # of the steps so far: the adapter is a moving average, so that the rate need not be planned to an end
+_PARTS = ("deciding", "writing")
+_FIXED = ("exits", "writing_exit", "rank", "seed", "data", "rate", "start")  # throughout a run
 
 
 def open_decoder(checkpoint: Checkpoint, work: Path, precision: str, device: torch.device, pool: Executor) -> Decoder:
@@ -42,33 +47,51 @@ def open_decoder(checkpoint: Checkpoint, work: Path, precision: str, device: tor
     return Decoder(checkpoint, product, device, pool)
 
 
-def batches(trainer: Trainer, chunks: Iterator[Chunk], seed: int, done: int) -> Iterator[list[Example]]:
+def batches(trainer: Trainer, options: argparse.Namespace, done: int) -> Iterator[list[Example]]:
     """After the first `done` of them, whose prompts are not computed."""
+    chunks = in_training_order(folders_under(*options.data), options.seed)
     for window in count():
-        generator, held = random.Random(f"{seed} {window}"), list(islice(chunks, WINDOW))
-        rows = [(index, row, draw_questions(row, generator)) for index, chunk in enumerate(held) for row in chunk.rows]
+        generator, held = random.Random(f"{options.seed} {window}"), list(islice(chunks, WINDOW))
+        rows = [
+            (index, row, draw(row, generator), generator.choice(_exits(chunk, options)))
+            for index, chunk in enumerate(held)
+            for row in chunk.rows
+        ]
         generator.shuffle(rows)
         steps = max(round(len(rows) / BATCH), 1)
         prompts = list(trainer.prompts(held)) if done < steps else []
         for step in range(done, steps):
-            yield [Example(prompts[index], row, weights) for index, row, weights in rows[step::steps]]
+            yield [Example(prompts[index], *rest) for index, *rest in rows[step::steps]]
         done = max(done - steps, 0)
 
 
-def take_step(trainer: Trainer, adapter: LowRank, batch: Sequence[Example], pool: Executor, parts: int) -> float:
-    """Sets the gradients, and gives the mean loss. The longest texts go first, so that the threads end together."""
-    total, parameters = sum(sum(example.weights.values()) for example in batch), list(adapter.parameters())
-    ordered = sorted(batch, key=lambda example: -len(example.row.text))
+def _exits(chunk: Chunk, options: argparse.Namespace) -> list[int]:
+    is_open = any(isinstance(field, OpenField) for field in chunk.plan.fields)
+    return [options.writing_exit] if is_open else list(options.exits)
 
-    def gradients(part: int) -> tuple[torch.Tensor, ...]:
-        loss = trainer.loss(ordered[part::parts]) / total
-        return loss.detach(), *torch.autograd.grad(loss, parameters)
 
-    loss, *summed = map(sum, zip(*pool.map(gradients, range(min(parts, len(batch)))), strict=True))
+def take_step(trainer: Trainer, weights: Weights, batch: Sequence[Example], pool: Executor, parts: int) -> list[float]:
+    """Sets the gradients, and gives the losses of deciding and of writing for each row."""
+    parameters, shares = list(weights.parameters()), [list[Example]() for _ in range(min(parts, len(batch)))]
+    for example in sorted(batch, key=_cost, reverse=True):  # so that the threads end together
+        min(shares, key=lambda share: sum(map(_cost, share))).append(example)
+
+    def gradients(share: Sequence[Example]) -> tuple[torch.Tensor, ...]:
+        losses = trainer.losses(share) / len(batch)
+        return losses.detach(), *torch.autograd.grad(losses.sum(), parameters, materialize_grads=True)
+
+    losses, *summed = map(sum, zip(*pool.map(gradients, shares), strict=True))
     for parameter, gradient in zip(parameters, summed, strict=True):
-        parameter.grad = gradient
-    torch.nn.utils.clip_grad_norm_([adapter.down, adapter.up], 1.0)
-    return float(loss)
+        parameter.grad = gradient if gradient.any() else None
+    for part in (weights.deciding, weights.writing):
+        torch.nn.utils.clip_grad_norm_(part.parameters(), 1.0)
+    return list(losses.tolist())
+
+
+def _cost(example: Example) -> float:
+    """About in tokens times layers. A branch token also goes backwards."""
+    written = sum(len(example.row.values[asked]) for asked in example.weights if isinstance(asked, OpenField))
+    return example.exit_layer * (len(example.row.text) / 3 + 2 * (9 + 4 * len(example.weights) + written / 2.5))
 
 
 def train(options: argparse.Namespace) -> None:
@@ -79,54 +102,54 @@ def train(options: argparse.Namespace) -> None:
     with ThreadPoolExecutor(workers) as pool:
         decoder = open_decoder(checkpoint, options.work, options.precision, device, pool)
         layers = decoder.shape.layers
-        exit_layer = options.exit or layers
-        adapter = LowRank(layers, decoder.shape.hidden, layers * 2 // 9, options.rank).to(device)
-        groups = [{"params": [adapter.down, adapter.up]}, {"params": [adapter.log_sharpness]}]
+        options.exits, options.writing_exit = options.exits or [layers] * len(EFFORTS), options.writing_exit or layers
+        weights = Weights(layers, decoder.shape.hidden, layers * 2 // 9, options.rank).to(device)
+        matrices = [*weights.deciding.parameters(), *weights.writing.parameters()]
+        groups = [{"params": matrices}, {"params": [weights.log_sharpness]}]
         optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0)
-        settings = [checkpoint.revision, exit_layer, options.rank, options.seed, list(map(str, options.data))]
-        settings += [options.rate, str(options.start)]
+        settings = [checkpoint.revision, *(str(getattr(options, name)) for name in _FIXED)]
         if options.start and not path.exists():
-            adapter.start_from(Adapter.load(options.start))
-        average = {name: value.clone() for name, value in adapter.state_dict().items()}
+            weights.start_from(Adapter.load(options.start))
+        average = {name: value.clone() for name, value in weights.state_dict().items()}
         state = {"settings": settings, "steps": [], "average": average}
         if path.exists():
             state = torch.load(path, map_location=device)
             if state["settings"] != settings:
                 raise SystemExit(f"{options.work} holds a run with other settings; name another folder")
-            adapter.load_state_dict(state["adapter"])
+            weights.load_state_dict(state["weights"])
             optimiser.load_state_dict(state["optimiser"])
 
-        trainer = Trainer(decoder, ChatFormat(load_tokenizer(checkpoint)), adapter, exit_layer, pool)
-        chunks, steps = in_training_order(folders_under(*options.data), options.seed), state["steps"]
-        started = time.monotonic()
-        for batch in islice(batches(trainer, chunks, options.seed, len(steps)), max(options.steps - len(steps), 0)):
-            loss = take_step(trainer, adapter, batch, pool, min(workers, BATCH // PART))
+        trainer, steps = Trainer(decoder, ChatFormat(load_tokenizer(checkpoint)), weights, pool), state["steps"]
+        export, started = partial(_export, state["average"], checkpoint, options, layers), time.monotonic()
+        for batch in islice(batches(trainer, options, len(steps)), max(options.steps - len(steps), 0)):
+            deciding, writing = take_step(trainer, weights, batch, pool, min(workers, BATCH // PART))
             for group, rate in zip(optimiser.param_groups, (options.rate, SHARPNESS_RATE), strict=True):
                 group["lr"] = rate * min(1.0, (len(steps) + 1) / WARM_UP)
             optimiser.step()
-            steps.append({"rows": len(batch), "loss": loss})
-            for name, value in adapter.state_dict().items():
+            steps.append({"rows": len(batch), "deciding": deciding, "writing": writing})
+            for name, value in weights.state_dict().items():
                 state["average"][name].lerp_(value, min(1.0, 1 / (AVERAGED * len(steps))))
             with replacing(path) as draft:
-                torch.save(state | {"adapter": adapter.state_dict(), "optimiser": optimiser.state_dict()}, draft)
+                torch.save(state | {"weights": weights.state_dict(), "optimiser": optimiser.state_dict()}, draft)
             if len(steps) % 10 == 0:
-                rows, recent = sum(step["rows"] for step in steps), sum(step["loss"] for step in steps[-10:]) / 10
-                print(
-                    f"step {len(steps)}, {rows:,} rows: loss {recent:.3f}, {time.monotonic() - started:.0f} s",
-                    flush=True,
-                )
-                export(state, checkpoint, options.work / f"step-{len(steps)}.safetensors")
-    export(state, checkpoint, options.output or options.work / "adapter.safetensors")
+                rows, seconds = sum(step["rows"] for step in steps), time.monotonic() - started
+                recent = (f"{name} {sum(step[name] for step in steps[-10:]) / 10:.3f}" for name in _PARTS)
+                print(f"step {len(steps)}, {rows:,} rows: {', '.join(recent)}; {seconds:.0f} s", flush=True)
+                export(options.work / f"step-{len(steps)}.safetensors")
+    export(options.output or options.work / "adapter.safetensors")
     (options.work / "losses.json").write_text(json.dumps(steps))
 
 
-def export(state: dict, checkpoint: Checkpoint, path: Path) -> None:  # type: ignore[type-arg]
-    average = {name: value.cpu() for name, value in state["average"].items()}
+def _export(
+    average: dict[str, torch.Tensor], checkpoint: Checkpoint, options: argparse.Namespace, layers: int, path: Path
+) -> None:
+    deciding, writing = (LowRank(*(average[f"{p}.{m}"].cpu().numpy() for m in ("down", "up"))) for p in _PARTS)
     Adapter(
-        down=average["down"].numpy(),
-        up=average["up"].numpy(),
-        sharpness=float(average["log_sharpness"].exp()),
-        exit_layer=state["settings"][1],
+        deciding=deciding,
+        writing=writing,
+        sharpness=dict(zip(QUESTION_KINDS, average["log_sharpness"].exp().tolist(), strict=True)),
+        exit_layers=dict(zip(EFFORTS, options.exits, strict=True)),
+        writing_exit=options.writing_exit if options.writing_exit < layers else None,
         model=checkpoint.name,
         revision=checkpoint.revision,
         fingerprint=fingerprint(checkpoint.name, checkpoint.revision) or "",
@@ -139,7 +162,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--data", type=Path, nargs="+", default=[CORPUS], help="folders of labelled folders")
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--steps", type=int, required=True, help=f"of about {BATCH} rows each")
-    parser.add_argument("--exit", type=int, help="the layer at which unread tokens stop (default: none)")
+    parser.add_argument("--exits", type=int, nargs=3, metavar=EFFORTS, help="the layers at which unread tokens stop")
+    parser.add_argument("--writing-exit", type=int, help="the same, in a schema with an open field")
     parser.add_argument("--rank", type=int, default=8)
     parser.add_argument("--rate", type=float, default=2e-4)
     parser.add_argument("--start", type=Path, help="an adapter of this model and rank to go on from")

@@ -3,29 +3,42 @@
 import json
 import random
 from collections.abc import Iterator, Sequence
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from fieldwise.core.values import to_json
 from fieldwise.fit.head_fitting import question_labels
 from fieldwise.labels.truth import LabelChecker
 from fieldwise.learn.training import UNKNOWN
 from fieldwise.read.wording import may_be_unstated
 from fieldwise.schema.fields import OpenField, Question
 from fieldwise.schema.plan import Plan, compile_plan
+from training.printing import as_written
 
 CORPUS = Path(__file__).with_name("corpus")
 HELD_OUT = ("auctions", "aviation", "charities", "gardening", "museums", "pets", "weddings")  # whole subjects
 
 # A schema's prompt costs about as much as four of its rows, and variety of schemas teaches more than rows do.
-_CHUNK_ROWS, _CHUNK_CHARACTERS = 10, 4000
+_CHUNK_ROWS, _CHUNK_CHARACTERS = 10, 5000
 _WIDE = 16  # booleans and members of sets
 _ROUNDS = 5  # in which a large folder is used up
+# How many chunks of each kind a turn has. The first pattern that a folder matches counts.
+_MIX = {
+    ("tills/*", "bills/*", "papers/*"): 3,
+    ("slips/*", "letterheads/*", "clauses/*", "forms/*", "labels/*", "bookings/*", "errands/*"): 2,
+    ("threads/*",): 3,
+    ("cebab",): 2,  # people's own ratings, which show how unsure a scale is
+    ("restaurant8k",): 1,
+    ("cuad/*", "crossner/*", "pubmedqa"): 2,
+}
+_WIDE_CHUNKS, _OTHER_CHUNKS = 2, 4
 
 
 class Row(NamedTuple):
     text: str
     answers: dict[Question, int]  # an index into the question's options; one past them where none fits
+    values: dict[OpenField, str]  # the JSON to write; empty where only its being stated is known
     trap: str | None
 
 
@@ -40,39 +53,39 @@ def folders_under(*roots: Path, held_out: bool = False) -> list[Path]:
     return [folder for folder in found if (folder.parent.name in HELD_OUT) == held_out]
 
 
-def closed_part(schema: dict[str, Any]) -> dict[str, Any]:
-    """Without the fields that hold a written value, which the adapter does not read."""
-    opened = {field.path[0] for field in compile_plan(schema).fields if isinstance(field, OpenField)}
-    kept = {name: field for name, field in schema["properties"].items() if name not in opened}
-    return schema | {"properties": kept, "required": [name for name in schema.get("required", ()) if name in kept]}
-
-
 def read_folder(folder: Path) -> Chunk:
-    schema = closed_part(json.loads((folder / "schema.json").read_text("utf-8")))
-    plan, rows = compile_plan(schema), []
-    checker = LabelChecker(plan)
+    plan, rows = compile_plan(json.loads((folder / "schema.json").read_text("utf-8"))), []
+    checker, opened = LabelChecker(plan), [field for field in plan.fields if isinstance(field, OpenField)]
+    closed = [question for question in plan.questions if not isinstance(question.field, OpenField)]
     for number, line in enumerate((folder / "train.jsonl").read_text("utf-8").split("\n")[:-1]):
         row = json.loads(line)
-        labels = {name: value for name, value in row["labels"].items() if name in schema["properties"]}
-        truth = checker.truth(labels, f"{folder}, row {number}")
-        answers = {question: int(question_labels(question, [truth])[0]) for question in plan.questions}
-        for question in plan.questions:
+        truth = checker.truth(row["labels"], f"{folder}, row {number}")
+        answers = {question: int(question_labels(question, [truth])[0]) for question in closed}
+        for question in closed:
             if question.field.path[0] in row.get("no_option_fits", ()) and may_be_unstated(question.field):
                 answers[question] = len(question.options)
-        if answers := {question: answer for question, answer in answers.items() if answer != UNKNOWN}:
-            rows.append(Row(row["text"], answers, row.get("trap")))
+        answers = {question: answer for question, answer in answers.items() if answer != UNKNOWN}
+        values = {
+            field: as_written(field, truth.values[field], row["text"]) for field in opened if field in truth.values
+        }
+        printed = row.get("printed", {})
+        values |= {field: to_json(printed[field.path[0]]) for field in opened if field.path[0] in printed}
+        if answers or values:
+            rows.append(Row(row["text"], answers, values, row.get("trap")))
     return Chunk(folder.name, plan, rows)
 
 
 def in_training_order(folders: Sequence[Path], seed: int) -> Iterator[Chunk]:
-    """Without end. Every third schema is a wide one, whole: those are few, and the hardest."""
-    generator, whole = random.Random(seed), list(map(read_folder, folders))
-    wide = [chunk for chunk in whole if _is_wide(chunk)]
-    others = _in_rounds([chunk for chunk in whole if not _is_wide(chunk)] or wide, seed)
-    while wide:
-        for chunk in generator.sample(wide, len(wide)):
-            yield from (chunk, next(others), next(others))
-    yield from others
+    """Without end. The kinds take turns, since those that teach most have the fewest rows."""
+    left, kinds = {folder: read_folder(folder) for folder in folders}, []
+    for patterns, share in _MIX.items():
+        kinds.append(([left.pop(folder) for folder in list(left) if any(map(folder.match, patterns))], share))
+    kinds.append(([chunk for chunk in left.values() if _is_wide(chunk)], _WIDE_CHUNKS))
+    kinds.append(([chunk for chunk in left.values() if not _is_wide(chunk)], _OTHER_CHUNKS))
+    streams = [(_in_rounds(whole, seed), share) for whole, share in kinds if whole]
+    while True:
+        for stream, share in streams:
+            yield from islice(stream, share)
 
 
 def _is_wide(chunk: Chunk) -> bool:
@@ -100,5 +113,5 @@ def _chunks(folder: Chunk) -> Iterator[Chunk]:
         if len(rows) == _CHUNK_ROWS or sum(len(each.text) for each in rows) > _CHUNK_CHARACTERS:
             yield folder._replace(rows=rows)
             rows = []
-    if rows:
+    if 2 * len(rows) >= min(len(folder.rows), _CHUNK_ROWS):  # fewer are not worth their prompt
         yield folder._replace(rows=rows)

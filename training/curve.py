@@ -17,11 +17,13 @@ def plot(losses: Path, picture: Path) -> None:
     steps = json.loads(losses.read_text("utf-8"))
     whole = len(steps) // _STEPS * _STEPS
     rows = np.cumsum([step["rows"] for step in steps])[_STEPS - 1 : whole : _STEPS]
-    loss = np.array([step["loss"] for step in steps[:whole]]).reshape(-1, _STEPS)
     figure = Figure(figsize=(6, 3), layout="constrained")
     axes = figure.subplots()
-    axes.errorbar(rows, loss.mean(axis=1), loss.std(axis=1) / _STEPS**0.5, marker="o")
-    axes.set(xlabel="Rows trained on", ylabel="Cross-entropy on unseen rows", ylim=(0, None))
+    for part in ("deciding", "writing"):
+        loss = np.array([step[part] for step in steps[:whole]]).reshape(-1, _STEPS)
+        axes.errorbar(rows, loss.mean(axis=1), loss.std(axis=1) / _STEPS**0.5, marker="o", label=part)
+    axes.legend()
+    axes.set(xlabel="Rows trained on", ylabel="Cross-entropy for each row", ylim=(0, None))
     figure.savefig(picture, dpi=110)
 
 

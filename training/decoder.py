@@ -33,12 +33,12 @@ class Run(NamedTuple):
     tokens: Sequence[int]
     depths: Sequence[int]  # each token's position after the context
     visible: Tensor  # [tokens, tokens]
-    live: Sequence[bool]  # the tokens that go on above the exit layer
+    exits: list[int]  # for each token, the first layer that leaves its state as it is
 
     @classmethod
-    def straight(cls, past: Sequence[Cache], tokens: Sequence[int], *, live: bool) -> "Run":
+    def straight(cls, past: Sequence[Cache], tokens: Sequence[int], exit_layer: int) -> "Run":
         count = len(tokens)
-        return cls(past, tokens, range(count), torch.ones(count, count, dtype=torch.bool).tril(), [live] * count)
+        return cls(past, tokens, range(count), torch.ones(count, count, dtype=torch.bool).tril(), [exit_layer] * count)
 
 
 class Decoder:
@@ -62,9 +62,12 @@ class Decoder:
         }
 
     def forward(
-        self, runs: Sequence[Run], exit_layer: int, adapt: Callable[[Tensor, int], Tensor] | None = None
+        self, runs: Sequence[Run], adapt: Callable[[Tensor, Tensor, int], Tensor] | None = None
     ) -> tuple[list[Cache], Tensor]:
-        """Each run's keys and values, and the final state of every live token, ready for `logits`."""
+        """Each run's keys and values, and the final state of every token that does not exit, ready for `logits`.
+
+        `adapt` is given the states of the tokens that are still live, which tokens those are, and the layer.
+        """
         shape, sizes = self.shape, [len(run.tokens) for run in runs]
         starts = [sum(part[0].shape[2] for part in run.past) for run in runs]
         positions = [start + depth for run, start in zip(runs, starts, strict=True) for depth in run.depths]
@@ -73,34 +76,37 @@ class Decoder:
             functional.pad(r.visible, (s, 0), value=True).to(self.device) for r, s in zip(runs, starts, strict=True)
         ]
         hidden = self._embedding[[token for run in runs for token in run.tokens]] * shape.variation.embedding_scale
-        live, caches = torch.ones(len(hidden), dtype=torch.bool, device=self.device), [Cache() for _ in runs]
+        exits, caches = (
+            torch.tensor([e for run in runs for e in run.exits], device=self.device),
+            [Cache() for _ in runs],
+        )
         for layer in range(shape.layers):
-            if layer == exit_layer:
-                live = torch.tensor([flag for run in runs for flag in run.live], device=self.device)
-                masks = [mask[kept] for mask, kept in zip(masks, live.split(sizes), strict=True)]
+            live = exits > layer
             normed = self._normed(hidden)
             keys, values = self._linear(normed, layer, "kv").chunk(2, -1)
             pairs = torch.stack([self._heads(keys, layer, "k", angles), self._heads(values, layer, "v", angles)])
             for cache, pair in zip(caches, pairs.split(sizes, 2), strict=True):
                 cache.append(pair)
-            if not live.any():
+            if not live.any() or (adapt is None and layer == shape.layers - 1):  # only keys and values are wanted
                 continue
             queries = self._heads(self._linear(normed[live], layer, "q"), layer, "q", angles[live])
+            kept = [mask[rows] for mask, rows in zip(masks, live.split(sizes), strict=True)]
             attended = [
                 self._attend(query, torch.cat([*(part[layer] for part in run.past), cache[layer]], 2), mask)
                 for query, run, cache, mask in zip(
-                    queries.split(list(map(len, masks)), 1), runs, caches, masks, strict=True
+                    queries.split(list(map(len, kept)), 1), runs, caches, kept, strict=True
                 )
+                if len(mask)
             ]
-            state = adapt(hidden[live], layer) if adapt else hidden[live]
+            state = adapt(hidden[live], live, layer) if adapt else hidden[live]
             state = state + self._linear(torch.cat(attended), layer, "o") * shape.variation.residual_scale
             gate, up = self._linear(self._normed(state), layer, "gate_up").chunk(2, -1)
             state = state + self._linear(functional.silu(gate) * up, layer, "down") * shape.variation.residual_scale
             hidden = hidden.index_put((live,), state)
         return caches, self._normed(hidden[live]) * self._final_gain
 
-    def logits(self, state: Tensor, tokens: Sequence[int]) -> Tensor:
-        return self._head[list(tokens)] @ state
+    def logits(self, states: Tensor, tokens: Sequence[int] | None = None) -> Tensor:
+        return functional.linear(states, self._head if tokens is None else self._head[list(tokens)])
 
     def _attend(self, queries: Tensor, pairs: Tensor, mask: Tensor) -> Tensor:
         scale = self.shape.variation.attention_scale

@@ -9,7 +9,7 @@ import numpy as np
 from fieldwise.core.runtime import DEFAULT_EMBEDDER
 from fieldwise.core.words import plain_words
 from fieldwise.runtimes.loading import open_embedder
-from fieldwise.schema.fields import Question, SetField
+from fieldwise.schema.fields import OpenField, Question, SetField
 from training.corpus import Row
 
 _MOST_DRAWN = 4  # of a row's empty answers, and of its others
@@ -17,7 +17,16 @@ _LONG_TEXT = 600  # characters; such a text costs more than its questions, so tw
 _TEMPERATURE, _EVEN_SHARE = 0.08, 0.3  # of the cosines; and how much of the chance ignores them
 
 
-def draw_questions(row: Row, generator: random.Random) -> dict[Question, float]:
+def draw(row: Row, generator: random.Random) -> dict[Question | OpenField, float]:
+    weights: dict[Question | OpenField, float] = {}
+    for is_empty in (True, False):
+        group = [field for field, written in row.values.items() if (written in ("null", "[]")) == is_empty]
+        drawn = generator.sample(group, min(len(group), _MOST_DRAWN + 1))
+        weights |= {field: len(group) / len(drawn) / len(row.values) ** 0.5 for field in drawn}
+    return weights | _draw_questions(row, generator) if row.answers else weights
+
+
+def _draw_questions(row: Row, generator: random.Random) -> dict[Question, float]:
     """False and null are common and teach little, so they are drawn apart from the rest.
 
     Of many, those whose words are near the text's are preferred, since they are the ones that a model gets wrong.

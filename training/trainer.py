@@ -1,21 +1,31 @@
-"""Cross-entropy over each question's option trie, for a low-rank adapter on the branch tokens."""
+"""The cross-entropy of the right answers, for low-rank changes to the branch tokens."""
 
-import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
+from functools import cache
+from itertools import takewhile
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from fieldwise.backends.local_values import Grammars
 from fieldwise.core.adapter import Adapter
 from fieldwise.engine.chat import ChatFormat, Frame
-from fieldwise.engine.trie import Fork, Tokens, build_trie
-from fieldwise.read.wording import Wording, endings, opening, trained_wording
-from fieldwise.schema.fields import Question
-from fieldwise.schema.plan import compile_plan
+from fieldwise.engine.grammar import Vocabulary
+from fieldwise.engine.trie import Tokens
+from fieldwise.read.wording import compose, trained_wording
+from fieldwise.schema.fields import QUESTION_KINDS, OpenField, Question
+from fieldwise.schema.plan import Plan, compile_plan
 from training.corpus import Chunk, Row
 from training.decoder import Cache, Decoder, Run
+from training.targets import Choice, NextToken, Presence, Target, choices, writing
+
+# One schema for each way in which a prompt can begin.
+_SORTS = (["boolean"], ["string"], ["number"], ["string", "number"])
 
 
 class LowRank(torch.nn.Module):  # type: ignore[misc]
@@ -26,16 +36,26 @@ class LowRank(torch.nn.Module):  # type: ignore[misc]
         self.first = first
         self.down = torch.nn.Parameter(torch.randn(layers - first, hidden, rank) / hidden**0.5)
         self.up = torch.nn.Parameter(torch.zeros(layers - first, rank, hidden))
-        self.log_sharpness = torch.nn.Parameter(torch.tensor(-0.5))
+
+    def change(self, hidden: Tensor, layer: int) -> Tensor:
+        return hidden @ self.down[layer - self.first] @ self.up[layer - self.first]
+
+
+class Weights(torch.nn.Module):  # type: ignore[misc]
+    """All that is trained."""
+
+    def __init__(self, layers: int, hidden: int, first: int, rank: int) -> None:
+        super().__init__()
+        self.deciding, self.writing = LowRank(layers, hidden, first, rank), LowRank(layers, hidden, first, rank)
+        self.log_sharpness = torch.nn.Parameter(torch.full([len(QUESTION_KINDS)], -0.5))
 
     def start_from(self, adapter: Adapter) -> None:
-        weights = {"down": adapter.down, "up": adapter.up, "log_sharpness": math.log(adapter.sharpness)}
-        self.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
+        state = {f"{name}.{m}": getattr(part, m) for name, part in adapter.parts.items() for m in ("down", "up")}
+        sharpness = torch.tensor([adapter.sharpness[kind] for kind in QUESTION_KINDS])
+        self.load_state_dict({name: torch.tensor(m) for name, m in state.items()} | {"log_sharpness": sharpness.log()})
 
-    def forward(self, hidden: Tensor, layer: int) -> Tensor:
-        if layer < self.first:
-            return hidden
-        return hidden + hidden @ self.down[layer - self.first] @ self.up[layer - self.first]
+    def sharpness(self, kind: str) -> Tensor:
+        return self.log_sharpness[QUESTION_KINDS.index(kind)].exp()
 
 
 class Prompt(NamedTuple):
@@ -46,70 +66,99 @@ class Prompt(NamedTuple):
 class Example(NamedTuple):
     prompt: Prompt
     row: Row
-    weights: dict[Question, float]  # of the questions that were drawn
+    weights: dict[Question | OpenField, float]  # of those that were drawn
+    exit_layer: int
 
 
 class Trainer:
-    def __init__(self, decoder: Decoder, chat: ChatFormat, adapter: LowRank, exit_layer: int, pool: Executor) -> None:
-        self._decoder, self._chat, self._adapter, self._exit, self._pool = decoder, chat, adapter, exit_layer, pool
-        # All prompts begin alike, and that much is computed once.
-        first, second = (
-            self._frame(Chunk("", compile_plan(s), [])).prefix
-            for s in ({"a": "bool"}, {"description": "b", "properties": {"b": {"type": "boolean"}}})
-        )
-        self._start = first[: next(i for i, pair in enumerate(zip(first, second, strict=False)) if pair[0] != pair[1])]
-        (self._start_cache,) = self._frozen([Run.straight([], self._start, live=True)])
+    def __init__(self, decoder: Decoder, chat: ChatFormat, weights: Weights, pool: Executor) -> None:
+        self._decoder, self._chat, self._weights, self._pool = decoder, chat, weights, pool
+        vocabulary = Vocabulary(chat, decoder.shape.vocabulary_size)
+        self._grammars = cache(lambda field: Grammars(field, vocabulary))
+        self._starts: dict[Tokens, list[Cache]] = {(): []}  # what many prompts begin with is computed once
+        for start in sorted(map(self._shared_start, _SORTS), key=len):
+            self._starts[start] = self._computed(start)
 
     def prompts(self, chunks: Sequence[Chunk]) -> Iterator[Prompt]:
-        def computed(frame: Frame) -> Prompt:
-            run = Run.straight([self._start_cache], frame.prefix[len(self._start) :], live=True)
-            return Prompt(frame, [self._start_cache, *self._frozen([run])])
+        frames = (self._frame(chunk.plan) for chunk in chunks)
+        return self._pool.map(lambda frame: Prompt(frame, self._computed(frame.prefix)), frames)
 
-        return self._pool.map(computed, map(self._frame, chunks))
-
-    def loss(self, examples: Sequence[Example]) -> Tensor:
-        """Weighted, and summed over the examples."""
+    def losses(self, examples: Sequence[Example]) -> Tensor:
+        """Of deciding and of writing: weighted, and summed over the examples."""
         texts = [
-            Run.straight(e.prompt.past, e.prompt.frame.text_tokens(e.row.text.strip()), live=False) for e in examples
+            Run.straight(e.prompt.past, e.prompt.frame.text_tokens(e.row.text.strip()), e.exit_layer) for e in examples
         ]
-        runs, reads = [], []
+        runs, reads, is_writing = [], [], []
         for example, text in zip(examples, self._frozen(texts), strict=True):
-            steps = [(*step, weight) for q, weight in example.weights.items() for step in _path(example, q)]
-            read = sorted({fork.path for fork, _, _ in steps})
-            reads += [(sum(sum(run.live) for run in runs) + read.index(step[0].path), *step) for step in steps]
-            runs.append(_tree([*example.prompt.past, text], read))
-        _, states = self._decoder.forward(runs, self._exit, self._adapter)
-        sharpness = self._adapter.log_sharpness.exp()
-        return -sum(
-            weight * (sharpness * self._decoder.logits(states[row], fork.tokens.tolist())).log_softmax(0)[child]
-            for row, fork, child, weight in reads
-        )
+            for writes, targets in enumerate(self._targets(example)):  # in a tree each, as they share no token
+                if targets:
+                    paths = sorted({target.path for target, _ in targets})
+                    done = sum(run.exits.count(self._decoder.shape.layers) for run in runs)
+                    reads += [(done + paths.index(target.path), target, weight) for target, weight in targets]
+                    runs.append(self._tree([*example.prompt.past, text], paths, example.exit_layer))
+                    is_writing += [bool(writes)] * len(runs[-1].tokens)
+        sides = torch.tensor(is_writing, device=self._decoder.device)[:, None]
 
-    def _frame(self, chunk: Chunk) -> Frame:
-        wording = trained_wording(chunk.plan.root, Wording("", adapter="in training"))
-        return Frame(self._chat, wording.messages())
+        def adapt(hidden: Tensor, live: Tensor, layer: int) -> Tensor:
+            deciding, written = self._weights.deciding, self._weights.writing
+            if layer < deciding.first:
+                return hidden
+            return hidden + torch.where(sides[live], written.change(hidden, layer), deciding.change(hidden, layer))
+
+        _, states = self._decoder.forward(runs, adapt)
+        whole = sorted({row for row, target, _ in reads if not isinstance(target, Choice)})
+        logits = dict(zip(whole, self._decoder.logits(states[whole]).unbind(), strict=True))
+        sums = [states.new_zeros(()), states.new_zeros(())]
+        for row, target, weight in reads:
+            if isinstance(target, Choice):
+                scores = self._weights.sharpness(target.kind) * self._decoder.logits(states[row], target.tokens)
+                sums[0] = sums[0] - weight * scores.log_softmax(0)[target.right]
+            else:
+                sums[1] = sums[1] - weight * self._logprob(target, logits[row])
+        return torch.stack(sums)
+
+    def _logprob(self, target: Presence | NextToken, logits: Tensor) -> Tensor:
+        if isinstance(target, NextToken):
+            return logits[target.right].logsumexp(0) - _total(logits, target.allowed)
+        odds = self._weights.sharpness("presence") * (_total(logits, target.stated) - logits[target.null])
+        return torch.nn.functional.logsigmoid(odds if target.is_stated else -odds)
+
+    def _targets(self, example: Example) -> tuple[list[tuple[Target, float]], list[tuple[Target, float]]]:
+        frame, row, decided, written = example.prompt.frame, example.row, [], []
+        for asked, weight in example.weights.items():
+            if isinstance(asked, Question):
+                decided += [(target, weight) for target in choices(frame, asked, row.answers[asked])]
+            else:
+                targets = writing(frame, self._grammars(asked), row.text, row.values[asked])
+                written += [(target, weight) for target in targets]
+        return decided, written
+
+    def _tree(self, past: Sequence[Cache], read: Sequence[Tokens], exit_layer: int) -> Run:
+        """The tokens of the sorted paths, with each shared beginning once."""
+        layers = self._decoder.shape.layers
+        nodes = sorted({path[:end] for path in read for end in range(1, len(path) + 1)})
+        visible = torch.tensor([[node[: len(other)] == other for other in nodes] for node in nodes])
+        exits = [layers if node in read else min(exit_layer, layers - 1) for node in nodes]
+        return Run(past, [node[-1] for node in nodes], [len(node) - 1 for node in nodes], visible, exits)
+
+    def _frame(self, plan: Plan) -> Frame:
+        wording = compose(plan.root, instructions=None, examples=(), shortlisted=(), independent=False)
+        return Frame(self._chat, trained_wording(plan.root, replace(wording, adapter="in training")).messages())
+
+    def _shared_start(self, types: Sequence[str]) -> Tokens:
+        fields = {"properties": {name: {"type": name} for name in types}, "required": list(types)}
+        first, second = (self._frame(compile_plan(s)).prefix for s in (fields, fields | {"description": "b"}))
+        return tuple(a for a, _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False)))
+
+    def _computed(self, prefix: Tokens) -> list[Cache]:
+        start = max((start for start in self._starts if prefix[: len(start)] == start), key=len)
+        past, rest = self._starts[start], prefix[len(start) :]
+        return [*past, *self._frozen([Run.straight(past, rest, self._decoder.shape.layers)])] if rest else past
 
     def _frozen(self, runs: Sequence[Run]) -> list[Cache]:
         with torch.no_grad():
-            return self._decoder.forward(runs, self._exit)[0]
+            return self._decoder.forward(runs)[0]
 
 
-def _path(example: Example, question: Question) -> Iterator[tuple[Fork, int]]:
-    """The forks on the way to the right answer, each with the child to take. The others have no part in the loss."""
-    start, answer = opening(question.field, {}, question.member), example.row.answers[question]
-    node: Fork | int = build_trie(
-        [example.prompt.frame.branch_tokens("", start + e) for e in endings(question, alone=False)]
-    )
-    while isinstance(node, Fork):
-        child = next(
-            i for i, c in enumerate(node.children) if (answer in c.options if isinstance(c, Fork) else c == answer)
-        )
-        yield node, child
-        node = node.children[child]
-
-
-def _tree(past: Sequence[Cache], read: Sequence[Tokens]) -> Run:
-    """The tokens of the sorted paths, with each shared beginning once."""
-    nodes = sorted({path[:end] for path in read for end in range(1, len(path) + 1)})
-    visible = torch.tensor([[node[: len(other)] == other for other in nodes] for node in nodes])
-    return Run(past, [n[-1] for n in nodes], [len(n) - 1 for n in nodes], visible, [n in read for n in nodes])
+def _total(logits: Tensor, tokens: NDArray[np.bool_]) -> Tensor:
+    return logits.masked_fill(~torch.from_numpy(tokens).to(logits.device), -torch.inf).logsumexp(0)

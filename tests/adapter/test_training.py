@@ -11,15 +11,22 @@ from support.tiny import write_checkpoint
 
 from fieldwise import Extractor, Model, ModelError
 from fieldwise.core.adapter import Adapter
+from fieldwise.read.reader import Request
 from fieldwise.runtimes.checkpoint import find_checkpoint
 from training.__main__ import main, open_decoder
-from training.corpus import folders_under, read_folder
-from training.trainer import Example, LowRank, Trainer
+from training.corpus import read_folder
+from training.trainer import Example, Trainer, Weights
 
 PROPERTIES = {
     "late": {"type": "boolean", "description": "It came late."},
     "queue": {"enum": ["pay", "payroll", "tech", None]},
 }
+OPEN = {"fee": {"type": ["number", "null"]}, "name": {"type": ["string", "null"], "maxLength": 12}}
+MIXED = {"type": "object", "properties": PROPERTIES | OPEN, "required": [*PROPERTIES, *OPEN]}
+MIXED_ROWS = [
+    {"text": "Ann Lee paid 1,250.00 late.", "labels": {"late": True, "fee": 1250, "name": "Ann Lee"}},
+    {"text": "Nothing was paid.", "labels": {"fee": None, "name": None}},
+]
 SCHEMA = {"type": "object", "properties": PROPERTIES, "required": list(PROPERTIES)}
 ROWS = [
     {"text": "The parcel came a week after the promised day.", "labels": {"late": True, "queue": None}},
@@ -31,10 +38,12 @@ ROWS = [
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
-    (folder := tmp_path_factory.mktemp("data") / "post" / "tickets").mkdir(parents=True)
-    (folder / "schema.json").write_text(json.dumps(SCHEMA))
-    (folder / "train.jsonl").write_text("".join(json.dumps(row) + "\n" for row in ROWS))
-    return folder.parents[1]
+    root = tmp_path_factory.mktemp("data")
+    for name, schema, rows in (("a", SCHEMA, ROWS), ("b", MIXED, MIXED_ROWS)):
+        (folder := root / "post" / name).mkdir(parents=True)
+        (folder / "schema.json").write_text(json.dumps(schema))
+        (folder / "train.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return root
 
 
 @pytest.fixture(scope="module", params=["smollm3", "granite"])
@@ -44,7 +53,7 @@ def checkpoint(request, tmp_path_factory):
 
 
 def train(work, checkpoint, data, steps):
-    options = f"--steps {steps} --exit 3 --threads 1 --device cpu --precision float32".split()
+    options = f"--steps {steps} --exits 2 3 4 --writing-exit 4 --threads 1 --device cpu --precision float32".split()
     main([str(work), "--data", str(data), "--model", str(checkpoint), *options])
     return Adapter.load(work / "adapter.safetensors")
 
@@ -54,7 +63,8 @@ def adapter_path(checkpoint, data, tmp_path_factory):
     """With random weights, which change the answers far more than a few steps would."""
     work, generator = tmp_path_factory.mktemp("work"), np.random.default_rng(0)
     adapter = train(work, checkpoint, data, 1)
-    adapter.up[:] = generator.normal(0, 0.3, adapter.up.shape)
+    for part in adapter.parts.values():
+        part.up[:] = generator.normal(0, 0.3, part.up.shape)
     adapter.save(work / "random.safetensors")
     return work / "random.safetensors"
 
@@ -70,51 +80,66 @@ def model(checkpoint, adapter_path, monkeypatch):
 
 
 def test_a_stopped_run_ends_as_an_uninterrupted_one_and_learns(checkpoint, data, tmp_path):
-    whole = train(tmp_path / "whole", checkpoint, data, 20)
-    train(tmp_path / "stopped", checkpoint, data, 7)
-    assert train(tmp_path / "stopped", checkpoint, data, 20).id == whole.id
-    losses = [step["loss"] for step in json.loads((tmp_path / "whole/losses.json").read_text())]
-    assert sum(losses[10:]) < sum(losses[:10])  # ten steps go once through the same rows
+    whole = train(tmp_path / "whole", checkpoint, data, 14)
+    train(tmp_path / "stopped", checkpoint, data, 5)
+    assert train(tmp_path / "stopped", checkpoint, data, 14).id == whole.id
+    steps = json.loads((tmp_path / "whole/losses.json").read_text())
+    for part in ("deciding", "writing"):
+        assert sum(step[part] for step in steps[7:]) < sum(step[part] for step in steps[:7])
 
 
-def test_the_product_gives_the_probabilities_that_training_sees(model, checkpoint, adapter_path, data, tmp_path):
-    saved, chunk = Adapter.load(adapter_path), read_folder(*folders_under(data))
-    adapter = LowRank(6, 64, 6 - len(saved.down), 8)
-    adapter.start_from(saved)
+@pytest.fixture
+def loss_of(model, checkpoint, adapter_path, tmp_path):
+    saved = Adapter.load(adapter_path)
+    weights = Weights(6, 64, 6 - len(saved.deciding.down), 8)
+    weights.start_from(saved)
     with ThreadPoolExecutor(1) as pool:
         decoder = open_decoder(find_checkpoint(str(checkpoint)), tmp_path, "float32", torch.device("cpu"), pool)
-        trainer = Trainer(decoder, model._engine.chat, adapter, saved.exit_layer, pool)
-        (prompt,) = trainer.prompts([chunk])
-    results = Extractor(SCHEMA, model=model).predict_many([row.text for row in chunk.rows])
-    for row, result in zip(chunk.rows, results, strict=True):
+        trainer = Trainer(decoder, model._engine.chat, weights, pool)
+
+        def loss(chunk, row, asked, exit_layer):
+            (prompt,) = trainer.prompts([chunk])
+            return trainer.losses([Example(prompt, row, {asked: 1.0}, exit_layer)]).sum().item()
+
+        yield loss
+
+
+@pytest.mark.parametrize(("folder", "effort", "exit_layer"), [("a", "fast", 2), ("a", "auto", 3), ("b", "auto", 4)])
+def test_the_product_gives_the_probabilities_that_training_sees(model, loss_of, data, folder, effort, exit_layer):
+    chunk = read_folder(data / "post" / folder)
+    extractor = Extractor(SCHEMA if folder == "a" else MIXED, model=model, effort=effort)
+    for row, result in zip(chunk.rows, extractor.predict_many([row.text for row in chunk.rows]), strict=True):
         for question, answer in row.answers.items():
             shares = {option.value: option.probability for option in result.fields[question.field.pointer].options}
-            loss = trainer.loss([Example(prompt, row, {question: 1.0})]).item()
+            loss = loss_of(chunk, row, question, exit_layer)
             assert math.log(shares[question.options[answer]]) == pytest.approx(-loss, abs=2e-3)
 
 
+def test_so_it_does_for_whether_a_value_is_stated(model, loss_of, data):
+    chunk = read_folder(data / "post" / "b")
+    row, pipeline = chunk.rows[1], Extractor(MIXED, model=model)._pipeline
+    (reading,) = pipeline.read([Request(row.text, pipeline.readout)])
+    for field in row.values:
+        assert reading.uncorrected[field.key].logprobs[1] == pytest.approx(-loss_of(chunk, row, field, 4), abs=2e-3)
+
+
 @pytest.mark.parametrize("schema", [SCHEMA, {"late": "bool"}])
-def test_every_effort_takes_one_pass(model, schema):
-    results = []
-    for effort in ("fast", "auto", "careful"):
-        extractor = Extractor(schema, model=model, effort=effort)
-        extractor.predict("First.")
-        results.append(extractor.predict(ROWS[0]["text"]))
-    assert [result.usage.passes for result in results] == [1, 1, 1]
-    assert len({result.confidence for result in results}) == 1
+@pytest.mark.parametrize("effort", ["fast", "auto", "careful"])
+def test_every_effort_takes_one_pass(model, schema, effort):
+    extractor = Extractor(schema, model=model, effort=effort)
+    extractor.predict("First.")
+    assert extractor.predict(ROWS[0]["text"]).usage.passes == 1
 
 
-def test_written_values_and_generation_stay_on_the_frozen_model(model, checkpoint, monkeypatch):
+def test_values_are_written_with_it_and_generation_stays_on_the_frozen_model(model, checkpoint, monkeypatch):
     schema, text = {"properties": PROPERTIES | {"note": {"type": "string", "maxLength": 8}}}, ROWS[1]["text"]
     schema["required"] = list(schema["properties"])
     monkeypatch.delenv("FIELDWISE_ADAPTER")
     frozen = open_model(checkpoint)
-    with_adapter, without = (Extractor(schema, model=each).predict(text).fields for each in (model, frozen))
-    assert with_adapter["/note"].value == without["/note"].value
-    assert with_adapter["/note"].probability == pytest.approx(without["/note"].probability, rel=1e-3)
-    assert with_adapter["/late"] != without["/late"]
-    usage = [Extractor(schema, model=each, effort="fast").predict(text).usage for each in (model, frozen)]
-    assert usage[0].input_tokens == usage[1].input_tokens  # the text is read once, under one prompt
+    adapted, plain = (Extractor(schema, model=each, effort="fast").predict(text) for each in (model, frozen))
+    assert adapted.fields["/note"] != plain.fields["/note"]
+    assert adapted.fields["/late"] != plain.fields["/late"]
+    assert adapted.usage.input_tokens == plain.usage.input_tokens  # the text is read once, under one prompt
     assert model.generate(text, max_tokens=5).text == frozen.generate(text, max_tokens=5).text
 
 

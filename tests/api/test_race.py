@@ -2,8 +2,8 @@ import json
 import re
 
 import jsonschema
-import numpy as np
 import pytest
+from support.adapters import make_adapter
 from support.stub import StubRuntime, answers, favours, stub_model, wants
 from typer.testing import CliRunner
 
@@ -12,7 +12,6 @@ from fieldwise.api.race import Lap, Race
 from fieldwise.cli.bench import print_report
 from fieldwise.cli.flags import Flags
 from fieldwise.cli.main import app
-from fieldwise.core.adapter import Adapter
 from fieldwise.core.errors import CancelledError, TextTooLongError
 from fieldwise.core.examples import BOUNDED_EXAMPLES, load_example
 from fieldwise.core.results import Usage
@@ -146,10 +145,8 @@ class SlowStarter(StubRuntime):
 
 @pytest.fixture(params=[False, True], ids=["frozen", "adapted"])
 def engine(request, monkeypatch):
-    weights = dict.fromkeys(("down", "up"), np.zeros((1, 1, 1), np.float32))
-    adapter = Adapter(**weights, sharpness=1.0, exit_layer=1, model="stub", revision="0", fingerprint="")
     monkeypatch.setattr("fieldwise.api.race.time", runtime := SlowStarter())
-    return Engine(runtime, 1 << 30, adapter=adapter if request.param else None)
+    return Engine(runtime, 1 << 30, adapter=make_adapter() if request.param else None)
 
 
 SHELVES = record(**TICKET["properties"], shelf={"enum": [f"shelf number {number}" for number in range(1500)]})

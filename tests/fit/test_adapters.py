@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 
-import numpy as np
 import pytest
 from support import tickets
+from support.adapters import make_adapter
 
 from fieldwise import Extractor
-from fieldwise.core.adapter import Adapter
 from fieldwise.store.identity import identity
 
 TEXTS, LABELS = tickets.rows(40, "odd")
@@ -16,9 +15,8 @@ SCHEMA = tickets.schema("odd")
 
 def model_with(sharpness):
     """Adapters differ by their sharpness, and None is no adapter."""
-    model, zeros = tickets.model(), np.zeros((1, 1, 1), np.float32)
-    facts = {"exit_layer": 1, "model": "", "revision": "", "fingerprint": ""}
-    model._engine.adapter = sharpness and Adapter(down=zeros, up=zeros, sharpness=sharpness, **facts)
+    model = tickets.model()
+    model._engine.adapter = sharpness and make_adapter(sharpness=sharpness)
     return model
 
 

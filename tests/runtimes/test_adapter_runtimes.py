@@ -5,9 +5,10 @@ import random
 import numpy as np
 import pytest
 from runtimes.harness import TOLERANCE, open_runtime, random_tokens
+from support.adapters import make_adapter
 from support.tiny import write_checkpoint
 
-from fieldwise.core.adapter import Adapter
+from fieldwise.core.adapter import LowRank
 from fieldwise.core.tree import WHOLE_VOCABULARY, Segment
 
 SETTINGS = {"granite": {"residual_multiplier": 0.4}, "smollm3": {"no_rope_layer_interval": 2}}
@@ -15,8 +16,8 @@ SETTINGS = {"granite": {"residual_multiplier": 0.4}, "smollm3": {"no_rope_layer_
 
 def random_adapter():
     chance = np.random.default_rng(0)
-    down, up = (chance.normal(0, 0.15, shape).astype(np.float32) for shape in ((3, 64, 4), (3, 4, 64)))
-    return Adapter(down=down, up=up, sharpness=1.0, exit_layer=2, model="", revision="", fingerprint="")
+    matrices = [chance.normal(0, 0.15, shape).astype(np.float32) for shape in ((3, 64, 4), (3, 4, 64)) * 2]
+    return make_adapter(LowRank(*matrices[:2]), LowRank(*matrices[2:]), exit_layer=2)
 
 
 def read_two_requests(runtime, adapter):
@@ -30,8 +31,10 @@ def read_two_requests(runtime, adapter):
         key = Segment(text, random_tokens(chance, 2))
         branches = [Segment(key, random_tokens(chance, count), WHOLE_VOCABULARY) for count in (1, 4)]
         later = Segment(branches[1], random_tokens(chance, 2), WHOLE_VOCABULARY)
-        for segment in (text, key, *branches, later) if used else ():
-            segment.exit_layer, segment.adapter = used.exit_layer, None if segment is text else used
+        if used:
+            parts = (None, used.deciding, used.deciding, used.writing, used.writing)
+            for segment, part in zip((text, key, *branches, later), parts, strict=True):
+                segment.exit_layer, segment.adapter = 2, part
         first.append([text, key, *branches])
         second.append([later])
     runtime.extend(first)

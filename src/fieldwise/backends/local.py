@@ -10,7 +10,7 @@ import numpy as np
 from fieldwise.backends.local_values import Grammars, ValueWriter
 from fieldwise.core.errors import PromptTooLongError, RowError, TextTooLongError
 from fieldwise.core.results import Usage
-from fieldwise.engine.branches import ADAPTED_LANE, RequestTree, Routine, score_options
+from fieldwise.engine.branches import DECIDING_LANE, WRITING_LANE, RequestTree, Routine, score_options
 from fieldwise.engine.chat import Frame
 from fieldwise.engine.loaded import Engine
 from fieldwise.engine.lookup import PromptLookup
@@ -42,10 +42,10 @@ class LocalBackend:
         self.task, self.engine, self.prunes = task, engine, prunes
         self.asking_frame = Frame(engine.chat, asking_wording(plan.root, task.instructions).messages())
         self.trained = {q for q in plan.questions if prompt.is_trained(q.field, wording)}
-        if self.trained and not any(isinstance(field, OpenField) for field in plan.fields):
+        self.adapter = engine.adapter if any(prompt.is_trained(field, wording) for field in plan.fields) else None
+        shown = wording
+        if self.trained:
             shown = prompt.trained_wording(plan.root, wording, instructions=task.instructions, examples=task.examples)
-        else:
-            shown = wording  # copying needs its own examples, and the adapter shares that reading of the text
         self.frame = Frame(engine.chat, shown.messages())
         self.asked_trie = lru_cache(_KEPT_TRIES)(self._asked_trie)
         self.grammars = cache(lambda field: Grammars(field, engine.vocabulary))
@@ -100,15 +100,15 @@ class LocalBackend:
         yield from engine.prefixes.prepare(frame.prefix, usage, engine.arrays.disk)
         prefix = resources.enter_context(engine.prefixes.use(frame.prefix, usage, engine.arrays.disk))
         usage.input_tokens += len(tokens)
-        shallow = frame is self.asking_frame or not self.openings  # copying from a text needs all its layers
-        adapter = engine.adapter if self.trained and frame is self.frame else None
+        shallow = frame is self.asking_frame or not self.openings  # copying needs more of a text's layers
+        adapter = self.adapter if frame is self.frame else None
         tree = RequestTree(
             engine.runtime,
             prefix,
             tokens,
             text_apart=self.task.independent,
             shallow=shallow,
-            exit_layer=adapter.exit_layer if adapter and shallow else None,
+            exit_layer=adapter and (adapter.exit_layers[self.task.effort] if shallow else adapter.writing_exit),
             adapter=adapter,
         )
         return resources.enter_context(closing(tree))
@@ -178,11 +178,13 @@ class _Session:
     def _scoring(self, keyed: Keyed) -> Routine[Scores]:
         backend, (question, seen, bias) = self._backend, keyed
         if isinstance(question.field, OpenField):
-            return self._writer(question.field, seen).presence()
+            sharpness = backend.adapter.sharpness[question.kind] if backend.adapter else 1.0
+            return self._writer(question.field, seen).presence(sharpness)
         self.question_tokens += backend.depths[question]
         trie = backend.trie(question, seen) if seen else backend.tries[question]
-        if question in backend.trained and (adapter := backend.engine.adapter):
-            return score_options(trie, ADAPTED_LANE, bias=bias, prune=backend.prunes, sharpness=adapter.sharpness)
+        if question in backend.trained and backend.adapter:
+            sharpness = backend.adapter.sharpness[question.kind]
+            return score_options(trie, DECIDING_LANE, bias=bias, prune=backend.prunes, sharpness=sharpness)
         return score_options(trie, bias=bias, prune=backend.prunes)
 
     def ask(self, questions: Mapping[K, Asked]) -> Steps[dict[K, Scores]]:
@@ -228,6 +230,6 @@ class _Session:
         backend = self._backend
         path, null = backend.opening(field, seen) if seen else backend.openings[field]
         if (field, path) not in self._writers:
-            grammars, lane = backend.grammars(field), backend.lanes[field]
+            grammars, lane = backend.grammars(field), WRITING_LANE if backend.adapter else backend.lanes[field]
             self._writers[field, path] = ValueWriter(grammars, self.text, backend.task.locale, path, null, lane)
         return self._writers[field, path]

@@ -79,7 +79,7 @@ class ValueWriter:
             self._writer.feed([null[0]])
             self._null = null[1]
 
-    def presence(self) -> Routine[Scores]:
+    def presence(self, sharpness: float) -> Routine[Scores]:
         """Scores stated against null. It also serves as the first read of a field that must be stated."""
         exact = np.ones(2, np.bool_)
         if self._writer is None:
@@ -88,7 +88,7 @@ class ValueWriter:
         stated = float(np.exp(self._first[self._writer.allowed()]).sum(dtype=np.float64))
         both = np.array([math.log(max(stated, 1e-300)), self._first[self._null]], np.float64)
         mass = stated + math.exp(both[1]) if len(self._field.options) > 1 else stated
-        return Scores(normalised(both), exact, mass)
+        return Scores(normalised(sharpness * both), exact, mass)
 
     def write(self, room: int, lookup: PromptLookup) -> Routine[Written]:
         """`room` is the longest path that the context holds."""

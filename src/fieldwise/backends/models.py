@@ -92,9 +92,8 @@ def open_backend(
     if store is None:
         return backend
     model = engine.info.model, engine.info.revision, engine.info.runtime, engine.info.recipe
-    return CachedBackend(
-        backend, store, (model, wording, task.plan.schema.document, task.examples, task.locale, prunes)
-    )
+    scope = model, wording, task.plan.schema.document, task.examples, task.locale, prunes
+    return CachedBackend(backend, store, (scope, task.effort) if wording.adapter else scope)  # which sets the exit
 
 
 def _connect(options: ModelOptions, base_url: str, name: str | None) -> Engine:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-    from fieldwise.core.adapter import Adapter
+    from fieldwise.core.adapter import LowRank
 
 WHOLE_VOCABULARY = slice(None)
 
@@ -45,7 +45,7 @@ class Segment:
         self.shallow = False
         # Only for a runtime that implements `Adapts`. `exit_layer` is alike throughout a request.
         self.exit_layer: int | None = None  # where the tokens that are not read must exit
-        self.adapter: Adapter | None = None
+        self.adapter: LowRank | None = None
         self.logprobs: NDArray[np.float32] | None = None  # log_softmax(next-token logits)[read]
         self.state: Any = None  # the runtime's own
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fieldwise.core.adapter import Adapter
+from fieldwise.core.adapter import Adapter, LowRank
 from fieldwise.core.errors import TextTooLongError
 from fieldwise.core.runtime import Runtime
 from fieldwise.core.tree import WHOLE_VOCABULARY, Group, Segment, token_count
@@ -16,7 +16,7 @@ from fieldwise.engine.trie import Fork, Scores, Tokens, TrieSearch
 K = TypeVar("K")
 T = TypeVar("T")
 Logprobs = NDArray[np.float32]
-ADAPTED_LANE = -1  # its branches get the tree's adapter, and all others the frozen model
+DECIDING_LANE, WRITING_LANE = -1, -2  # these get the parts of the tree's adapter, and all others the frozen model
 
 
 class Read(NamedTuple):
@@ -54,7 +54,8 @@ class RequestTree:
         self._group_tokens = runtime.info.pass_tokens
         self._segments: list[Segment] = []
         self._text_apart, self.shallow = text_apart, shallow
-        self._exit_layer, self._adapter = exit_layer, adapter
+        self._exit_layer = exit_layer
+        self._adapters = {DECIDING_LANE: adapter.deciding, WRITING_LANE: adapter.writing} if adapter else {}
         self._unsent = self._chain(prefix, text, None)
         self._text_segments = len(self._unsent)
         self._base = self._unsent[-1] if self._unsent else prefix
@@ -157,7 +158,7 @@ class RequestTree:
             paths = paths[:same_start]
             first, last = paths[0][0], paths[-1][0]
             shared = next((i for i, (a, b) in enumerate(zip(first, last, strict=False)) if a != b), len(first))
-            for segment in self._chain(parent, first[:shared], self._adapter if lane == ADAPTED_LANE else None):
+            for segment in self._chain(parent, first[:shared], self._adapters.get(lane)):
                 self._children.setdefault((lane, parent, segment.tokens[0]), []).insert(0, segment)
                 grown.append(parent := segment)
             if ending := [index for path, index in paths if len(path) == shared]:
@@ -165,7 +166,7 @@ class RequestTree:
             if longer := [(path[shared:], index) for path, index in paths if len(path) > shared]:
                 stack.append((parent, longer))
 
-    def _chain(self, parent: Segment, tokens: Sequence[int], adapter: Adapter | None) -> list[Segment]:
+    def _chain(self, parent: Segment, tokens: Sequence[int], adapter: LowRank | None) -> list[Segment]:
         chain = []
         for start in range(0, len(tokens), self._group_tokens):
             chain.append(parent := Segment(parent, tuple(tokens[start : start + self._group_tokens])))

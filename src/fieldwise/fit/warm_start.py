@@ -37,11 +37,11 @@ def kept_by(start: Task, task: Task, embedder: Embedder | None, texts: Sequence[
             "their words and the calibration are lost; if you have its files, give them too."
         )
     else:
-        adapters = {each.wording and each.wording.adapter for each in (start, task)}
+        adapters = {(t.wording.adapter, t.effort) if t.wording and t.wording.adapter else None for t in (start, task)}
         is_same_reading = len(adapters) == 1 and not start.stale
         rows = unpack_rows(stored, plan, with_scores=is_same_model and is_same_reading)
         if is_same_model and not is_same_reading and stored.read:
-            notes.append("The earlier task read with another adapter or prompt, so its scores are left behind.")
+            notes.append("The earlier task read with another adapter, effort or prompt, so its scores are left behind.")
     rows = [row for row in rows if row.is_labelled or row.soft_labels]
     if not is_same_model:
         for row in rows:

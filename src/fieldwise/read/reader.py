@@ -78,6 +78,8 @@ class Reader:
 
     def _read(self, request: Request, retrieved: Mapping[Question, Scores]) -> Steps[Reading]:
         plan, readout = self.task.plan, request.readout
+        if self.wording.adapter:  # it was trained to say whether a value is stated before it is written
+            readout = dataclasses.replace(readout, settled=self._open_fields)
         fields = plan.fields if request.fields is None else plan.with_needs(request.fields)
         session = self.backend.open(request.text, request.usage, request.cancelled)
         while True:
@@ -133,9 +135,10 @@ class Reader:
 
         if opened:
             written = yield from session.write({f: seen[f] for f in opened if strings.is_wanted(reading, f, readout)})
+            lean = 0.0 if self.wording.adapter else readout.weights.toward_unstated
             for field, value in written.items():
                 presence = raw[required[field]] if field in required else None
-                reading.written[field] = strings.with_unstated(field, value, presence, readout)
+                reading.written[field] = strings.with_unstated(field, value, presence, lean)
             yield from strings.weigh(session, reading, list(seen), readout, independent=self.task.independent)
 
     def _in_full(self, question: Question, option: int | None, shown: list[int], seen: Seen) -> Asked:

@@ -34,11 +34,11 @@ def is_wanted(reading: Reading, field: OpenField, readout: Readout) -> bool:
     return _is_weighed(reading, field, readout) and log_odds(reading.scores[field.key]) > readout.weights.least_written
 
 
-def with_unstated(field: OpenField, written: Written, presence: Scores | None, readout: Readout) -> Written:
+def with_unstated(field: OpenField, written: Written, presence: Scores | None, lean: float) -> Written:
     """`presence` is given for a required field: what the model would have said if it could have been null."""
     if presence is None or (field.schema.get("type") == ["array"] and not field.schema.get("minItems")):
         return written
-    return replace(written, unstated=sigmoid(readout.weights.toward_unstated - log_odds(presence)))
+    return replace(written, unstated=sigmoid(lean - log_odds(presence)))
 
 
 def weigh(

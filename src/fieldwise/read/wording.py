@@ -33,7 +33,7 @@ class Wording:
     examples: tuple[tuple[str, str], ...] = ()  # (text, answer)
     before_text: str = ""
     shortlisted: tuple[str, ...] = ()  # the keys of the fields whose options are shown after the text instead
-    adapter: str | None = None  # the id of the one that reads the closed fields, under `trained_wording`
+    adapter: str | None = None  # the id of the one that reads the fields, under `trained_wording`
 
     def messages(self) -> list[dict[str, str]]:
         turns = [("system", self.system)]
@@ -83,6 +83,8 @@ def trained_wording(
     root: Field, wording: Wording, *, instructions: str | None = None, examples: Sequence[tuple[str, Any]] = ()
 ) -> Wording:
     """What an adapter reads its fields under. The shipped one learnt from these words: they change only together."""
+    if any(isinstance(field, OpenField) for field in root.walk()):
+        return wording  # with its examples of copying
     about = [f"The text: {root.description}"] if root.description and not _keys(root) else []
     listed = [f for f in root.walk() if _keys(f) and any(is_trained(inner, wording) for inner in f.walk())]
     deniable = [f for f in listed if len(_keys(f)) == 1 and is_trained(f, wording) and not may_be_unstated(f)]
@@ -96,9 +98,8 @@ def trained_wording(
 
 
 def is_trained(field: Field, wording: Wording) -> bool:
-    """Whether the adapter reads it: a field that holds no written value and no long list."""
-    held = (not isinstance(inner, OpenField) and inner.key not in wording.shortlisted for inner in field.walk())
-    return wording.adapter is not None and all(held)
+    """Whether the adapter reads it: a field that holds no long list."""
+    return wording.adapter is not None and all(inner.key not in wording.shortlisted for inner in field.walk())
 
 
 def is_keyed(question: Question, wording: Wording, *, independent: bool) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fieldwise.core.adapter import Adapter
+from fieldwise.core.adapter import LowRank
 from fieldwise.core.tree import Segment, earlier_ancestors, token_count
 from fieldwise.runtimes.masks import tree_visibility
 
@@ -40,7 +40,7 @@ class Pass:
     readers: Sequence[Segment]
     read_at: Sequence[int]  # the index in `tokens` of each reader's last token
     exit_layers: Indexes  # [tokens]: the first layer that leaves a token's state as it was
-    adapted: Mapping[Adapter, Indexes]  # the indexes in `tokens` that each adapter changes
+    adapted: Mapping[LowRank, Indexes]  # the indexes in `tokens` that each adapter changes
 
     @property
     def is_altered(self) -> bool:

@@ -22,6 +22,7 @@ class Marker(Enum):
 
 
 ABSENT, STATED = Marker.ABSENT, Marker.STATED
+QUESTION_KINDS = ("boolean", "choice", "scale", "presence")
 _CATCH_ALLS = (
     *("not stated", "not mentioned", "not specified", "not given", "not provided", "unstated", "unspecified"),
     *("unknown", "unclear", "not applicable", "n/a", "none of these", "none of the above", "none", "other"),
@@ -164,6 +165,13 @@ class Question:
     @property
     def is_scale(self) -> bool:
         return isinstance(self.field, ChoiceField) and self.field.ordered
+
+    @property
+    def kind(self) -> str:
+        """One of QUESTION_KINDS. The question of an open field is whether it is stated."""
+        if isinstance(self.field, OpenField):
+            return "presence"
+        return "boolean" if self.is_boolean else "scale" if self.is_scale else "choice"
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 import mlx.core as mx
 
-from fieldwise.core.adapter import Adapter
+from fieldwise.core.adapter import LowRank
 from fieldwise.runtimes.rows import EXACT_LOGITS, Pass
 
 
@@ -49,9 +49,9 @@ class AdaptedLayers:
 
     def __init__(self, layers: Any, residual_scale: float) -> None:
         self._layers, self._residual_scale = layers, residual_scale
-        self._matrices: dict[Adapter, tuple[Any, Any]] = {}
+        self._matrices: dict[LowRank, tuple[Any, Any]] = {}
 
-    def add(self, adapter: Adapter) -> None:
+    def add(self, adapter: LowRank) -> None:
         up = adapter.up / self._residual_scale  # the layer multiplies its attention's output by that
         self._matrices[adapter] = mx.array(adapter.down), mx.array(up)
 

@@ -79,7 +79,8 @@ class MlxRuntime:
     def prepare_adapter(self, adapter: Adapter) -> bool:
         if self._family not in ADAPTABLE_FAMILIES or not isinstance(self._tree, SharedRows):
             return False
-        self._call(self._adapted.add, adapter)
+        for part in adapter.parts.values():
+            self._call(self._adapted.add, part)
         return True
 
     def extend(self, groups: Sequence[Group]) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from fieldwise.core.adapter import Adapter
+from fieldwise.core.adapter import LowRank
 from fieldwise.runtimes.onnx.architecture import Architecture
 from fieldwise.runtimes.onnx.rotation import RESIDUAL_BLOCK, hadamard, rotate
 
@@ -11,7 +11,7 @@ Floats = NDArray[np.float32]
 
 
 class RotatedAdapter:
-    def __init__(self, adapter: Adapter, shape: Architecture) -> None:
+    def __init__(self, adapter: LowRank, shape: Architecture) -> None:
         block = hadamard(shape.hidden, RESIDUAL_BLOCK)
         self._first = shape.layers - len(adapter.down)
         self._down, self._up = rotate(adapter.down.swapaxes(1, 2), block), rotate(adapter.up, block)

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from fieldwise.core.adapter import Adapter
+from fieldwise.core.adapter import Adapter, LowRank
 from fieldwise.core.errors import ModelError
 from fieldwise.core.runtime import RuntimeInfo
 from fieldwise.core.tree import Group, Segment, token_count
@@ -54,7 +54,7 @@ class OnnxRuntime:
         )
         self._folder = converted_folder(checkpoint, shape, precision)
         self._converted_exit = partial(converted_exit, checkpoint, shape, precision)
-        self._adapters: dict[Adapter, RotatedAdapter] = {}
+        self._adapters: dict[LowRank, RotatedAdapter] = {}
         self._stages = Stages(self._folder, shape, threads)
         try:
             self._attention = Attention(self._folder, threads)
@@ -67,11 +67,11 @@ class OnnxRuntime:
             self._stages.put_off_packing()
 
     def prepare_adapter(self, adapter: Adapter) -> bool:
-        exit_layer, folders = adapter.exit_layer, self._stages.exit_folders
-        if exit_layer < self._shape.layers - 1 and exit_layer not in folders:
-            folders[exit_layer] = self._converted_exit(exit_layer)
-        self._adapters[adapter] = RotatedAdapter(adapter, self._shape)
-        return exit_layer != self._shape.layers - 1  # which would leave the upper keys' graph with no output
+        last, folders = self._shape.layers - 1, self._stages.exit_folders
+        exits = {*adapter.exit_layers.values(), adapter.writing_exit or self._shape.layers}
+        folders |= {layer: self._converted_exit(layer) for layer in exits if layer < last and layer not in folders}
+        self._adapters |= {part: RotatedAdapter(part, self._shape) for part in adapter.parts.values()}
+        return last not in exits  # which would leave the upper keys' graph with no output
 
     def extend(self, groups: Sequence[Group]) -> None:
         if groups[0][0].parent is None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from fieldwise.core.adapter import Adapter
+from fieldwise.core.adapter import LowRank
 from fieldwise.runtimes.rows import EXACT_LOGITS, Pass
 
 
@@ -30,9 +30,9 @@ class AdaptedLayers:
 
     def __init__(self, layers: Any, residual_scale: float, device: Any) -> None:
         self._layers, self._residual_scale, self._device = layers, residual_scale, device
-        self._matrices: dict[Adapter, tuple[Any, Any]] = {}
+        self._matrices: dict[LowRank, tuple[Any, Any]] = {}
 
-    def add(self, adapter: Adapter) -> None:
+    def add(self, adapter: LowRank) -> None:
         up = adapter.up / self._residual_scale  # the layer multiplies its attention's output by that
         self._matrices[adapter] = self._tensor(adapter.down), self._tensor(up)
 
@@ -58,7 +58,7 @@ class AdaptedLayers:
                 hooks.enter_context(layer.register_forward_hook(partial(leave, index)))
             yield
 
-    def _with_changes(self, attended: Any, state: Any, adapted: Mapping[Adapter, Any], index: int) -> Any:
+    def _with_changes(self, attended: Any, state: Any, adapted: Mapping[LowRank, Any], index: int) -> Any:
         for adapter, rows in adapted.items():
             down, up = self._matrices[adapter]
             if (place := index - len(self._layers) + len(down)) >= 0:

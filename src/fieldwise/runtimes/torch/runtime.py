@@ -73,7 +73,8 @@ class TorchRuntime:
     def prepare_adapter(self, adapter: Adapter) -> bool:
         if self._model.config.model_type not in ADAPTABLE_FAMILIES or not isinstance(self._tree, SharedRows):
             return False
-        self._adapted.add(adapter)
+        for part in adapter.parts.values():
+            self._adapted.add(part)
         return True
 
     def extend(self, groups: Sequence[Group]) -> None:
