@@ -16,7 +16,7 @@ from peers.case import Case
 from peers.llama_context import Context
 
 _CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])
-_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
 
 class TokenByToken:
@@ -51,30 +51,31 @@ class SkippingForced:
     def __init__(self, context: Context, case: Case) -> None:
         self._context, self._frame = context, case.frame
         self._opening = case.frame.branch_tokens("", "")
-        grammar = LLMatcher.grammar_from_json_schema(case.schema, overrides=_LAYOUT)
+        grammar = LLMatcher.grammar_from_json_schema(case.schema, overrides=LAYOUT)
         self._matcher = LLMatcher(context.model.guidance_tokenizer, grammar)
 
     def __call__(self, text: str) -> dict[str, Any]:
         context, matcher = self._context, self._matcher
         context.rewind()
         matcher.reset()
-        written = self._take_forced()
+        written = take_forced(matcher)
         pending = [*self._frame.text_tokens(text), *self._opening, *written]
         while not matcher.is_accepting():
             context.append(pending, read=True)
             allowed = np.flatnonzero(np.frombuffer(matcher.compute_logit_bias(), np.uint8))
             token = int(allowed[context.logits(-1)[allowed].argmax()])
             matcher.consume_token(token)
-            pending = [token, *self._take_forced()]
+            pending = [token, *take_forced(matcher)]
             written += pending
         return {"value": json.loads(b"".join(map(context.model.piece, written))), **context.counts()}
 
-    def _take_forced(self) -> list[int]:
-        forced = self._matcher.compute_ff_tokens()
-        self._matcher.consume_tokens(forced)
-        if self._matcher.is_error():
-            raise RuntimeError(f"llguidance failed: {self._matcher.get_error()}")
-        return forced
+
+def take_forced(matcher: LLMatcher) -> list[int]:
+    forced = matcher.compute_ff_tokens()
+    matcher.consume_tokens(forced)
+    if matcher.is_error():
+        raise RuntimeError(f"llguidance failed: {matcher.get_error()}")
+    return forced
 
 
 def _gbnf(case: Case) -> str:
