@@ -16,8 +16,11 @@ _SURELY_UTF_8 = re.compile(rb"\xc3[\x80-\xbf]|\xe2\x80[\x80-\xbf]|(?:[\xd0-\xef]
 _RARE = ("mac-cyrillic", "mac-greek", "mac-iceland", "mac-latin2", "mac-turkish")
 
 
-def encoding_of(stream: IO[bytes], name: str, given: str | None = None) -> str:
-    """A guess at a code page other than Windows-1252 is only offered, since a wrong one garbles without a sign."""
+def encoding_of(stream: IO[bytes], name: str, given: str | None = None, *, has_option: bool = True) -> str:
+    """A guess at a code page other than Windows-1252 is only offered, since a wrong one garbles without a sign.
+
+    `has_option` says whether `--encoding` applies to this file, and so whether a message may offer it.
+    """
     if given is not None:
         try:
             io.TextIOWrapper(io.BytesIO(), given)
@@ -39,25 +42,26 @@ def encoding_of(stream: IO[bytes], name: str, given: str | None = None) -> str:
         return "utf-8"
     if sample.decode(guess, "replace") == sample.decode("cp1252", "replace"):
         return "cp1252"
-    raise InputError(
-        f"{name} is not UTF-8, and may be cp1252 or {guess}; save it as UTF-8, or say which, as in --encoding {guess}"
-    )
+    option = f", or say which, as in --encoding {guess}" if has_option else ""
+    raise InputError(f"{name} is not UTF-8, and may be cp1252 or {guess}; save it as UTF-8{option}")
 
 
-def undecodable(what: str, encoding: str) -> str:
-    return f"{what} has bytes that are not {encoding}; save the file as UTF-8, or name its encoding with --encoding"
+def undecodable(what: str, encoding: str, *, has_option: bool = True) -> str:
+    option = ", or name its encoding with --encoding" if has_option else ""
+    return f"{what} has bytes that are not {encoding}; save the file as UTF-8{option}"
 
 
-def decode_text(content: bytes, name: str, encoding: str | None = None) -> str:
-    encoding = encoding_of(io.BytesIO(content), name, encoding)
+def decode_text(content: bytes, name: str, encoding: str | None = None, *, has_option: bool = True) -> str:
+    encoding = encoding_of(io.BytesIO(content), name, encoding, has_option=has_option)
     try:
         return content.decode(encoding).removeprefix("\ufeff")
     except UnicodeError:
-        raise InputError(undecodable(name, encoding)) from None
+        raise InputError(undecodable(name, encoding, has_option=has_option)) from None
 
 
 def read_text(path: Path) -> str:
+    """Of a schema or a grammar, whose encoding no option names."""
     try:
-        return decode_text(path.read_bytes(), str(path))
+        return decode_text(path.read_bytes(), str(path), has_option=False)
     except OSError as error:
         raise InputError(f"cannot read {path} ({error.strerror}); check the path") from error
