@@ -15,7 +15,7 @@ import pytest
 import xlsxwriter
 
 from fieldwise import InputError
-from fieldwise.core.text import decode_text
+from fieldwise.core.text import decode_text, read_text
 from fieldwise.files.sources import open_table
 from fieldwise.files.texts import column_names, id_column_of, text_columns_of, text_of
 
@@ -95,6 +95,14 @@ def test_files_as_people_save_them_give_the_same_rows(tmp_path, name):
 def test_parquet(tmp_path):
     pq.write_table(pa.Table.from_pylist(OBJECTS), tmp_path / "rows.parquet")
     assert read(tmp_path / "rows.parquet") == ROWS
+
+
+@pytest.mark.parametrize("ids", [[101, 102, 103], [7, 3, 9]])
+def test_parquet_whose_ids_were_the_index_of_a_data_frame(tmp_path, ids):
+    frame = pytest.importorskip("pandas").DataFrame({"id": ids, "text": list("abc")})
+    frame.set_index("id").to_parquet(tmp_path / "rows.parquet")
+    with open_table(tmp_path / "rows.parquet") as table:
+        assert [row.cells for row in table.rows()] == frame.to_dict("records")
 
 
 def test_parquet_with_nanoseconds(tmp_path):
@@ -188,6 +196,8 @@ def test_another_code_page_is_named_and_never_guessed(tmp_path, encoding, text):
     offered = str(raised.value).split()[-1]
     assert read(path, encoding=encoding) == read(path, encoding=offered) == [("1", text)]
     assert "--encoding" in read(path, encoding="utf-8")[0][1]
+    with pytest.raises(InputError, match=r"save it as UTF-8$"):  # as for a schema, to which no option applies
+        read_text(path)
     with pytest.raises(InputError, match="no encoding 'rot13'"):
         read(path, encoding="rot13")
 

@@ -1,6 +1,7 @@
 """A sheet is read as it is shown, and written so that it can be read again."""
 
 import csv
+import pickle
 import shutil
 import subprocess
 import sys
@@ -10,9 +11,13 @@ import openpyxl
 import pytest
 import xlsxwriter
 
+from fieldwise import InputError
+from fieldwise.files.columns import AnsweredRow, Columns
 from fieldwise.files.number_formats import shown_number
 from fieldwise.files.sources import open_table
+from fieldwise.files.texts import text_of
 from fieldwise.files.writers import writer_for
+from fieldwise.schema.plan import compile_plan
 
 ACCOUNTING = r"""_("$"* #,##0.00_);_("$"* \(#,##0.00\);_("$"* "-"??_);_(@_)"""
 SHOWN = [
@@ -99,6 +104,50 @@ def test_a_formula_with_no_saved_value_is_an_error_in_its_row(tmp_path):
     for name in ("empty.xlsx", "zero.xlsx"):
         error, row = cells(tmp_path / name)
         assert (error.startswith("the cell B2 has a formula with no saved value"), row) == (True, ["2", "plain"])
+
+
+@pytest.mark.parametrize("is_inline", [False, True])
+def test_struck_text_is_not_read_and_stays_in_the_output(tmp_path, is_inline):
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx", {"constant_memory": is_inline}) as book:
+        sheet, line, bold = (
+            book.add_worksheet(),
+            book.add_format({"font_strikeout": True}),
+            book.add_format({"bold": 1}),
+        )
+        sheet.write_row("A1", ["text", "rent"])
+        sheet.write_rich_string("A2", "Rent $", line, "9", line, "50", "875, pets", line, " not ", "allowed")
+        sheet.write("B2", 950, line)
+        sheet.write_rich_string("A3", "Kept ", bold, "whole")
+        sheet.write_row("A4", ["Cancelled", 1], line)
+        sheet.write("A5", "Withdrawn", line)
+        sheet.write("B5", 2)
+    with open_table(tmp_path / "a.xlsx") as table:
+        amended, plain, cancelled, withdrawn = pickle.loads(pickle.dumps(list(table.rows())))
+    assert amended.cells == {"text": "Rent $875, pets  allowed", "rent": ""}
+    assert (plain.cells["text"], "(A2, B2, A4, B4, A5)" in table.notes[0]) == ("Kept whole", True)
+    for row in (cancelled, withdrawn):
+        with pytest.raises(InputError, match=r"row [45]: .* is struck out"):
+            text_of(row, ["text"])
+    columns = Columns(table, compile_plan({"type": "boolean"}))
+    output = columns.cells(AnsweredRow(amended, 1, "", {"error": "none"}, False))
+    assert output[:2] == ["Rent $~~950~~875, pets ~~not~~ allowed", "~~950~~"]
+
+
+def test_hidden_rows_and_columns_are_read_and_named(tmp_path):
+    rows = [["a", "1", "x"], ["b", "2", "_x0041_"]]
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        for index, row in enumerate([["text", "id", "queue"], *rows]):
+            sheet.write_row(index, 0, row)
+        for index in (2, 7):
+            sheet.set_row(index, options={"hidden": True})
+        sheet.set_column("B:XFD", options={"hidden": True})
+    with open_table(tmp_path / "a.xlsx") as table:
+        assert [note.split(" has ")[1].split(", which")[0] for note in table.notes] == [
+            "hidden rows (3)",
+            "hidden columns (B, C)",
+        ]
+    assert cells(tmp_path / "a.xlsx") == rows
 
 
 @pytest.mark.parametrize("text", ["play;=1+1;x", "play\t=1+1"])

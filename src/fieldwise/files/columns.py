@@ -10,7 +10,7 @@ from fieldwise.core.results import ReviewReason
 from fieldwise.core.values import to_pointer
 from fieldwise.files.cells import is_date, spelt_alike
 from fieldwise.files.layout import Added, FieldPath, leaves, name_added_columns
-from fieldwise.files.table import Row, Table, cell_text
+from fieldwise.files.table import Row, Table, cell_text, with_struck
 from fieldwise.schema.fields import Marker, OpenField, SetField
 from fieldwise.schema.merge import intended_types
 from fieldwise.schema.plan import Plan
@@ -61,7 +61,8 @@ class Columns:
         record = row.record()
         reasons = (str(ReviewReason(**reason)) for reason in record["review_reasons"])
         record["review_reasons"] = "; ".join(reasons) or None
-        return [*map(row.row.cells.get, self.given), *(self._cell(added, record) for added in self.added)]
+        given = (with_struck(row.row.cells.get(name)) for name in self.given)
+        return [*given, *(self._cell(added, record) for added in self.added)]
 
     def kind(self, added: Added) -> str:
         """A field with values of one plain type keeps it. Any other is a "string", as in a CSV file."""

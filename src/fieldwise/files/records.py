@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import IO, Any
 
@@ -117,23 +118,34 @@ def parquet_table(name: str, stream: IO[bytes]) -> Table:
     except (pa.ArrowException, OSError) as error:
         raise damaged(error) from error
     schema = pa.schema(map(_in_microseconds, file.schema_arrow))
+    counted = _range_index(file)
 
     def rows() -> Iterator[Row]:
         try:
             batches = file.iter_batches(batch_size=256, use_threads=False)
             records = (cells for batch in batches for cells in batch.cast(schema, safe=False).to_pylist())
             for number, cells in enumerate(records, 1):
-                yield Row(f"row {number}", cells)
+                yield Row(f"row {number}", {column: ids[number - 1] for column, ids in counted.items()} | cells)
         except (pa.ArrowException, OSError, OverflowError, ValueError) as error:  # a date may be beyond Python's
             raise damaged(error) from error
 
     return Table(
         name=name,
-        columns=list(dict.fromkeys(schema.names)),
+        columns=list(dict.fromkeys([*counted, *schema.names])),
         rows=rows,
-        arrow_types={column.name: column.type for column in schema},
+        arrow_types=dict.fromkeys(counted, pa.int64()) | {column.name: column.type for column in schema},
         repeated=frozenset(column for column in schema.names if schema.names.count(column) > 1),
     )
+
+
+def _range_index(file: Any) -> dict[str, range]:
+    """pandas saves an index of evenly spaced ids in its metadata alone. One with a name was a column."""
+    with suppress(LookupError, TypeError, ValueError, OverflowError):
+        (index,) = file.schema_arrow.pandas_metadata["index_columns"]
+        ids = range(index["start"], index["stop"], index["step"])
+        if isinstance(index["name"], str) and len(ids) == file.metadata.num_rows:
+            return {index["name"]: ids}
+    return {}
 
 
 def _in_microseconds(column: Any) -> Any:

@@ -108,6 +108,8 @@ def _is_document(name: str, stream: IO[bytes]) -> bool:
             return any(member.startswith("word/") for member in zipfile.ZipFile(stream).namelist())
         except zipfile.BadZipFile:
             return False
+    if kind == "Outlook" and not Path(name).suffix:  # or else an old workbook
+        return "__properties_version1.0".encode("utf-16-le") in _start(stream, MOST_BYTES)
     return kind not in (None, "text")
 
 

@@ -36,6 +36,12 @@ class StoredDate(str):
     """The ISO text of a date that the file stores as one."""
 
 
+class Amended(str):
+    """What stands of a cell with struck-out text. `marked` is all of it, with that text between `~~`."""
+
+    marked: str
+
+
 @dataclass(frozen=True, slots=True)
 class Row:
     """`place` says where it is, as the person's own editor counts. A row with an `error` may lack cells."""
@@ -123,6 +129,11 @@ def composed(cell: Any) -> Any:
     if isinstance(cell, list):
         return list(map(composed, cell))
     return normalised(cell) if isinstance(cell, str) else cell
+
+
+def with_struck(cell: Any) -> Any:
+    """As a run's output repeats it, so that nothing of the input is lost."""
+    return cell.marked if isinstance(cell, Amended) else cell
 
 
 def cell_text(cell: Any) -> str:

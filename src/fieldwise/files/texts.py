@@ -14,6 +14,7 @@ from fieldwise.files.cells import read_number
 from fieldwise.files.layout import RECORD_COLUMNS, column_name
 from fieldwise.files.table import (
     TEXT_NAMES,
+    Amended,
     Row,
     StoredNumber,
     Table,
@@ -210,7 +211,8 @@ def text_of(row: Row, columns: Sequence[str]) -> RowText:
         raise InputError(f"{row.place}: {row.error}")
     cells = {column: cell for column in columns if not is_blank(cell := row.cells.get(column)) and cell not in ([], {})}
     if not cells:
-        raise InputError(f"{row.place}: the text is empty; fill in {listed(columns)} or remove the row")
+        state = "struck out" if any(isinstance(row.cells.get(column), Amended) for column in columns) else "empty"
+        raise InputError(f"{row.place}: the text is {state}; fill in {listed(columns)} or remove the row")
     if len(columns) > 1 or isinstance(columns[0], Operand):
         cells |= {c: _exact(cell, c, row.place) for c, cell in cells.items() if isinstance(c, Operand)}
         return {column.strip().lower(): _plain(cell, strip=True) for column, cell in cells.items()}
