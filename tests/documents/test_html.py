@@ -46,13 +46,14 @@ def test_only_what_is_seen_is_read(markup):
         ("<p style='display: table-row'><i style='display: table-cell'>2</i><i style='display: table-cell'>5", "2 | 5"),
         ("<i style='display: inline-block'>2</i><i style='float: right'>10</i><i style='margin-left: 1em'>3", "2 10 3"),
         ("<table><tfoot><tr><td>b<td>2</tfoot><tbody><tr><td>a<td>1</table>", "a | 1\nb | 2"),
-        ("$34<sup>95</sup>, 1.299<sup>00</sup> €, $5<sup>1</sup>, 45<sup>12</sup>", "$34.95, 1.299,00 €, $5¹, 45¹²"),
+        ("$34<sup>95</sup>, 1.299<sup>00</sup> €, $5<sup>1</sup>, 45<sup>12</sup>", "$34⁹⁵, 1.299⁰⁰ €, $5¹, 45¹²"),
+        ("In 2019.<sup>3</sup> It was $450.<sup>12</sup> or 34,<sup>95</sup> €", "In 2019.³ It was $450.¹² or 34,95 €"),
         ("2<sup>1</sup>/<sub>2</sub>, 10<sup>-3</sup>, <math><mfrac><mn>1</mn><mn>3</mn>", "2 1/2, 10⁻³, 1/3"),
         ("<ol start=4><li>Rent<li><p>Pets</ol><ul><li>Keys</ul>", "4. Rent\n\n5. Pets\n\nKeys"),
         ("<font face=Wingdings>þ</font> Paid <svg><title>x</title><text>5</text></svg>", "☒ Paid\n5"),
         ("a \ufdd0b\ufdd1 \ufdd2c\ufdd3", "a b c"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_it_reads_as_it_is_laid_out(markup, text):
     document = read(markup, "a.html")

@@ -102,13 +102,17 @@ def test_word_says_which_boxes_are_ticked():
 
 @pytest.mark.parametrize("name", ["a.html", "a.docx", "a.pdf"])
 def test_a_raised_digit_is_no_part_of_the_amount_before_it(name):
-    markup = "Fee 450<sup>1</sup> or $12<sup>.99</sup> by the 3<sup>rd</sup> of May"
+    markup = (
+        "Fee 450<sup>1</sup> or $12<sup>.99</sup> by the 3<sup>rd</sup> of May 2019.<sup>4</sup> Or $450<sup>12</sup>"
+    )
     raised = '<w:rPr><w:vertAlign w:val="superscript"/></w:rPr>'
     runs = (run(part, raised * (i % 2)) for i, part in enumerate(re.split("</?sup>", markup)))
     SimpleDocTemplate(page := io.BytesIO()).build([Paragraph(markup)])
     text = text_of({"a.html": markup, "a.docx": word("".join(runs)), "a.pdf": page.getvalue()}[name], name)
-    assert text == "Fee 450¹ or $12.99 by the 3rd of May"
-    assert [str(own.value) for own in find_printed(text, "number")] == ["450", "12.99", "3"]
+    assert text == "Fee 450¹ or $12.99 by the 3rd of May 2019.⁴ Or $450¹²"
+    *sure, last = find_printed(text, "number")
+    assert [str(own.value) for own in sure] == ["450", "12.99", "3", "2019"]
+    assert (str(last.value), last.ambiguous) == ("450.12", True)  # cents, or a footnote
 
 
 @pytest.mark.parametrize(

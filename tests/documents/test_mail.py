@@ -1,5 +1,6 @@
 import base64
 import quopri
+import struct
 
 import compressed_rtf
 import pytest
@@ -173,3 +174,14 @@ def test_an_outlook_message_reads_as_an_email_does(ocr, body):
 def test_rich_text_that_the_plain_body_does_not_match_is_named():
     content = outlook({0x1000: "950 875", 0x1009: compressed_rtf.compress(rb"{\rtf1{\strike 950} 875}")})
     assert read(content, "a.msg").left_out == ("the formatted body (it is in Rich Text)",)
+
+
+@pytest.mark.parametrize(("page", "text"), [(1252, "Zoë’s 12 €"), (1251, "Заказ не пришёл"), (932, "請求書")])
+@pytest.mark.parametrize("name", ["a.msg", "no suffix"])
+def test_an_outlook_message_without_unicode_is_in_its_own_code_page(page, text, name):
+    narrow = text.encode(f"cp{page}")
+    content = outlook({0x3FFD: page, 0x3FDE: 65001, 0x37: narrow, 0x1000: narrow}, [{0x3001: narrow}])
+    for tag in (0x37, 0x1000, 0x3001):  # from the type of bytes to that of 8-bit strings
+        content = content.replace(struct.pack("<HH", 0x102, tag), struct.pack("<HH", 0x1E, tag))
+        content = content.replace(f"{tag:04X}0102".encode("utf-16-le"), f"{tag:04X}001E".encode("utf-16-le"))
+    assert read(content, name).text == f"To: {text}\nSubject: {text}\n\n{text}"

@@ -365,3 +365,21 @@ def test_two_cells_go_on_with_the_table_of_the_page_before_only_among_its_rows()
     for title, rows, goes_on in [("", [short] * 3, True), ("Bank", [short, full], True), ("Shop", [short] * 3, False)]:
         text = read(pdf(statement(STATEMENT), statement([(title, "", "", ""), *rows]))).text
         assert ("In: 20.00" in text) == goes_on
+
+
+@pytest.mark.parametrize(
+    ("matrix", "rotation"), [((1, 0, 0, 1, 0, 0), 0), ((0.7, 0, 0, 0.7, 30, 30), 0), ((0, 1, -1, 0, 850, 0), 90)]
+)
+def test_a_page_reads_the_same_when_it_is_fitted_to_other_paper(matrix, rotation):
+    """Browsers give a ligature's letters as an ActualText."""
+    ligature = "/Span<</ActualText(fi)>> BDC (h) Tj EMC"
+    formula = "(H) Tj /F 8 Tf -3 Ts (2) Tj /F 12 Tf 0 Ts (O at 45 m) Tj /F 8 Tf 5 Ts (2) Tj"
+    source = pdfium.PdfDocument(by_hand(f"BT /F 12 Tf 50 700 Td (Gas certi) Tj {ligature} (cate: ) Tj {formula} ET"))
+    copy = pdfium.PdfDocument.new()
+    form, page = source.page_as_xobject(0, copy).as_pageobject(), copy.new_page(900, 900)
+    form.transform(pdfium.PdfMatrix(*matrix))
+    page.insert_obj(form)
+    page.gen_content()
+    page.set_rotation(rotation)
+    copy.save(buffer := io.BytesIO())
+    assert read(buffer.getvalue()).text == "Gas certificate: H2O at 45 m2"

@@ -1,4 +1,5 @@
 import io
+import zipfile
 
 import pytest
 from docx.opc.packuri import PackURI
@@ -146,3 +147,13 @@ def test_a_picture_is_read_once_and_stands_in_each_of_its_places(monkeypatch):
 @pytest.mark.parametrize(("rise", "expected"), [(8, "450¹"), (1, "4501"), (-4, "4501")])
 def test_digits_that_are_raised_by_their_position(rise, expected):
     assert read(word(run("450") + run("1", f'<w:position w:val="{rise}"/>')), "a.docx").text == expected
+
+
+def test_a_docx_that_was_zipped_with_backslashes():
+    with (
+        zipfile.ZipFile(io.BytesIO(word(run("Rent 875")))) as source,
+        zipfile.ZipFile(buffer := io.BytesIO(), "w") as copy,
+    ):
+        for name in source.namelist():
+            copy.writestr(name.replace("/", "\\"), source.read(name))
+    assert read(buffer.getvalue(), "a.docx").text == "Rent 875"

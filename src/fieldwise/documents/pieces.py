@@ -17,6 +17,7 @@ _CELL_GAP = 0.7
 _LABEL_GAP = 1.5  # after a check box
 _FLUSH = 0.05  # by which the edges of one column's cells may differ
 
+_LONGEST_SUBSCRIPT = 3  # characters
 _NEAR_ROWS = 12  # above and below, that show where a row's columns are
 
 LEADER = re.compile(r"\.(?: ?\.){4,}")  # dots that lead the eye to the next cell
@@ -72,7 +73,7 @@ def turned(text: str, corners: list[tuple[float, float]], angle: float, drawn: i
 def lines_of(pieces: list[Piece]) -> list[Line]:
     lines: list[Line] = []
     for piece in sorted(pieces, key=lambda piece: piece.top + piece.bottom):
-        if lines and _is_level(lines[-1][0], piece):
+        if lines and (_is_level(lines[-1][0], piece) or _is_subscript(piece, lines[-1])):
             lines[-1].append(piece)
         else:
             lines.append([piece])
@@ -87,6 +88,14 @@ def _is_level(one: Piece, other: Piece) -> bool:
     low, high = sorted((one.height, other.height))
     # A watermark or a logo must not gather all the lines that it spans.
     return min(one.bottom, other.bottom) - max(one.top, other.top) > max(low / 2, high / 5)
+
+
+def _is_subscript(piece: Piece, line: Line) -> bool:
+    """It may miss the level of the line's highest piece, which can be a superscript."""
+    return len(piece.text) <= _LONGEST_SUBSCRIPT and any(
+        abs(piece.left - other.right) < _WORD_GAP * piece.height < _WORD_GAP * other.height and _is_level(other, piece)
+        for other in line
+    )
 
 
 def _cells(line: Line, near: Sequence[Line] = ()) -> Line:
@@ -109,7 +118,8 @@ def _cells(line: Line, near: Sequence[Line] = ()) -> Line:
         elif piece.text != last.text or piece.left - last.left > piece.height / 5:  # else drawn twice, to look bold
             is_leftward = all(bidirectional(letter) in ("R", "AL") for letter in (last.text[0], piece.text[-1]))
             words = (piece.text, last.text) if is_leftward else (last.text, piece.text)
-            is_raised = are_figures and last.bottom - piece.bottom > last.height / 5
+            follows_figure = piece.text[0].isdigit() and unmarked(last.text[-3:]).rstrip(".,")[-1:].isdigit()
+            is_raised = follows_figure and last.bottom - piece.bottom > last.height / 5
             text = (RAISED * is_raised if -_FIGURE_GAP < gap < _WORD_GAP else " ").join(words)
             cells[-1] = last._replace(text=text, right=max(last.right, piece.right))
     return cells

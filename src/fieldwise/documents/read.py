@@ -21,6 +21,7 @@ _SIGNATURES = {
     "image": rb"\x89PNG|\xff\xd8\xff|II\*\0|MM\0\*|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0",
 }
 _BEGINNINGS = {  # of a file with no suffix
+    "Outlook": rb"\xd0\xcf\x11\xe0",
     "HTML": rb"\s*<(!doctype html|html)",
     "email": rb"(Return-Path|Received|Delivered-To|MIME-Version|Message-ID): |From: [^\n]*@.*?\nSubject: "
     rb"|From \S+ +\w{3} \w{3} [^\n]*\n[\w-]+:",

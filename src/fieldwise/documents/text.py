@@ -102,14 +102,15 @@ def as_document(marked: str) -> Document:
 
 
 def _with_raised_digits(marked: str) -> str:
-    """After a number they are a fraction's numerator, a price's cents, or else no part of its value."""
+    """After a number they are a fraction's numerator, or else they stay raised.
 
-    def price(found: re.Match[str]) -> str:
-        if not (found["before"] or found["after"]):
-            return found[0]
-        return found[0].replace(RAISED, "," if "." in found["whole"] else ".")
+    Whether $450¹² has cents or a footnote is for the reader of numbers, which can flag the value.
+    """
+
+    def raised(found: re.Match[str]) -> str:
+        is_decimal = found["mark"] and len(found["digits"]) == 2 and not found["price"]  # 34,95 with small cents
+        return found[0] if is_decimal else found[0].split(RAISED)[0] + found["digits"].translate(_SUPERSCRIPTS)
 
     marked = re.sub(rf"(?<=\d){RAISED}(?=\d{{1,3}}[/⁄]\d)", " ", marked)
-    whole = r"(?<![\d.,])(?P<whole>\d{1,3}(?:[.,]\d{3}){1,4}|\d{1,9})"
-    marked = re.sub(rf"(?P<before>{_CURRENCY}\s?)?{whole}{RAISED}\d\d(?!\d)(?P<after>\s?{_CURRENCY})?", price, marked)
-    return re.sub(rf"(?<=\d){RAISED}[-−]?\d+", lambda digits: digits[0].translate(_SUPERSCRIPTS), marked)
+    price = rf"(?P<price>{_CURRENCY}\s?[\d.,]{{1,20}}(?=\.))"
+    return re.sub(rf"{price}?(?<=\d)(?P<mark>[.,])?{RAISED}(?P<digits>[-−]?\d+)", raised, marked)

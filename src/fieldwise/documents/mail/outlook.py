@@ -8,6 +8,7 @@ from urllib.parse import unquote
 import compressed_rtf
 from olefile import OleFileIO
 from oxmsg.domain import constants as tags
+from oxmsg.domain.encodings import encoding_from_codepage
 from oxmsg.properties import Properties
 from oxmsg.storage import Storage
 
@@ -27,10 +28,26 @@ _RTF, _RECIPIENT_TYPE, _CONTENT_ID, _SHORT_NAME, _STARTS, _ENDS = 0x1009, 0x0C15
 _MOST_RTF_BYTES = 5_000_000  # packed
 
 
+class _Properties(Properties):
+    """Without Unicode, all of a message's strings are in its code page, which only the message itself names."""
+
+    def __init__(self, storage: Storage, offset: int, charset: str = "windows-1252") -> None:
+        super().__init__(storage, offset)
+        page = self.int_prop_value(tags.PID_MESSAGE_CODEPAGE) or self.int_prop_value(tags.PID_INTERNET_CODEPAGE)
+        self.charset = encoding_from_codepage(page) if page else charset
+
+    def str_prop_value(self, pid: int) -> str | None:
+        if self._get_property(pid, tags.PTYP_STRING8) is None:
+            return super().str_prop_value(pid)
+        return declared_text(self._storage.property_stream_bytes(pid, tags.PTYP_STRING8), self.charset, "it", None)
+
+
 def outlook_text(content: bytes, name: str, embedded: Embedded) -> str:
     with OleFileIO(io.BytesIO(content)) as ole:
         if not ole.exists("__properties_version1.0"):
-            raise InputError(f"{name} is not an Outlook message; save it again as .msg or .eml")
+            raise InputError(
+                f"{name} is an old or encrypted Office file, and no Outlook message; save it as PDF or .eml"
+            )
         sizes = [ole.get_size(path) for path in ole.listdir()]  # streams may share their sectors, or loop
         check_limit(name, sum(sizes), MOST_BYTES, "bytes when unpacked")
         if sum(sizes) > len(content):
@@ -40,9 +57,11 @@ def outlook_text(content: bytes, name: str, embedded: Embedded) -> str:
 
 
 def _message(storage: Storage, offset: int, name: str, embedded: Embedded) -> Iterator[str]:
-    properties = Properties(storage, offset)
+    properties = _Properties(storage, offset)
     yield _headers(storage, properties)
-    attachments = [(member, Properties(member, _MEMBER)) for member in storage.iter_attachment_storages()]
+    attachments = [
+        (member, _Properties(member, _MEMBER, properties.charset)) for member in storage.iter_attachment_storages()
+    ]
     by_id = {f"cid:{_string(held, _CONTENT_ID)}": held for _, held in attachments}
     placed = []
 
@@ -82,8 +101,8 @@ def _message(storage: Storage, offset: int, name: str, embedded: Embedded) -> It
             yield embedded.attachment(content, title)
 
 
-def _headers(storage: Storage, properties: Properties) -> str:
-    recipients = [Properties(member, _MEMBER) for member in storage.iter_recipient_storages()]
+def _headers(storage: Storage, properties: _Properties) -> str:
+    recipients = [_Properties(member, _MEMBER, properties.charset) for member in storage.iter_recipient_storages()]
 
     def addressed(kind: int) -> str:
         names = (tags.PID_DISPLAY_NAME, tags.PID_SMTP_ADDRESS, tags.PID_EMAIL_ADDRESS)

@@ -24,6 +24,13 @@ class Drawn(NamedTuple):
     order: int
 
 
+class Placed(NamedTuple):
+    """A text in a form: its box in the form's own space, and the matrix from there to the page."""
+
+    box: Box
+    matrix: Matrix
+
+
 class Square(NamedTuple):
     box: Box
     is_round: bool
@@ -48,6 +55,7 @@ class Drawing:
         self.texts: list[Drawn] = []
         self.unusual: set[int] = set()  # the order of each text that is not plain dark ink inside the page
         self.fonts: dict[int, Any] = {}  # by address
+        self.marked: dict[int, Placed] = {}  # by address, the texts in forms that may have an ActualText
         self.paint: list[tuple[Drawn, bool]] = []  # whatever may hide a text, and whether it is light
         self.rules: list[Drawn] = []
         self.squares: list[Square] = []
@@ -81,6 +89,8 @@ class Drawing:
             self.texts.append(drawn)
             font = raw.FPDFTextObj_GetFont(handle)
             self.fonts[address(font)] = font
+            if matrix and raw.FPDFPageObj_CountMarks(handle) > 0:
+                self.marked[address(handle)] = Placed(Box(x0, -y1, x1, -y0), matrix)
             if matrix or not self._is_plain(drawn):  # a form may be hidden as a whole, which PDFium does not tell
                 self.unusual.add(drawn.order)
         elif kind == raw.FPDF_PAGEOBJ_PATH:

@@ -4,20 +4,21 @@ import ctypes
 import math
 import re
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from itertools import groupby, repeat
 from typing import Any
 
 from pypdfium2 import raw
 
-from fieldwise.documents.pdf.drawing import address
-from fieldwise.documents.pdf.geometry import Box, box_of
+from fieldwise.documents.pdf.drawing import Placed, address
+from fieldwise.documents.pdf.geometry import Box, around, box_of
 from fieldwise.documents.pieces import Piece
 from fieldwise.documents.symbols import SYMBOL_FONTS, symbol
 from fieldwise.documents.text import struck
 
 _RUN_GAP = 0.95  # of a letter's size; justified text has spaces almost as wide
 _SMALLEST = 1.5  # points, of letters that can be made out
+_ROUNDING = 0.01  # points
 _LINE_END_HYPHENS = "\x02\ufffe"
 _UNNAMED = re.compile("[\x00\x01\x03-\x08\x0e-\x1b\ufdd0-\ufdef\U0010fc00-\U0010ffff]")  # and the marks of text.py
 _COMBINING = "\u0300\u0301\u0302\u0302\u0303\u0303\u0304\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327\u0328"
@@ -30,12 +31,27 @@ _ACCENT_REACH = 100  # characters, between an accent and its letter in the file'
 class Letters:
     """`text[index]` is PDFium's character of that index. `changes` says what is read in its place."""
 
-    def __init__(self, text_page: Any) -> None:
+    def __init__(self, text_page: Any, marked: Mapping[int, Placed]) -> None:
         self._handle = handle = text_page.raw
         codes = map(raw.FPDFText_GetUnicode, repeat(handle), range(text_page.count_chars()))
         self.text = _UNNAMED.sub("\ufffd", "".join([chr(code) if code <= 0x10FFFF else "\0" for code in codes]))
         self.changes: dict[int, str] = {}
         self._sides = [ctypes.c_double() for _ in range(4)]
+        self._moved: dict[int, Box] = {}
+        self._moved = dict(self._misplaced(marked)) if marked else {}
+
+    def _misplaced(self, marked: Mapping[int, Placed]) -> Iterator[tuple[int, Box]]:
+        """PDFium gives the letters of an ActualText, such as a ligature's, slices of their text's box in its form.
+
+        A page becomes a form when it is fitted to other paper, or put beside another.
+        """
+        for index in range(len(self.text)):
+            if placed := marked.get(address(self.drawn_by(index))):
+                box = self.ink_box(index)
+                if abs(box.height - placed.box.height) < _ROUNDING and placed.box.grown(_ROUNDING).holds(box):
+                    corners = [(x, -y) for x in (box.left, box.right) for y in (box.top, box.bottom)]
+                    if self.box(index).height < box.height + _ROUNDING:  # any other letter is as tall as its line
+                        yield index, around(corners, placed.matrix)
 
     def inked(self) -> list[int]:
         return [
@@ -50,11 +66,15 @@ class Letters:
 
     def box(self, index: int) -> Box:
         """As tall as its line."""
+        if index in self._moved:
+            return self._moved[index]
         rectangle = raw.FS_RECTF()
         raw.FPDFText_GetLooseCharBox(self._handle, index, rectangle)
         return box_of(rectangle)
 
     def ink_box(self, index: int) -> Box:
+        if index in self._moved:
+            return self._moved[index]
         left, right, bottom, top = self._sides
         raw.FPDFText_GetCharBox(self._handle, index, left, right, bottom, top)
         box = Box(left.value, -top.value, right.value, -bottom.value)
@@ -84,7 +104,7 @@ class Letters:
 
     def pieces(self, crossed: Collection[int] = ()) -> Iterator[Piece]:
         """Runs of characters that touch, in the order that they are drawn. Those in `crossed` are struck out."""
-        box, handle, changes = raw.FS_RECTF(), self._handle, self.changes
+        box, handle, changes, moved = raw.FS_RECTF(), self._handle, self.changes, self._moved
         run: list[str] = []
         indexes: list[int] = []
         left, top, right, bottom = 0.0, 0.0, 0.0, 0.0
@@ -113,7 +133,7 @@ class Letters:
                     indexes.append(index)
                 continue
             raw.FPDFText_GetLooseCharBox(handle, index, box)
-            x0, y0, x1, y1 = box.left, -box.top, box.right, -box.bottom
+            x0, y0, x1, y1 = moved.get(index) or (box.left, -box.top, box.right, -box.bottom)
             # Most letters just go on from the last, and this loop is half the cost of a page.
             if run and y0 == top and y1 == bottom and left <= x0 <= right + (y1 - y0) / 2 and right <= x1:
                 right = x1

@@ -126,7 +126,7 @@ def _seen_text(page: Any, drawing: Drawing, added: Added, name: str) -> tuple[li
     for is_last in (False, True):
         text_page = page.get_textpage()  # closed with the page
         check_characters(name, text_page.count_chars())
-        letters = Letters(text_page)
+        letters = Letters(text_page, drawing.marked)
         hidden = unseen(page, drawing, letters)
         if is_last or not hidden.texts:
             break

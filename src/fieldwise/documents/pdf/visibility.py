@@ -95,11 +95,14 @@ def _rounds(texts: list[Drawn], view: View) -> list[list[Drawn]]:
 def _shows(changed: Grey, view: View, letter: Box) -> bool:
     """Not just a tail or an edge, which may stick out from under a cover. Of a dot or a stroke, any trace will do."""
     across, down = (_SLIP if side < _SLIGHT else 0.0 for side in (letter.width, letter.height))
-    window = changed[
-        view.window(Box(letter.left - across, letter.top - down, letter.right + across, letter.bottom + down))
-    ]
-    for is_slight, found, length in zip((down, across), window.nonzero(), window.shape, strict=True):
-        if not len(found) or (not is_slight and 2 * (found.max() - found.min() + 1) < length - 1):
+    rows, columns = view.window(
+        Box(letter.left - across, letter.top - down, letter.right + across, letter.bottom + down)
+    )
+    # A glyph is drawn at a whole pixel, which can put the stem of an r or an L just beside its box.
+    wider = slice(max(columns.start - 1, 0), columns.stop + 1)
+    for is_slight, window in ((down, changed[rows, wider]), (across, changed[rows, columns].T)):
+        found = window.nonzero()[0]
+        if not len(found) or (not is_slight and 2 * (found[-1] - found[0] + 1) < len(window) - 1):
             return False
     return True
 

@@ -21,6 +21,8 @@ from fieldwise.documents.word.styles import Styles, attribute, child, is_on
 def word_text(content: bytes, name: str, embedded: Embedded) -> str:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         check_unpacked(name, archive)
+        if any("\\" in member for member in archive.namelist()):
+            content = _with_slashes(archive)
     try:
         document = docx.Document(io.BytesIO(content))
     except (KeyError, ValueError) as error:
@@ -53,6 +55,14 @@ def word_text(content: bytes, name: str, embedded: Embedded) -> str:
     headers, footers = (dict.fromkeys(text_of(*shown) for shown in margins[kind]) for kind in ("header", "footer"))
     text = "\n\n".join(["\n".join(headers), main, "\n".join([*notes, *footers])]).strip("\n")
     return PAGE + text if PAGE in main else text
+
+
+def _with_slashes(archive: zipfile.ZipFile) -> bytes:
+    """PowerShell and older .NET write a zip's paths with backslashes."""
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as copy:
+        for member in archive.infolist():
+            copy.writestr(member.filename.replace("\\", "/"), archive.read(member))
+    return buffer.getvalue()
 
 
 def _shown(document: Any, kind: str, settings: Any) -> Iterator[tuple[Any, Any]]:
