@@ -44,9 +44,10 @@ class Extractor(Generic[T]):
     `truncate` reads the beginning of a text that is too long instead of
     refusing it. `embedder` names the sentence embedder for long option lists and `fit`, or is None for none;
     "auto" is an English one, unless `fit` finds texts in other languages. With `independent`, no field sees
-    another's description. `effort` says how many fields are asked in full. `locale` settles printed amounts and
-    dates, and `evidence` gives each field the passages that support it. `today` is the date that "tomorrow" and
-    `x-computed` count from, or the column of a record that holds it.
+    another's description. `effort` says how many layers read the text, unless the schema has an open field; with no
+    adapter, it says how many fields are asked in full. `locale` settles printed amounts and dates, and `evidence`
+    gives each field the passages that support it. `today` is the date that "tomorrow" and `x-computed` count from,
+    or the column of a record that holds it.
     """
 
     def __init__(

@@ -24,7 +24,7 @@ READING = (*_ASKING, *MODEL, "embedder")
 FIELDS = "(fields)"  # stands for SCHEMA where --field gives it
 
 _FIELD_HELP = "A field, in place of SCHEMA: 'urgent: bool', 'queue: billing, tech'. Repeat it for more."
-_EFFORT_HELP = "How many fields are asked in full."
+_EFFORT_HELP = "How many layers read the text; with no adapter, how many fields are asked in full."
 _EXAMPLES_HELP = "A few labelled rows, as for fit, to show in the prompt."
 _MODEL_HELP = "A Hugging Face name, a folder or a GGUF file; with --base-url, the server's name for a model."
 _CACHE_HELP = "Memory for the prompts of schemas that are not in use: 500MB, 2GiB."

@@ -48,7 +48,8 @@ class ExtractRequest(BaseModel):
     )
     truncate: bool | None = Field(None, description="With schema: read the beginning of a text that is too long.")
     effort: Literal["fast", "auto", "careful"] | None = Field(
-        None, description="With schema: how many fields are asked in full."
+        None,
+        description="With schema: how many layers read the text, or with no adapter how many fields are asked in full.",
     )
     locale: str | None = Field(None, description="Settles amounts and dates such as 1.234 and 03/04/2025: de_DE.")
     today: str | None = Field(
