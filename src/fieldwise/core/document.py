@@ -39,6 +39,12 @@ class Document:
         return min((doubt.confidence for doubt in self.doubts[first:last]), default=1.0)
 
     @property
+    def mean_confidence(self) -> float:
+        """OCR's, over all characters."""
+        misread = sum((doubt.end - doubt.start) * (1 - doubt.confidence) for doubt in self.doubts)
+        return 1 - misread / max(len(self.text), 1)
+
+    @property
     def standing_text(self) -> str:
         """What a model is shown: spaces stand for what was struck out, so offsets hold and it cannot be a value."""
         parts, position = [], 0

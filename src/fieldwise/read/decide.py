@@ -17,6 +17,7 @@ from fieldwise.read import review
 from fieldwise.read.computing import computed_results, failed_checks
 from fieldwise.read.gate import is_prose
 from fieldwise.read.reading import Reading
+from fieldwise.read.readout import hedged
 from fieldwise.read.task import Task
 from fieldwise.schema.fields import ABSENT, ChoiceField, Field, ObjectField, OpenField, SetField
 from fieldwise.schema.plan import Plan
@@ -101,7 +102,7 @@ def _with_imposed_ends(reading: Reading, calibration: Calibration) -> Reading:
 
 
 def _with_misreadings(reading: Reading, document: Document | None) -> Reading:
-    """A value is right only if OCR read each of its places rightly."""
+    """A value is right only if OCR read each of its places rightly. A decision may rest on any word."""
     if document is None or not document.doubts:
         return reading
 
@@ -110,7 +111,9 @@ def _with_misreadings(reading: Reading, document: Document | None) -> Reading:
         cells = {path: doubted(cell) for path, cell in written.cells.items()}
         return replace(written, probability=written.probability * sureness, cells=cells)
 
-    return replace(reading, written={field: doubted(written) for field, written in reading.written.items()})
+    placed, doubt = {field.key for field in reading.written}, 1 - document.mean_confidence
+    scores = {key: each if key in placed else hedged(each, doubt) for key, each in reading.scores.items()}
+    return replace(reading, scores=scores, written={field: doubted(each) for field, each in reading.written.items()})
 
 
 def field_results(reading: Reading, *, with_spans: bool) -> dict[Field, FieldResult]:

@@ -216,10 +216,12 @@ def _presences(first: FirstScores, retrieved: Collection[Question]) -> dict[Ques
 
 def _hedged(scores: Scores) -> Scores:
     """Where the text may give none of a required field's options, no option is more than a guess."""
-    if not scores.unstated:
-        return scores
-    shares = (1 - scores.unstated) * np.exp(scores.logprobs) + scores.unstated / len(scores.logprobs)
-    return replace(scores, logprobs=np.log(shares))
+    return hedged(scores, scores.unstated) if scores.unstated else scores
+
+
+def hedged(scores: Scores, doubt: float) -> Scores:
+    """With that share of the probability spread evenly, which keeps the options' order."""
+    return replace(scores, logprobs=np.log((1 - doubt) * np.exp(scores.logprobs) + doubt / len(scores.logprobs)))
 
 
 def _ends(question: Question) -> Floats:

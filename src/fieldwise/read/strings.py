@@ -18,6 +18,7 @@ from fieldwise.read.questions import confirm
 from fieldwise.read.reading import Reading
 from fieldwise.read.readout import Readout, log_odds, sigmoid, with_odds
 from fieldwise.schema.fields import Field, OpenField
+from fieldwise.values.copies import spaced_words
 from fieldwise.values.written import Written
 
 _WEIGHED_TYPES = (["string"], ["number"], ["integer"])
@@ -49,6 +50,10 @@ def weigh(
     for field in fields:
         if isinstance(field, OpenField) and field in reading.written:
             reading.written[field] = without_echoes(field, reading.written[field], reading.facts.samples)
+            if _may_be_null(reading, field) and _is_no_answer(reading.written[field]):
+                reading.scores[field.key] = with_odds(reading.scores[field.key], -weights.sure)
+                reading.picks[field] = 1
+                del reading.written[field]
     weighed = {f: reading.written[f] for f in fields if f in reading.written and _is_weighed(reading, f, readout)}
     reading.picks |= dict.fromkeys(weighed, 0)
     phrases, odds = _phrases(reading, fields if weighed else ()), {}
@@ -57,16 +62,12 @@ def weigh(
         odds[field] = float(np.dot(weights.written_string, [log_odds(reading.scores[field.key]), logprob, 1.0]))
         if _repeats_text(str(written.value), text):
             odds[field] -= weights.toward_null_if_echoed
-        if is_blanked(written) or (phrases.get(field) in _NO_ANSWERS and not written.span):
-            odds[field] = -weights.sure
     rivals = {
         field: [other for other in phrases if other is not field and phrases[other] == phrases.get(field)]
         for field in ([] if independent else weighed)
     }
 
     def is_doubted(field: Field) -> bool:
-        if is_blanked(weighed[field]):
-            return False
         is_close = abs(odds[field]) < weights.sure_of_string or bool(rivals.get(field) and odds[field] > 0)
         return readout.effort == "careful" or (readout.effort == "auto" and is_close)
 
@@ -115,10 +116,19 @@ def take_back_copies(reading: Reading, seen: Mapping[Field, Seen], readout: Read
 
 
 def _is_weighed(reading: Reading, field: Field, readout: Readout) -> bool:
-    """A nullable string or number that neither a fit nor a rule between fields decides."""
+    return _may_be_null(reading, field) and field not in readout.settled
+
+
+def _is_no_answer(written: Written) -> bool:
+    says_none = isinstance(written.value, str) and spaced_words(written.value) in _NO_ANSWERS and not written.span
+    return says_none or is_blanked(written)
+
+
+def _may_be_null(reading: Reading, field: Field) -> bool:
+    """A nullable string or number that no rule between fields decides."""
     is_scalar = isinstance(field, OpenField) and field.schema.get("type") in _WEIGHED_TYPES and len(field.options) > 1
     is_coupled = any(field in coupling.fields for coupling in reading.plan.couplings)
-    return is_scalar and not is_coupled and field not in readout.settled and field.applies(reading.picks)
+    return is_scalar and not is_coupled and field.applies(reading.picks)
 
 
 def _repeats_text(value: str, text: str) -> bool:
