@@ -123,6 +123,16 @@ def test_so_it_does_for_whether_a_value_is_stated(model, loss_of, data):
         assert reading.uncorrected[field.key].logprobs[1] == pytest.approx(-loss_of(chunk, row, field, 4), abs=2e-3)
 
 
+def test_a_shortlist_is_read_alike_with_or_without_another_field_before_it(model, monkeypatch):
+    monkeypatch.setattr("fieldwise.read.retrieval.differs_by_code", lambda texts: False)
+    items = {"enum": [*(f"{colour} {thing}" for colour in "abcdef" for thing in "uvwxyz"), None]}
+    pipeline = Extractor({"properties": {"item": items, "late": PROPERTIES["late"]}}, model=model)._pipeline
+    item = pipeline.task.plan.fields[1]
+    both, alone = pipeline.read([Request("a u", pipeline.readout, fields=each) for each in (None, [item])])
+    assert item in both.asked
+    np.testing.assert_allclose(both.scores[item.key].logprobs, alone.scores[item.key].logprobs, atol=1e-4)
+
+
 @pytest.mark.parametrize("schema", [SCHEMA, {"late": "bool"}])
 @pytest.mark.parametrize("effort", ["fast", "auto", "careful"])
 def test_every_effort_takes_one_pass(model, schema, effort):

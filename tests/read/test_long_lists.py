@@ -1,9 +1,11 @@
 """Lists that are too long to show, or to choose well among."""
 
 import itertools
+import json
 
 import numpy as np
 import pytest
+from support.adapters import make_adapter
 from support.fake import fake_model
 from support.stub import stub_model, wants
 
@@ -46,6 +48,19 @@ def test_the_model_weighs_in_on_the_shortlist_and_alone_says_not_stated():
         assert Extractor(one_field([*GOODS, None]), model=model).predict("A red and blue kettle.").value == {
             "item": wanted
         }
+
+
+@pytest.mark.parametrize("wanted", ["red_kettle", "blue_kettle", None])
+def test_an_adapter_chooses_among_the_shortlist_after_one_reading_of_the_text(wanted):
+    model = stub_model(wants(json.dumps({"item": wanted})[:-1] + ","))
+    model._engine.adapter = make_adapter()
+    schema = {"properties": {"item": {"enum": [*GOODS, None]}, "new": {"type": "boolean"}}, "required": ["item", "new"]}
+    text = "A red and blue kettle."
+    result = Extractor(schema, model=model).predict(text)
+    assert (result.value["item"], total(result.fields["/item"])) == (wanted, pytest.approx(1))
+    read = [model._engine.runtime.spell(path) for path in model._engine.runtime.paths]
+    assert len({path.partition(text.encode())[0] for path in read if text.encode() in path}) == 1
+    assert any(b'Options for item: ["' in path for path in read)
 
 
 def test_the_order_of_a_long_list_changes_nothing():

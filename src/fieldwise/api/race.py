@@ -25,11 +25,10 @@ from fieldwise.engine.loaded import Engine
 from fieldwise.engine.scheduler import Job, Steps
 from fieldwise.predict.pipeline import Pipeline
 from fieldwise.read.reader import Request
-from fieldwise.read.retrieval import narrowed_to
 from fieldwise.read.task import make_task
 from fieldwise.read.wording import field_note, is_one_question, shortlist_note
 from fieldwise.schema.computed import CHECKS, COMPUTED
-from fieldwise.schema.fields import ABSENT, ChoiceField, ObjectField, SetField
+from fieldwise.schema.fields import ABSENT, ChoiceField, ObjectField, SetField, narrowed_to
 
 BASELINE = (
     "Token by token is the same model and runtime, with its prompt cached too, constrained to the schema. "

@@ -41,10 +41,8 @@ class LocalBackend:
         plan = task.plan
         self.task, self.engine, self.prunes = task, engine, prunes
         self.asking_frame = Frame(engine.chat, asking_wording(plan.root, task.instructions).messages())
-        self.trained = {q for q in plan.questions if prompt.is_trained(q.field, wording)}
-        self.adapter = engine.adapter if any(prompt.is_trained(field, wording) for field in plan.fields) else None
-        shown = wording
-        if self.trained:
+        self.adapter, shown = engine.adapter if wording.adapter else None, wording
+        if self.adapter:
             shown = prompt.trained_wording(plan.root, wording, instructions=task.instructions, examples=task.examples)
         self.frame = Frame(engine.chat, shown.messages())
         self.asked_trie = lru_cache(_KEPT_TRIES)(self._asked_trie)
@@ -52,11 +50,7 @@ class LocalBackend:
         self.lanes = {field: lane if task.independent else 0 for lane, field in enumerate(plan.fields)}
         # Branches that depend on neither the text nor other answers are tokenised once.
         keyed = (q for q in plan.questions if prompt.is_keyed(q, wording, independent=task.independent))
-        self.tries = {
-            q: self.trie(q, {})
-            for q in [*keyed, *(q for q in plan.questions if q in self.trained)]
-            if not isinstance(q.field, OpenField)
-        }
+        self.tries = {q: self.trie(q, {}) for q in keyed if not isinstance(q.field, OpenField)}
         self.depths = {question: trie.depth for question, trie in self.tries.items()}
         self.openings = {field: self.opening(field, {}) for field in plan.fields if isinstance(field, OpenField)}
         lengths = [*self.depths.values(), *(len(path) + _VALUE_ROOM for path, _ in self.openings.values())]
@@ -101,14 +95,16 @@ class LocalBackend:
         prefix = resources.enter_context(engine.prefixes.use(frame.prefix, usage, engine.arrays.disk))
         usage.input_tokens += len(tokens)
         shallow = frame is self.asking_frame or not self.openings  # copying needs more of a text's layers
-        adapter = self.adapter if frame is self.frame else None
+        adapter, exit_layer = self.adapter if frame is self.frame else None, None
+        if adapter:
+            exit_layer = adapter.writing_exit if self.openings else adapter.exit_layers[self.task.effort]
         tree = RequestTree(
             engine.runtime,
             prefix,
             tokens,
             text_apart=self.task.independent,
             shallow=shallow,
-            exit_layer=adapter and (adapter.exit_layers[self.task.effort] if shallow else adapter.writing_exit),
+            exit_layer=exit_layer,
             adapter=adapter,
         )
         return resources.enter_context(closing(tree))
@@ -119,7 +115,7 @@ class LocalBackend:
             yield []
         if self._priors:
             return self._priors
-        tries = {q: trie for q, trie in self.tries.items() if prompt.has_prior(q) and q not in self.trained}
+        tries = {q: trie for q, trie in self.tries.items() if prompt.has_prior(q)}
         forks = [(fork.path, fork.tokens.tolist()) for trie in tries.values() for fork in trie.walk()]
         key = ("priors", NEUTRAL_TEXTS, self.frame.prefix, self.prunes, forks)
         if (arrays := self.engine.arrays.load(key)) is None:
@@ -144,7 +140,7 @@ class LocalBackend:
 
 
 class _Session:
-    """The text is computed with its first question, and once more if a question is asked in full."""
+    """The text is computed with its first question, and with no adapter once more if one is asked in full."""
 
     def __init__(self, backend: LocalBackend, text: str, usage: Usage, room: int) -> None:
         self._backend, self._usage, self._resources = backend, usage, ExitStack()
@@ -182,13 +178,17 @@ class _Session:
             return self._writer(question.field, seen).presence(sharpness)
         self.question_tokens += backend.depths[question]
         trie = backend.trie(question, seen) if seen else backend.tries[question]
-        if question in backend.trained and backend.adapter:
+        if backend.adapter:
             sharpness = backend.adapter.sharpness[question.kind]
             return score_options(trie, DECIDING_LANE, bias=bias, prune=backend.prunes, sharpness=sharpness)
         return score_options(trie, bias=bias, prune=backend.prunes)
 
     def ask(self, questions: Mapping[K, Asked]) -> Steps[dict[K, Scores]]:
         backend, found = self._backend, dict[K, Scores]()
+        if any(asked.is_keyed for asked in questions.values()):
+            for key, asked in questions.items():
+                found[key] = yield from self._choose(asked)
+            return found
         tries = {key: backend.asked_trie(asked) for key, asked in questions.items()}
         self.question_tokens += sum(trie.depth for trie in tries.values())
         if questions and self._asking_tree is None:
@@ -204,6 +204,18 @@ class _Session:
                 found |= yield from self._asking_tree.together(routines)
                 self._asking_tree.drop_branches()
         return found
+
+    def _choose(self, asked: Asked) -> Steps[Scores]:
+        """The note is read as more of the text, by the frozen model."""
+        frame, adapter = self._backend.frame, self._backend.adapter
+        assert adapter is not None
+        self._tree = self._tree or (yield from self._grow())
+        note = self._backend.engine.chat.encode_continuation([asked.note])
+        trie = build_trie([frame.branch_tokens("", answer) for answer in asked.answers])
+        self.question_tokens += len(note) + trie.depth
+        with closing(self._tree.continued(note)) as tree:
+            routine = score_options(trie, DECIDING_LANE, prune=False, sharpness=adapter.sharpness["choice"])
+            return (yield from tree.together({0: routine}))[0]
 
     def write(self, fields: Mapping[OpenField, Seen]) -> Steps[dict[OpenField, Written]]:
         if not fields:

@@ -45,19 +45,21 @@ class RequestTree:
         shallow: bool = False,
         exit_layer: int | None = None,
         adapter: Adapter | None = None,
+        unsent: Sequence[Segment] = (),
     ) -> None:
         """`text_apart` gives the text groups of its own, so that it is computed alike whatever is read.
 
-        `shallow` is that of the text, and of the branches until it is set otherwise.
+        `shallow` is that of the text, and of the branches until it is set otherwise. `unsent` are another tree's
+        segments up to `prefix`, which are yet to be computed.
         """
         self._runtime = runtime
         self._group_tokens = runtime.info.pass_tokens
         self._segments: list[Segment] = []
         self._text_apart, self.shallow = text_apart, shallow
-        self._exit_layer = exit_layer
+        self._exit_layer, self._adapter = exit_layer, adapter
         self._adapters = {DECIDING_LANE: adapter.deciding, WRITING_LANE: adapter.writing} if adapter else {}
-        self._unsent = self._chain(prefix, text, None)
-        self._text_segments = len(self._unsent)
+        self._unsent = [*unsent, *self._chain(prefix, text, None)]
+        self._text_segments = len(self._segments)
         self._base = self._unsent[-1] if self._unsent else prefix
         # For each lane, a computed segment's children by their first token.
         self._children: dict[tuple[int, Segment, int], list[Segment]] = {}
@@ -66,6 +68,19 @@ class RequestTree:
     def room(self) -> int:
         """The longest path that fits the context."""
         return self._runtime.info.context_length - self._base.end
+
+    def continued(self, tokens: Sequence[int]) -> "RequestTree":
+        """A tree whose text is this one's and then `tokens`. It must be read, and closed, before this one goes on."""
+        unsent, self._unsent = self._unsent, []
+        return RequestTree(
+            self._runtime,
+            self._base,
+            tokens,
+            shallow=self.shallow,
+            exit_layer=self._exit_layer,
+            adapter=self._adapter,
+            unsent=unsent,
+        )
 
     def together(self, routines: Mapping[K, Routine[T]]) -> Steps[dict[K, T]]:
         """Runs routines side by side, so that they share passes. It takes as many rounds as the longest."""

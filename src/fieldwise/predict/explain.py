@@ -8,7 +8,7 @@ from fieldwise.long.windows import is_long
 from fieldwise.predict.pipeline import Pipeline
 from fieldwise.read.reader import Request
 from fieldwise.read.reading import Reading
-from fieldwise.read.wording import Wording, is_trained, opening
+from fieldwise.read.wording import Wording, opening
 from fieldwise.schema.fields import ChoiceField, Field, OpenField, SetField
 
 _SHOWN = 4000  # characters of the text
@@ -31,16 +31,16 @@ def explanation(pipeline: Pipeline, text: str) -> str:
     (reading,) = pipeline.read([Request(text, pipeline.readout, fields=fields)])
     asked = reading.asked if isinstance(reading, Reading) else set()
     shown = (textwrap.shorten(text, _SHOWN) if len(text) > _SHOWN else text).strip()
-    if not task.independent or any(isinstance(f, OpenField) or is_trained(f, reader.wording) for f in fields):
+    if not task.independent or reader.wording.adapter or any(isinstance(f, OpenField) for f in fields):
         lines.append(reader.backend.show(shown, asked=False))
     lines.append("Fields, each on a branch of its own:")
     for field in fields:
         if how := _method(field, reader.wording):
             level = f", on dependency level {field.level + 1}" if field.level else ""
             effort = "asked in full" if field in asked else "read after its key"
-            effort = "read with the adapter" if is_trained(field, reader.wording) else effort
+            effort = "read with the adapter" if reader.wording.adapter else effort
             lines.append(f"  {_name(field)}  {opening(field, {})}  {how}{level}; {effort}")
-    if asked:
+    if asked and not reader.wording.adapter:
         lines += ["A field is asked in full after this.", reader.backend.show(shown, asked=True)]
     if is_long(task, text):
         lines.append("The text is too long for one prompt, so each window that is read takes its place in turn.")

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from fieldwise.core.values import to_json
 from fieldwise.core.words import plain_words
 from fieldwise.read.demonstrations import ASKING_TASK
-from fieldwise.read.wording import ANSWER_KEY, Wording, aside, worked_lines
-from fieldwise.schema.fields import ABSENT, STATED, ChoiceField, Field, Question, SetField
+from fieldwise.read.wording import ANSWER_KEY, Wording, aside, endings, opening, shortlist_note, worked_lines
+from fieldwise.schema.fields import ABSENT, STATED, ChoiceField, Field, Question, SetField, narrowed_to
 
 YES_NO = ("Yes", "No")
 _NOT_STATED = "not stated"
@@ -29,6 +29,7 @@ _VERDICTS = (  # the options that affirm, that deny, and that say neither
 class Asked(NamedTuple):
     note: str  # ends the user's turn
     answers: tuple[str, ...]  # how the assistant's turn begins, for each option
+    is_keyed: bool = False  # it is for the adapter, and comes after the schema's prompt and the text
 
 
 def asking_wording(root: Field, instructions: str | None) -> Wording:
@@ -74,6 +75,14 @@ def propose(field: ChoiceField, index: int, seen: Mapping[Field, Any]) -> Asked:
     return Asked(
         "\n\n" + "\n".join([*_known(seen), f"{_subject(field).rstrip('.')}: is {label} the best answer?"]), YES_NO
     )
+
+
+def choose(field: ChoiceField, shown: Sequence[int], seen: Mapping[Field, Any]) -> Asked:
+    """The shortlist of a long list, as any other choice but with its options after the text."""
+    short = narrowed_to(field, shown)
+    start, ends = opening(field, {}), endings(Question(field.key, short), alone=False)[: len(shown)]
+    note = "".join(f"\n\n{line}" for line in _known(seen)) + shortlist_note(short)
+    return Asked(note, tuple(start + end for end in ends), is_keyed=True)
 
 
 def _known(seen: Mapping[Field, Any]) -> list[str]:

@@ -14,12 +14,12 @@ from fieldwise.learn.softmax import Floats
 from fieldwise.read import strings
 from fieldwise.read.backend import Backend, Keyed, Seen, Session
 from fieldwise.read.facts import NO_FACTS, Facts
-from fieldwise.read.questions import Asked, ask, confirm, propose
+from fieldwise.read.questions import Asked, ask, choose, confirm, propose
 from fieldwise.read.reading import Reading
-from fieldwise.read.readout import Readout
+from fieldwise.read.readout import FirstScores, Readout
 from fieldwise.read.retrieval import OptionIndex
 from fieldwise.read.task import Task
-from fieldwise.read.wording import Wording, empty_answers, has_prior, is_keyed, is_trained, shows_empty_answer
+from fieldwise.read.wording import Wording, empty_answers, has_prior, is_keyed, shows_empty_answer
 from fieldwise.schema.fields import ChoiceField, Field, OpenField, Question
 
 BATCH_TEXTS = 32  # the most requests that are read at once
@@ -58,8 +58,6 @@ class Reader:
     ) -> None:
         self.task, self.wording, self.backend, self._embedder_for = task, wording, backend, embedder_for
         self._keyed = {q for q in task.plan.questions if is_keyed(q, wording, independent=task.independent)}
-        self._trained = {q for q in task.plan.questions if is_trained(q.field, wording)}
-        self._with_priors = set(filter(has_prior, self._keyed))
         self._long_lists = [q for q in task.plan.questions if q.field.key in wording.shortlisted]
         self._open_fields = [field for field in task.plan.fields if isinstance(field, OpenField)]
         self._biases: dict[Question, Floats] = {}
@@ -110,24 +108,21 @@ class Reader:
         reading: Reading,
         seen: Mapping[Field, Seen],
     ) -> Steps[None]:
-        """Scores the fields that are the keys of `seen`, asks again where in doubt, picks, and writes open values."""
+        """Scores the fields that are the keys of `seen`, picks, and writes open values."""
         questions = [q for q in self.task.plan.questions if q.field in seen and q.key not in readout.known]
         opened = [field for field in self._open_fields if field in seen]
         required = {field: Question(field.key, field) for field in opened if len(field.options) == 1}
-        if unmeasured := [q for q in questions if q in self._with_priors and q not in self._biases]:
-            priors = yield from session.priors(unmeasured)
-            self._biases |= {q: readout.bias(q, priors[q]) for q in unmeasured}
-
-        trained = {q: readout.trained_bias(q) for q in questions if q in self._trained}
-        keyed = {q: self._biases.get(q) for q in questions if q in self._keyed} | dict.fromkeys(required.values())
-        raw = yield from session.score([Keyed(q, seen[q.field], bias) for q, bias in (trained | keyed).items()])
-        first = {q: retrieved.get(q) for q in questions if q not in trained}
-        first |= {q: readout.debiased(q, raw[q], keyed[q]) for q in first if q in keyed}
-
-        doubts = readout.doubts(first, retrieved)
-        answers = yield from session.ask({d: self._in_full(*d, shown, seen[d[0].field]) for d, shown in doubts.items()})
-        reading.asked.update(question.field for question, _ in doubts)
-        final = readout.probabilities(first, retrieved, answers) | {q: readout.trained(q, raw[q]) for q in trained}
+        keyed = [q for q in questions if q in self._keyed]
+        biases = (yield from self._biases_of(session, readout, keyed)) | dict.fromkeys(required.values())
+        raw = yield from session.score([Keyed(q, seen[q.field], bias) for q, bias in biases.items()])
+        if self.wording.adapter:
+            listed = {q: retrieved[q] for q in questions if q not in keyed}
+            final, asked = yield from self._shortlists(session, readout, listed, seen)
+            final |= {q: readout.trained(q, raw[q]) for q in keyed}
+        else:
+            first = {q: readout.debiased(q, raw[q], biases[q]) if q in raw else retrieved.get(q) for q in questions}
+            final, asked = yield from self._second_look(session, readout, retrieved, first, seen)
+        reading.asked.update(asked)
         for question, scores in final.items():
             reading.uncorrected.setdefault(question.key, scores)
             reading.scores[question.key] = readout.corrected(question.key, scores)
@@ -140,6 +135,40 @@ class Reader:
                 presence = raw[required[field]] if field in required else None
                 reading.written[field] = strings.with_unstated(field, value, presence, lean)
             yield from strings.weigh(session, reading, list(seen), readout, independent=self.task.independent)
+
+    def _biases_of(
+        self, session: Session, readout: Readout, keyed: Sequence[Question]
+    ) -> Steps[dict[Question, Floats | None]]:
+        if self.wording.adapter:
+            return {q: readout.trained_bias(q) for q in keyed}
+        if unmeasured := [q for q in keyed if has_prior(q) and q not in self._biases]:
+            priors = yield from session.priors(unmeasured)
+            self._biases |= {q: readout.bias(q, priors[q]) for q in unmeasured}
+        return {q: self._biases.get(q) for q in keyed}
+
+    def _shortlists(
+        self, session: Session, readout: Readout, listed: Mapping[Question, Scores], seen: Mapping[Field, Seen]
+    ) -> Steps[tuple[dict[Question, Scores], list[Field]]]:
+        """With an adapter: the scores of the long lists, and those of them that the model was asked."""
+        asked = {}
+        for question, retrieval in listed.items():
+            if isinstance(field := question.field, ChoiceField) and (shown := readout.shortlist(question, retrieval)):
+                asked[question] = choose(field, shown, seen[field])
+        answers = yield from session.ask(asked)
+        return {q: readout.chosen(q, listed[q], answers.get(q)) for q in listed}, [q.field for q in asked]
+
+    def _second_look(
+        self,
+        session: Session,
+        readout: Readout,
+        retrieved: Collection[Question],
+        first: FirstScores,
+        seen: Mapping[Field, Seen],
+    ) -> Steps[tuple[dict[Question, Scores], list[Field]]]:
+        """With no adapter: the final scores, and the fields that were asked in full."""
+        doubts = readout.doubts(first, retrieved)
+        answers = yield from session.ask({d: self._in_full(*d, shown, seen[d[0].field]) for d, shown in doubts.items()})
+        return readout.probabilities(first, retrieved, answers), [question.field for question, _ in doubts]
 
     def _in_full(self, question: Question, option: int | None, shown: list[int], seen: Seen) -> Asked:
         if option is None:

@@ -83,6 +83,22 @@ class Readout:
             logprobs[other], unstated = np.logaddexp(logprobs[other], raw.logprobs[count]), 0.0
         return _hedged(Scores(normalised(logprobs), raw.exact[:count], unstated=unstated))
 
+    def shortlist(self, question: Question, retrieval: Scores) -> list[int]:
+        """The options of a long list that an adapter is to choose among, with its null. None where it need not."""
+        shown = self._to_rerank(question, retrieval)
+        return shown and [*shown, *range(stated_count(question.options), len(question.options))]
+
+    def chosen(self, question: Question, retrieval: Scores, choice: Scores | None) -> Scores:
+        """Retrieval is the prior, and `choice`, among the shortlist, the evidence. It alone speaks for null."""
+        stated, shown = stated_count(question.options), self._to_rerank(question, retrieval)
+        logprobs = self.weights.retrieved_choice * retrieval.logprobs[:stated]
+        if choice is None:
+            return replace(retrieval, logprobs=normalised(logprobs))
+        among, null = np.split(choice.logprobs, [len(shown)])
+        votes = np.full(stated, among.min())  # the others would do no better than the worst
+        votes[shown] = among
+        return replace(retrieval, logprobs=np.append(normalised(logprobs + votes) + np.logaddexp.reduce(among), null))
+
     def doubts(self, first: FirstScores, retrieved: Collection[Question]) -> dict[Doubt, list[int]]:
         """What to ask in full, each with the options to show."""
         doubts: dict[Doubt, list[int]] = {}

@@ -37,14 +37,6 @@ def option_texts(field: ChoiceField) -> list[str]:
     ]
 
 
-def narrowed_to(field: ChoiceField, shortlist: Sequence[int]) -> ChoiceField:
-    return replace(
-        field,
-        options=tuple(field.options[index] for index in shortlist),
-        option_descriptions=tuple(field.option_descriptions[index] for index in shortlist),
-    )
-
-
 def differs_by_code(texts: Sequence[str]) -> bool:
     """Whether most options look alike without their numbers and short codes, which embeddings blur."""
     stems = {" ".join(re.sub(r"\w*\d\w*|\b[A-Z]{1,3}\b|\W", " ", text).split()) for text in texts}

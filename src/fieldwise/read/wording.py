@@ -33,7 +33,7 @@ class Wording:
     examples: tuple[tuple[str, str], ...] = ()  # (text, answer)
     before_text: str = ""
     shortlisted: tuple[str, ...] = ()  # the keys of the fields whose options are shown after the text instead
-    adapter: str | None = None  # the id of the one that reads the fields, under `trained_wording`
+    adapter: str | None = None  # the id of the one that reads all the fields, under `trained_wording`
 
     def messages(self) -> list[dict[str, str]]:
         turns = [("system", self.system)]
@@ -86,10 +86,10 @@ def trained_wording(
     if any(isinstance(field, OpenField) for field in root.walk()):
         return wording  # with its examples of copying
     about = [f"The text: {root.description}"] if root.description and not _keys(root) else []
-    listed = [f for f in root.walk() if _keys(f) and any(is_trained(inner, wording) for inner in f.walk())]
-    deniable = [f for f in listed if len(_keys(f)) == 1 and is_trained(f, wording) and not may_be_unstated(f)]
+    listed = [field for field in root.walk() if _keys(field)]
+    deniable = [field for field in listed if len(_keys(field)) == 1 and not may_be_unstated(field)]
     shows_empty = shows_empty_answer([inner for field in deniable for inner in field.walk()])
-    listing = "Fields:\n" + "\n".join(_describe(field, False, brief=shows_empty) for field in listed)
+    listing = "Fields:\n" + "\n".join(_describe(f, f.key in wording.shortlisted, brief=shows_empty) for f in listed)
     turns = [(text, to_json(_wrapped(root, _as_shown(root, answer)))) for text, answer in examples]
     if shows_empty:
         empty = {_keys(field)[0]: _empty_answer(field) for field in deniable if not field.variant}
@@ -97,18 +97,13 @@ def trained_wording(
     return Wording("\n\n".join([shown.TRAINED_TASK, *about, *filter(None, [instructions]), listing]), tuple(turns))
 
 
-def is_trained(field: Field, wording: Wording) -> bool:
-    """Whether the adapter reads it: a field that holds no long list."""
-    return wording.adapter is not None and all(inner.key not in wording.shortlisted for inner in field.walk())
-
-
 def is_keyed(question: Question, wording: Wording, *, independent: bool) -> bool:
-    """Whether the frozen model reads it after its JSON key.
+    """Whether it is read after its JSON key.
 
-    A long list is retrieved, and an independent choice only asked in full.
+    A long list is retrieved, and with no adapter an independent choice is only asked in full.
     """
     field = question.field
-    is_read_otherwise = independent or field.key in wording.shortlisted or is_trained(field, wording)
+    is_read_otherwise = field.key in wording.shortlisted or (independent and not wording.adapter)
     return isinstance(field, OpenField) or not is_read_otherwise
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
 from typing import Any
@@ -197,6 +197,14 @@ def build_value(target: Field, picks: Mapping[Field, int], found: Mapping[Field,
     chosen = (c for c in target.properties if not c.variant or picks.get(c.variant[0], 0) in c.variant[1])
     values = ((child.path[-1], build_value(child, picks, found)) for child in chosen)
     return {name: value for name, value in values if value is not ABSENT}
+
+
+def narrowed_to(field: ChoiceField, shortlist: Sequence[int]) -> ChoiceField:
+    return replace(
+        field,
+        options=tuple(field.options[index] for index in shortlist),
+        option_descriptions=tuple(field.option_descriptions[index] for index in shortlist),
+    )
 
 
 def query_for(target: Field, *answers: object) -> str:
