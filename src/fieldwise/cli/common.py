@@ -68,7 +68,7 @@ def argument_or_input(text: str | None, name: str, encoding: str | None = None) 
         raise typer.BadParameter("give it as an argument or on standard input", param_hint=name)
     from fieldwise.core.text import decode_text
 
-    return decode_text(sys.stdin.buffer.read(), "standard input", encoding)
+    return decode_text(sys.stdin.buffer.read(), "standard input", encoding, has_option=name == "TEXT")
 
 
 def text_for(schema: str, text: str | None, encoding: str | None = None) -> str:

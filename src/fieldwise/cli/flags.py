@@ -76,6 +76,10 @@ class Flags:
     model_api_key: str | None = dataclasses.field(default=None, repr=False)  # `takes` names its flag
     embedder: Annotated[str | None, Option(help=_EMBEDDER_HELP, show_default=DEFAULT_EMBEDDER)] = None
 
+    def __post_init__(self) -> None:
+        if self.embedder == "auto":  # as in Python
+            object.__setattr__(self, "embedder", None)
+
     @property
     def embedder_name(self) -> str | None:
         return DEFAULT_EMBEDDER if self.embedder is None else None if self.embedder.lower() == "none" else self.embedder
