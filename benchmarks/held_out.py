@@ -39,16 +39,16 @@ def answered(folder, schema, rows, arguments, open_model):
     path = arguments.out / f"{folder.parent.name}-{folder.name}.jsonl"
     with path.open("a", encoding="utf-8") as file:
         for row in rows[len(read_lines(path)) :]:
-            started = time.perf_counter()
-            (result,) = extractor_for(json.dumps(schema), open_model).predict_many([row["text"]], errors="return")
+            started, extractor = time.perf_counter(), extractor_for(json.dumps(schema), arguments.effort, open_model)
+            (result,) = extractor.predict_many([row["text"]], errors="return")
             answer = result.to_dict() if isinstance(result, Result) else {"value": {}, "fields": {}}
             print(json.dumps(answer | {"seconds": time.perf_counter() - started}), file=file, flush=True)
     return read_lines(path)
 
 
 @cache
-def extractor_for(schema, open_model):
-    return Extractor(json.loads(schema), model=open_model())
+def extractor_for(schema, effort, open_model):
+    return Extractor(json.loads(schema), model=open_model(), effort=effort)
 
 
 def judged(folder, arguments, open_model):
@@ -85,6 +85,7 @@ def main():
     parser.add_argument("--rows", type=int, help="of each schema (default: all)")
     parser.add_argument("--every", type=int, default=1, help="take every so many schemas")
     parser.add_argument("--closed", action="store_true", help="keep only booleans, enums and scales")
+    parser.add_argument("--effort", default="auto", help="give each its own RESULTS")
     parser.add_argument("--threads", type=int)
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
