@@ -25,14 +25,15 @@ _WIDE = 16  # booleans and members of sets
 _ROUNDS = 5  # in which a large folder is used up
 # How many chunks of each kind a turn has. The first pattern that a folder matches counts.
 _MIX = {
-    ("tills/*", "bills/*", "papers/*"): 3,
-    ("slips/*", "letterheads/*", "clauses/*", "forms/*", "labels/*", "bookings/*", "errands/*"): 2,
-    ("threads/*",): 3,
+    ("tills/*", "bills/*", "papers/*"): 2,
+    ("slips/*", "letterheads/*", "clauses/*", "forms/*", "labels/*", "bookings/*", "errands/*"): 1,
+    ("tables/*", "ticks/*"): 2,
+    ("threads/*", "replies/*"): 3,
+    ("verdicts/*",): 2,
     ("cebab",): 2,  # people's own ratings, which show how unsure a scale is
-    ("restaurant8k",): 1,
-    ("cuad/*", "crossner/*", "pubmedqa"): 2,
+    ("restaurant8k", "cuad/*", "crossner/*", "pubmedqa"): 2,
 }
-_WIDE_CHUNKS, _OTHER_CHUNKS = 2, 4
+_WIDE_CHUNKS, _OTHER_CHUNKS = 2, 3
 
 
 class Row(NamedTuple):
