@@ -24,8 +24,14 @@ from support.office import picture, read
         "<body style='display: none'><p style='opacity: 0; animation: fade 1s forwards'>seen",
         "<p style='color: transparent; background: red; background-clip: text'>seen",
         "<input type=hidden value=x><input placeholder=y><input type=url value=seen>",
+        "<style>p {display: none; @media (width >= 48rem) {display: block}} i {@media (width < 40em) {display: none}}"
+        "</style><p><i>seen</i>",
+        "<style>p, div {.a, > b {display: none} &.off {display: none}}</style>"
+        "<p><i class=a>x</i><b>y</b></p><div class=off>z</div><b class=a>seen</b>",
+        "<style>p {" + "& & {" * 500 + "</style><p>seen",
+        "<div popover>x</div><input type=checkbox checked style='display: none'>seen",
     ],
-    ids=range(15),
+    ids=range(19),
 )
 def test_only_what_is_seen_is_read(markup):
     assert read(markup, "a.html").text == "seen"
@@ -52,8 +58,16 @@ def test_only_what_is_seen_is_read(markup):
         ("<ol start=4><li>Rent<li><p>Pets</ol><ul><li>Keys</ul>", "4. Rent\n\n5. Pets\n\nKeys"),
         ("<font face=Wingdings>þ</font> Paid <svg><title>x</title><text>5</text></svg>", "☒ Paid\n5"),
         ("a \ufdd0b\ufdd1 \ufdd2c\ufdd3", "a b c"),
+        ("<ol type=a start=4><li>Rent<ol style='list-style: inside upper-roman'><li>Due</ol></ol>", "d. Rent\nI. Due"),
+        ("<ol reversed><li>b<li>a</ol><ol style='list-style: none'><li>c</ol>", "2. b\n1. a\nc"),
+        ("<input type=checkbox checked style='opacity: 0'>Gift <label><input type=radio hidden>Cash", "☒ Gift ☐ Cash"),
+        (
+            "<b role=checkbox aria-checked=true></b><input type=checkbox checked aria-hidden=true style='opacity: 0'>"
+            "Gift <b role=radio aria-checked=false>☐ Cash</b>",
+            "☒ Gift ☐ Cash",
+        ),
     ],
-    ids=range(14),
+    ids=range(18),
 )
 def test_it_reads_as_it_is_laid_out(markup, text):
     document = read(markup, "a.html")
@@ -66,6 +80,9 @@ def test_it_reads_as_it_is_laid_out(markup, text):
         ("<img src='https://example.com/receipt.png?a=1'>", "the picture receipt.png"),
         ("<table><tr><td><iframe src=b.html></iframe></table>", "a frame"),
         ("<a href='", "cut short"),
+        ("<table><tr><td><svg><path d='M1 7l4 5l8-11'/></svg></table>", "an icon"),
+        ("<table><tr><td><i class='fa fa-check'></i></table>", "an icon"),
+        ("<table><tr><td><a href=edit><svg></svg></a><td><svg hidden></svg></table>", None),
         ("<img src=a.gif width=1 height=1><img src=logo.png><img src=b.png hidden>", None),
     ],
 )

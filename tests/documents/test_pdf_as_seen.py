@@ -11,7 +11,7 @@ from reportlab.lib.utils import ImageReader
 from reportlab.pdfbase.cidfonts import UnicodeCIDFont
 from reportlab.pdfbase.pdfmetrics import registerFont, stringWidth
 from reportlab.platypus import Paragraph, Table
-from support.pdfs import by_hand, cells, pdf, picture, scan
+from support.pdfs import by_hand, cells, pdf, picture, scan, stream
 
 from fieldwise import InputError
 from fieldwise.documents.read import document_from_bytes
@@ -198,6 +198,32 @@ def test_the_fields_of_a_form(chosen):
 def test_boxes_that_are_printed(operators, expected):
     wingdings = "/W<</Type/Font/Subtype/TrueType/BaseFont/Wingdings-Regular/Encoding/WinAnsiEncoding>>"
     assert shown(operators + at("Cover", 70), fonts=wingdings) == expected
+
+
+@pytest.mark.parametrize(("code", "is_named"), [("F0FE", True), ("F0B7", False)])
+def test_a_box_whose_font_libreoffice_replaced_is_named(code, is_named):
+    font = "/O<</Type/Font/Subtype/TrueType/BaseFont/BAAAAA+OpenSymbol/Encoding/WinAnsiEncoding/ToUnicode 6 0 R>>"
+    letters = stream(f"1 beginbfchar <41> <{code}> endbfchar")
+    document = read(by_hand(at("A", font="O") + at("Furnished", 70), fonts=font, objects=[letters]))
+    assert bool(document.left_out) == is_named
+
+
+def test_a_table_of_ticks_ends_before_the_next_table():
+    checks = [("Check", "Pass", "Fail"), ("Brakes", "4", ""), ("Lights", "", "4")]
+
+    def draw(canvas):
+        for x, y, text in cells(checks) + cells([("Part", "Amount"), ("Bulb", "6.00")], top=170):
+            canvas.setFont("ZapfDingbats" if text == "4" else "Helvetica", 12)
+            canvas.drawString(x, 800 - y, "✔" if text == "4" else text)
+
+    assert read(pdf(draw)).text.endswith("Fail: ✔\n\nPart | Amount\nBulb | 6.00")
+
+
+def test_a_row_with_one_figure_takes_in_its_wrapped_line():
+    rows = [(100, "Date", "Details", "Paid"), (125, "7 Mar", "Acme", "18.50"), (138, "", "Ref AB", "")]
+    rows += [(163, "8 Mar", "Rent", "21.50")]
+    page = [(50 + 180 * column, y, cell) for y, *row in rows for column, cell in enumerate(row)]
+    assert "7 Mar | Acme Ref AB | 18.50\n8 Mar" in read(pdf(page)).text
 
 
 @pytest.mark.parametrize(

@@ -130,6 +130,9 @@ def _end(lines: list[Line], start: int, before: list[Line]) -> int:
             over_figures = sum(_is_over_figures(cell, rows[-_KEPT_ROWS:]) for cell in line[1:])
             if over_figures > 1 or not (is_near and is_next):
                 break
+        is_narrower = is_heading and len(line) == 2 and line[1].right < rows[0][-1].left  # not "Shipping | Free"
+        if is_narrower and has_data and not is_near and _is_over_figures(line[1], rows[1:][-_KEPT_ROWS:]):
+            break
         is_taken_as_near = is_near and (not has_data or (is_next and not is_heading))
         if not (is_taken_as_near or (gap < _FARTHEST and _lines_up(line, rows))):
             break

@@ -77,7 +77,7 @@ def _unwrapped(lines: list[Line]) -> list[Line]:
     done = 0
     for index, row in enumerate(lines):
         figures = [_is_figure(cell) and any(map(str.isdigit, cell.text)) for cell in row]
-        if index < done or not figures[-1] or sum(figures) < 2:
+        if index < done or not figures[-1] or (sum(figures) < 2 and len(row) < 3):
             continue
         starts = range(max(done, index - _MOST_WRAPS), index + 1)
         ends = range(min(len(lines), index + 1 + _MOST_WRAPS), index, -1)

@@ -144,4 +144,4 @@ def gap_between(above: Line, below: Line) -> float:
 def is_datum(text: str) -> bool:
     """A figure or a tick, which no heading is."""
     text = unmarked(text)
-    return text in BOXES.values() or (is_figure(text) and not _TITLE.fullmatch(text))
+    return text in (*BOXES.values(), "✓", "✔") or (is_figure(text) and not _TITLE.fullmatch(text))

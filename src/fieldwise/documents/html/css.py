@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import groupby
 from typing import Any
 
 import cssselect2
@@ -19,6 +20,7 @@ _PIXELS = {"pt": 4 / 3, "em": 16, "rem": 16, "%": 0.16, "in": 96, "cm": 38, "mm"
 _LENGTH = re.compile(r"(-?\d*\.?\d+)([a-z%]*)")
 _SMALLEST_PIXELS = 2  # of letters, or of a box that clips them
 _OFF_SCREEN_PIXELS = -999
+_LONGEST_SELECTOR = 10_000  # characters, with those of the rules that it is nested in
 _STRUCK = {"del", "s", "strike"}
 _SHORTHANDS = {"text-decoration-line": "text-decoration", "background-color": "background", "overflow-y": "overflow"}
 
@@ -97,16 +99,23 @@ class StyleSheets:
                 styles.setdefault(pseudo, {}).update(block[importance])
         return styles
 
-    def _add(self, rules: list[Any]) -> None:
+    def _add(self, rules: list[Any], outer: str = "") -> None:
+        """`outer` is the selector of the rule that these are nested in."""
         for rule in rules:
-            if rule.type == "qualified-rule":
-                with suppress(cssselect2.SelectorError, RecursionError):
-                    for selector in cssselect2.compile_selector_list(rule.prelude):
-                        self._matcher.add_selector(selector, _declarations(tinycss2.serialize(rule.content)))
-            elif rule.type == "at-rule" and rule.content:
-                keyword = rule.lower_at_keyword
-                if keyword == "layer" or (keyword == "media" and _applies(tinycss2.serialize(rule.prelude))):
-                    self._add(tinycss2.parse_rule_list(rule.content, skip_comments=True, skip_whitespace=True))
+            with suppress(cssselect2.SelectorError, RecursionError):
+                if rule.type == "qualified-rule":
+                    self._add_block(_nested(rule.prelude, outer) if outer else tinycss2.serialize(rule.prelude), rule)
+                elif rule.type == "at-rule" and rule.content and _is_in_force(rule):
+                    if outer:
+                        self._add_block(outer, rule)
+                    else:
+                        self._add(tinycss2.parse_rule_list(rule.content, skip_comments=True, skip_whitespace=True))
+
+    def _add_block(self, selectors: str, rule: Any) -> None:
+        for selector in cssselect2.compile_selector_list(selectors):
+            self._matcher.add_selector(selector, _declarations(tinycss2.serialize(rule.content)))
+        if any(token.type == "{} block" for token in rule.content):
+            self._add(tinycss2.parse_blocks_contents(rule.content, skip_comments=True, skip_whitespace=True), selectors)
 
 
 def is_removed(style: Declarations) -> bool:
@@ -180,13 +189,29 @@ def _declarations(text: str) -> tuple[Declarations, Declarations]:
     return blocks
 
 
+def _nested(prelude: list[Any], outer: str) -> str:
+    """A selector with no & is for what is inside `outer`."""
+    selectors = []
+    for is_comma, tokens in groupby(prelude, key=lambda token: token == ","):
+        if not is_comma:
+            selector = tinycss2.serialize(tokens)
+            selectors.append(selector if "&" in selector else f"& {selector}")
+    parts = re.split(r"(?<!\\)&", ",".join(selectors))
+    return f":is({outer})".join(parts) if len(parts) * len(outer) < _LONGEST_SELECTOR else ""
+
+
+def _is_in_force(rule: Any) -> bool:
+    keyword = rule.lower_at_keyword
+    return keyword == "layer" or (keyword == "media" and _applies(tinycss2.serialize(rule.prelude)))
+
+
 def _applies(media: str) -> bool:
     """On a desktop's screen."""
 
     def holds(term: str) -> bool:
-        if found := re.fullmatch(r"\(\s*(min|max)-(?:device-)?width\s*:([^()]*)\)", term):
-            size = pixels(found[2].strip())
-            return size is not None and (size <= _SCREEN_PIXELS if found[1] == "min" else size >= _SCREEN_PIXELS)
+        if found := re.fullmatch(r"\(\s*(?:(min|max)-(?:device-)?width\s*:|width\s*([<>])=?)([^()]*)\)", term):
+            size, is_least = pixels(found[3].strip()), found[1] == "min" or found[2] == ">"
+            return size is not None and (size <= _SCREEN_PIXELS if is_least else size >= _SCREEN_PIXELS)
         return term in ("", "all", "screen", "only screen", "not print")
 
     return any(all(holds(term.strip()) for term in query.split(" and ")) for query in media.lower().split(","))

@@ -15,6 +15,7 @@ class Flow:
     rows: list[list[Cell]] = field(default_factory=list)  # of the table that is open
     heading_rows: int = 0
     holds_table: bool = False
+    holds_icon: bool = False
 
     def write(self, text: str) -> None:
         text, notes = split_notes(text)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 from xml.etree.ElementTree import Element, TreeBuilder
 
@@ -14,6 +14,7 @@ from fieldwise.documents.html import css
 from fieldwise.documents.html.flow import Flow
 from fieldwise.documents.html.pictures import Resolver, image_text
 from fieldwise.documents.limits import check_limit
+from fieldwise.documents.numerals import numeral
 from fieldwise.documents.symbols import in_font
 from fieldwise.documents.tables import Cell
 from fieldwise.documents.text import BOXES, RAISED, left_out, plain, struck, unmarked
@@ -29,6 +30,14 @@ _BLOCKS = {
 _TABLE_PARTS = {"table": "table", "tr": "table-row", "td": "table-cell", "th": "table-cell"}
 _NO_VALUE = ("hidden", "password", "file", "image", "submit", "reset", "button", "range", "color")
 _MATH_SIGNS = {"mfrac": "/", "msup": "^", "msub": "_"}  # between the two children
+_TICKED = ("checkbox", "radio", "switch")  # as an input's type, or as a role
+_LIST_TYPES = {"a": "lower-alpha", "A": "upper-alpha", "i": "lower-roman", "I": "upper-roman"}
+_NUMERALS = {
+    "decimal": "decimal",
+    "decimal-leading-zero": "decimalZero",
+    **{f"{case}-{name}": f"{case}Letter" for case in ("lower", "upper") for name in ("alpha", "latin")},
+    **{f"{case}-roman": f"{case}Roman" for case in ("lower", "upper")},
+}
 _MOST_DEPTH = 5000
 _MOST_ELEMENTS = 1_000_000
 _MOST_SPAN = 1000
@@ -72,6 +81,15 @@ class _Builder:
 
 
 @dataclass
+class _List:
+    """A numbered list that is open."""
+
+    number: int  # the next item's
+    step: int
+    form: str
+
+
+@dataclass
 class _Box:
     """An element that is open."""
 
@@ -79,7 +97,7 @@ class _Box:
     flow: Flow
     cells: list[Cell] | None = None  # of the table's row that it is or stands in
     lays_out_cells: bool = False  # each child is a cell, as in a flex row or a grid
-    numbers: list[int] = field(default_factory=list)  # the next item's, in a numbered list
+    numbering: _List | None = None
 
 
 class _Writer:
@@ -104,7 +122,7 @@ class _Writer:
         element: Element = wrapper.etree_element
         tag, attributes, styles = element.tag, element.attrib, self._sheets.styles(wrapper)
         style = styles[None]
-        if _is_unseen(element, style):
+        if _is_unseen(element, style) and not _is_restyled_box(wrapper, style):
             return
         display = _TABLE_PARTS.get(tag) or style.get("display", "")
         box = _Box(parent.look.inside(tag, attributes, style), parent.flow, parent.cells)
@@ -119,15 +137,13 @@ class _Writer:
             box.flow = Flow()
         if is_cell or is_row or display == "table":
             box.cells = [] if is_row else None
-        if (
-            tag == "ol"
-            and not style.get("list-style-type", style.get("list-style", "")).strip("decimal")
-            and "type" not in attributes
-        ):
-            box.numbers = [_count(attributes.get("start"), 1_000_000)]
+        if tag == "ol" and (form := _numeral_form(element, style, "decimal")):
+            step, first = (-1, len(element.findall("li"))) if "reversed" in attributes else (1, 1)
+            box.numbering = _List(_count(attributes.get("start", str(first)), 1_000_000), step, form)
         self._edge(box.flow, tag, display, style)
         if box.look.is_visible:
             box.flow.write(self._opening(element, style, box.look, parent))
+            box.flow.holds_icon |= _is_icon(wrapper)
         self._write(box, css.generated_text(styles.get("before")))
         self._write(box, element.text)
         children = list(wrapper.iter_children()) if tag not in _UNREAD and not _is_drop_down(element) else []
@@ -146,6 +162,8 @@ class _Writer:
         if is_cell:
             assert parent.cells is not None
             text = box.flow.text()
+            if tag == "td" and box.flow.holds_icon and not text.strip():  # a tick or a cross, as likely as not
+                text += left_out("an icon that stands alone in a table's cell")
             is_block = box.flow.holds_table or (parent.lays_out_cells and text.strip().count("\n") > 2)
             across = _count(attributes.get("colspan"), _MOST_SPAN)
             parent.cells.append(Cell(text, across, _count(attributes.get("rowspan"), _MOST_SPAN), is_block))
@@ -198,15 +216,15 @@ class _Writer:
             return f" {_choice(element)} "
         elif tag == "option" and "selected" in attributes:
             return f" {BOXES[True]} "
-        elif (
-            tag == "li"
-            and parent.numbers
-            and look.shows_text
-            and not any(name.startswith("list-style") for name in style)
-        ):
-            number = _count(attributes["value"], 1_000_000) if "value" in attributes else parent.numbers[0]
-            parent.numbers[0] = number + 1
-            parent.flow.label = f"{number}. "
+        elif attributes.get("role") in _TICKED and attributes.get("aria-checked") in ("true", "false"):
+            is_written = any(inner.tag == "input" for inner in element.iter())
+            is_written |= any(mark in text for text in element.itertext() for mark in BOXES.values())
+            return "" if is_written else f" {BOXES[attributes['aria-checked'] == 'true']} "
+        elif tag == "li" and (numbering := parent.numbering):
+            number = _count(attributes["value"], 1_000_000) if "value" in attributes else numbering.number
+            numbering.number = number + numbering.step
+            if look.shows_text and (form := _numeral_form(element, style, numbering.form)):
+                parent.flow.label = f"{numeral(number, form)}. "
         elif tag == "msqrt":
             return "√"
         return RAISED if tag == "sup" or style.get("vertical-align") == "super" else ""
@@ -214,9 +232,33 @@ class _Writer:
 
 def _is_unseen(element: Element, style: css.Declarations) -> bool:
     is_closed = "hidden" in element.attrib or (element.tag == "dialog" and "open" not in element.attrib)
+    is_closed |= "popover" in element.attrib
     if element.tag in ("html", "body"):  # hidden only until a script has run
         return False
     return element.tag in _UNSEEN or (is_closed and "display" not in style) or css.is_removed(style)
+
+
+def _is_restyled_box(wrapper: Any, style: css.Declarations) -> bool:
+    """Pages hide the browser's own check box, and draw another in its place."""
+    element = wrapper.etree_element
+    if element.tag != "input" or element.get("type", "").lower() not in _TICKED or element.get("aria-hidden") == "true":
+        return False
+    takes_room = style.get("display") != "none" and "hidden" not in element.attrib
+    return takes_room or wrapper.parent.etree_element.tag == "label"
+
+
+def _is_icon(wrapper: Any) -> bool:
+    """A drawing, or a sign of an icon font. That of a link or a button is no value."""
+    element = wrapper.etree_element
+    is_drawn = element.tag == "svg" or (element.tag == "i" and "class" in element.attrib)
+    return is_drawn and wrapper.parent.etree_element.tag not in ("a", "button")
+
+
+def _numeral_form(element: Element, style: css.Declarations, usual: str) -> str | None:
+    """Of a list or its item. None where it has bullets, or no markers."""
+    given = style.get("list-style-type", style.get("list-style", _LIST_TYPES.get(element.get("type", ""), "")))
+    names = [name for name in given.split() if name not in ("inside", "outside")]
+    return _NUMERALS.get(names[0]) if names else usual
 
 
 def _is_drop_down(element: Element) -> bool:

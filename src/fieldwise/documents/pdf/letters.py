@@ -14,7 +14,7 @@ from fieldwise.documents.pdf.drawing import Placed, address
 from fieldwise.documents.pdf.geometry import Box, around, box_of
 from fieldwise.documents.pieces import Piece
 from fieldwise.documents.symbols import SYMBOL_FONTS, symbol
-from fieldwise.documents.text import struck
+from fieldwise.documents.text import BOXES, struck
 
 _RUN_GAP = 0.95  # of a letter's size; justified text has spaces almost as wide
 _SMALLEST = 1.5  # points, of letters that can be made out
@@ -25,6 +25,8 @@ _COMBINING = "\u0300\u0301\u0302\u0302\u0303\u0303\u0304\u0304\u0306\u0307\u0308
 _ACCENTS = dict(zip("`´ˆ^˜~¯ˉ˘˙¨˚˝ˇ¸˛", _COMBINING, strict=True))
 _ACCENT = re.compile(f"[{re.escape(''.join(_ACCENTS))}]")
 _DOTTED = {"ı": "i", "ȷ": "j"}
+_STAND_IN = "OpenSymbol"  # LibreOffice draws any symbol font with it, and keeps the code but not which font it was of
+_CHOICES = {*BOXES.values(), "✓", "✔"}
 _ACCENT_REACH = 100  # characters, between an accent and its letter in the file's order
 
 
@@ -86,7 +88,10 @@ class Letters:
         for index in self.inked() if families else ():
             family, code = families.get(address(raw.FPDFTextObj_GetFont(self.drawn_by(index)))), ord(self.text[index])
             is_code = code >> 8 == 0xF0 or (code <= 0xFF and family != "Symbol")  # PDFium knows Symbol's own encoding
-            if family and is_code and (letter := symbol(family, code)):
+            if family == _STAND_IN:
+                if code >> 8 == 0xF0 and any(symbol(known, code) in _CHOICES for known in SYMBOL_FONTS):
+                    self.changes[index] = "\ufffd"
+            elif family and is_code and (letter := symbol(family, code)):
                 self.changes[index] = letter
 
     def join_accents(self) -> None:
@@ -158,4 +163,4 @@ def _symbol_family(font: Any) -> str | None:
     name = ctypes.create_string_buffer(256)
     raw.FPDFFont_GetBaseFontName(font, name, len(name))
     family = re.sub(r"^[A-Z]{6}\+|(MT)?([-,].*)?$| ", "", name.value.decode("latin-1"))
-    return next((known for known in SYMBOL_FONTS if known.replace(" ", "") == family), None)
+    return next((known for known in (*SYMBOL_FONTS, _STAND_IN) if known.replace(" ", "") == family), None)

@@ -6,18 +6,10 @@ from typing import Any
 
 from docx.oxml.ns import qn
 
+from fieldwise.documents.numerals import numeral
 from fieldwise.documents.symbols import in_font
 from fieldwise.documents.text import BOXES
 from fieldwise.documents.word.styles import attribute, child, is_on, number
-
-_ROMAN = tuple(
-    zip(
-        (1000, 900, 500, 400, 100, 90, 50, 40, 10, 9, 5, 4, 1),
-        ["m", "cm", "d", "cd", "c", "xc", "l", "xl", "x", "ix", "v", "iv", "i"],
-        strict=True,
-    )
-)
-_MOST_SPELT = 4000  # a larger number is written in digits
 
 
 class Numbering:
@@ -55,20 +47,6 @@ class Numbering:
         def spelt(found: re.Match[str]) -> str:
             outer = levels.get(index := int(found[1]) - 1)
             form = None if is_on(child(level, "isLgl")) else attribute(child(outer, "numFmt"))
-            return _spelt(counts.get(index, number(child(outer, "start"), 1)), form or "decimal")
+            return numeral(counts.get(index, number(child(outer, "start"), 1)), form or "decimal")
 
         return re.sub(r"%([1-9])", spelt, pattern) + " " if pattern else ""
-
-
-def _spelt(count: int, form: str) -> str:
-    if not form.endswith(("Letter", "Roman")) or not 0 < count < _MOST_SPELT:
-        return {"none": "", "decimalZero": f"{count:02}"}.get(form, str(count))
-    if form.endswith("Letter"):
-        rounds, letter = divmod(count - 1, 26)
-        text = chr(ord("a") + letter) * (rounds + 1)
-    else:
-        text = ""
-        for value, numeral in _ROMAN:
-            times, count = divmod(count, value)
-            text += numeral * times
-    return text.upper() if form.startswith("upper") else text
