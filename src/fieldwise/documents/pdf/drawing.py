@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 
 from pypdfium2 import raw
 
-from fieldwise.documents.pdf.geometry import Box, Matrix, around, box_of, composed
+from fieldwise.documents.pdf.geometry import Box, Matrix, Point, around, box_of, composed, moved
+from fieldwise.documents.pdf.strokes import filled_width, subpaths
 
 _THIN = 3.0  # points; a filled box that is no thicker is a rule
+_WIDEST_PEN = 4.5  # points; a wider stroke is a highlighter's, or a shape
 _SQUARE_SIDES = 6.5, 24.0  # points, of a box to tick
 _LETTER_HEIGHT = 40.0  # points, at most, of a letter that is drawn as an outline
 _LETTER_SEGMENTS = 10  # at least, in such a letter
@@ -36,6 +38,13 @@ class Square(NamedTuple):
     is_round: bool
 
 
+class Stroke(NamedTuple):
+    """What a pen could draw without being lifted."""
+
+    path: Drawn
+    corners: list[Point]
+
+
 def address(handle: Any) -> int:
     return ctypes.addressof(handle.contents) if handle else 0
 
@@ -58,6 +67,8 @@ class Drawing:
         self.marked: dict[int, Placed] = {}  # by address, the texts in forms that may have an ActualText
         self.paint: list[tuple[Drawn, bool]] = []  # whatever may hide a text, and whether it is light
         self.rules: list[Drawn] = []
+        self.bands: list[Drawn] = []  # thicker than rules: a browser fills one with the pattern of a wavy line
+        self.strokes: list[Stroke] = []
         self.squares: list[Square] = []
         self.marks: list[Box] = []  # small paths of any other shape, such as ticks
         self.outlines: list[Box] = []
@@ -152,7 +163,8 @@ class Drawing:
             return
         matrix = composed(_matrix(handle), matrix)
         raw.FPDFPageObj_GetStrokeWidth(handle, self._floats[0])
-        if strokes and self._floats[0].value * math.hypot(*matrix[:2]) > _THIN:
+        pen = self._floats[0].value * math.hypot(*matrix[:2]) if strokes else 0.0
+        if pen > _THIN:
             self.paint.append((path, False))
         elif fills:
             self.paint.append((path, fill > _LIGHT))
@@ -161,16 +173,23 @@ class Drawing:
             self.outlines.append(box)
         is_small = max(box.width, box.height) <= _SQUARE_SIDES[1]
         is_ground = not strokes and count <= 5 and not is_small
-        if min(fill, stroke) >= _WHITE or is_ground or not 0 < count <= _MOST_SEGMENTS:
+        if fill < _LIGHT and min(box.width, box.height) <= _WIDEST_PEN < max(box.width, box.height) / 2:
+            self.bands.append(path)
+        if min(fill, stroke) >= (_LIGHT if is_ground else _WHITE) or not 0 < count <= _MOST_SEGMENTS:
             return
         segments = [raw.FPDFPath_GetPathSegment(handle, index) for index in range(count)]
         points = list(map(self._point, segments))
+        kinds = list(map(raw.FPDFPathSegment_GetType, segments))
+        if min(fill, stroke) < _LIGHT and pen <= _WIDEST_PEN:
+            courses = subpaths(moved(points, matrix), kinds)
+            self.strokes += [Stroke(path, corners) for corners in courses if not fills or _is_outline_of_pen(corners)]
+        if is_ground:
+            return
         if is_small and (square := _square(points, matrix)):
             self.squares.append(square)
             return
         if is_small:
             self.marks.append(box)
-        kinds = list(map(raw.FPDFPathSegment_GetType, segments))
         if strokes:
             ends = zip(pairwise(points), kinds[1:], strict=True)
             parts = [around(list(pair), matrix) for pair, kind in ends if kind == raw.FPDF_SEGMENT_LINETO]
@@ -179,6 +198,12 @@ class Drawing:
             parts = [around(points[start:end], matrix) for start, end in pairwise([*starts, count])]
         thin = (part for part in parts if min(part.width, part.height) <= _THIN < max(part.width, part.height))
         self.rules += [path._replace(box=part) for part in thin]
+
+
+def _is_outline_of_pen(corners: list[Point]) -> bool:
+    """Longer than the outline of a letter is."""
+    box = around(corners)
+    return max(box.width, box.height) > _SQUARE_SIDES[1] and filled_width(corners) <= _WIDEST_PEN
 
 
 def _square(points: list[tuple[float, float]], matrix: Matrix) -> Square | None:

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from fieldwise.documents.pieces import Piece
 
+Point = tuple[float, float]  # in PDF's own coordinates
 Matrix = tuple[float, float, float, float, float, float]
 
 
@@ -37,6 +38,9 @@ class Box(NamedTuple):
         x, y = (other.left + other.right) / 2, (other.top + other.bottom) / 2
         return self.left <= x <= self.right and self.top <= y <= self.bottom
 
+    def holds_point(self, point: Point) -> bool:
+        return self.left <= point[0] <= self.right and self.top <= -point[1] <= self.bottom
+
     def within(self, other: "Box") -> "Box":
         """Of no size where they do not meet."""
         left, top = max(self.left, other.left), max(self.top, other.top)
@@ -48,12 +52,13 @@ def box_of(rectangle: Any) -> Box:
     return around([(rectangle.left, rectangle.top), (rectangle.right, rectangle.bottom)])
 
 
-def around(points: list[tuple[float, float]], matrix: Matrix | None = None) -> Box:
-    """The points are in PDF's own coordinates."""
-    if matrix:
-        a, b, c, d, e, f = matrix
-        points = [(a * x + c * y + e, b * x + d * y + f) for x, y in points]
-    xs, ys = zip(*points, strict=True)
+def moved(points: list[Point], matrix: Matrix) -> list[Point]:
+    a, b, c, d, e, f = matrix
+    return [(a * x + c * y + e, b * x + d * y + f) for x, y in points]
+
+
+def around(points: list[Point], matrix: Matrix | None = None) -> Box:
+    xs, ys = zip(*(moved(points, matrix) if matrix else points), strict=True)
     return Box(min(xs), -max(ys), max(xs), -min(ys))
 
 

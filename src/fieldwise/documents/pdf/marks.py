@@ -1,73 +1,18 @@
-"""What strokes of the pen say about the text: words that are struck out, and boxes that are ticked."""
+"""Boxes that are ticked, or left empty."""
 
-import math
 import re
-from bisect import bisect_left
 from typing import Any
 
 from fieldwise.documents.pdf.annotations import tick_piece
-from fieldwise.documents.pdf.drawing import Drawing, Drawn, Square
+from fieldwise.documents.pdf.drawing import Drawing, Square
 from fieldwise.documents.pdf.geometry import Box, union
 from fieldwise.documents.pdf.letters import Letters
 from fieldwise.documents.pieces import Piece
 from fieldwise.documents.text import BOXES
 
-_STRIKE_BAND = 0.3, 0.7  # of a line's height from its top; an underline is lower
-_OVERSHOOT = 1.5  # heights, by which a strike may be longer than its words; a line to write on is longer still
 _TICKS = "xX✓✔✕✖✗✘×●•"
 _EMPTY_BOX = re.compile("[☐□❏❐❑❒◻]")
 _MOST_SQUARES = 1000  # a page with more is a chart
-
-
-def struck_letters(page: Any, drawing: Drawing, letters: Letters, pieces: list[Piece], marked: list[Box]) -> set[int]:
-    """`marked` has the boxes that annotations strike out."""
-    lines = _lines_through(drawing.rules, pieces, letters)
-    if not lines and not marked:
-        return set()
-    boxes = {index: letters.box(index) for index in letters.inked()}
-    crossed = {index for index, box in boxes.items() if any(area.holds_middle(box) for area in marked)}
-    if lines:
-        from fieldwise.documents.pdf.view import View
-
-        view = View(page, drawing.box, union([line.box for line in lines]).grown(2))
-        changed = view.render() != view.render(lines)
-    for line in lines:
-        is_level = line.box.width > line.box.height
-        under = {index: box for index, box in boxes.items() if _crosses(line.box, box, is_level)}
-        if under and changed[view.window(line.box.grown(0.5))].any(axis=0 if is_level else 1).mean() > 0.3:
-            words = union(list(under.values()))
-            if words.grown(_OVERSHOOT * (words.height if is_level else words.width)).holds(line.box):
-                crossed.update(under)
-    return crossed
-
-
-def _lines_through(rules: list[Drawn], pieces: list[Piece], letters: Letters) -> list[Drawn]:
-    """Those that run along a piece, through its middle."""
-    pieces = sorted(pieces, key=lambda piece: piece.top)
-    tops, tallest = [piece.top for piece in pieces], max((piece.height for piece in pieces), default=0)
-    lines = []
-    for rule in rules:
-        box, is_level = rule.box, rule.box.width > rule.box.height
-        for piece in pieces[bisect_left(tops, box.top - tallest) : bisect_left(tops, box.bottom)]:
-            is_through = box.meets(piece) and _is_in_band(box, piece, is_level)
-            if is_through and (abs(math.cos(letters.angle(piece.drawn))) > 0.9) == is_level:
-                lines.append(rule)
-                break
-    return lines
-
-
-def _is_in_band(line: Box, text: Box | Piece, is_level: bool) -> bool:
-    if is_level:
-        middle, start, end = (line.top + line.bottom) / 2, text.top, text.bottom
-    else:
-        middle, start, end = (line.left + line.right) / 2, text.left, text.right
-    return _STRIKE_BAND[0] * (end - start) < middle - start < _STRIKE_BAND[1] * (end - start)
-
-
-def _crosses(line: Box, letter: Box, is_level: bool) -> bool:
-    if is_level:
-        return line.left <= (letter.left + letter.right) / 2 <= line.right and _is_in_band(line, letter, is_level)
-    return line.top <= (letter.top + letter.bottom) / 2 <= line.bottom and _is_in_band(line, letter, is_level)
 
 
 def tick_printed_boxes(drawing: Drawing, letters: Letters, fields: list[Piece]) -> None:

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import pypdfium2 as pdfium
 from pypdfium2 import raw
@@ -23,8 +23,9 @@ from fieldwise.documents.pdf.annotations import Added, flatten
 from fieldwise.documents.pdf.drawing import Drawing, utf16
 from fieldwise.documents.pdf.geometry import Box
 from fieldwise.documents.pdf.letters import Letters
-from fieldwise.documents.pdf.marks import struck_letters, tick_printed_boxes, with_drawn_boxes
+from fieldwise.documents.pdf.marks import tick_printed_boxes, with_drawn_boxes
 from fieldwise.documents.pdf.pictures import picture, regions
+from fieldwise.documents.pdf.strikes import crossed_letters, struck_letters
 from fieldwise.documents.pdf.visibility import unseen
 from fieldwise.documents.pieces import Page, Picture, Piece, turned
 from fieldwise.documents.text import left_out
@@ -34,6 +35,13 @@ _LEVEL = math.cos(math.radians(25))  # PDFium counts the slant of italics as an 
 _UNREADABLE = re.compile("[\x7f-\x9f\ue000-\uf8ff\ufffd]")
 _FAR_AWAY = 100_000  # points, which is off the largest page
 _SAME_CONTENT = ("Alternative", "Data", "Source")  # how an e-invoice's XML is related to its pages
+
+
+class _Seen(NamedTuple):
+    pieces: list[Piece]
+    angles: dict[int, float]  # by `drawn`
+    layer: list[Box]  # of the pieces that are an OCR layer
+    has_unclear_stroke: bool
 
 
 def read_pages(content: bytes, name: str) -> Iterator[Page]:
@@ -85,7 +93,7 @@ def _files(pdf: Any, name: str) -> Iterator[tuple[str, bytes]]:
 
 def _page(page: Any, added: Added, number: int, name: str) -> Page:
     drawing = Drawing(page)
-    pieces, angles, layer = _seen_text(page, drawing, added, name)
+    pieces, angles, layer, has_unclear_stroke = _seen_text(page, drawing, added, name)
     text = "".join("".join(piece.text for piece in pieces).split())
     is_garbled = 3 * len(_UNREADABLE.findall(text)) > len(text)
     if is_garbled:  # the fonts do not say which letters they draw
@@ -117,12 +125,13 @@ def _page(page: Any, added: Added, number: int, name: str) -> Page:
     notes = added.notes
     if "\ufffd" in text and not (is_garbled and pictures):
         notes += left_out(f"some letters of page {number} (their font does not say which they are)")
+    if has_unclear_stroke:
+        notes += left_out(f"a stroke through words on page {number} (it may strike them out)")
     is_scan = bool(pictures) and (is_garbled or not text or (is_picture and len(text) <= _STAMP_CHARACTERS))
     return Page(level, [upright("", rule.box) for rule in drawing.rules], aside.strip(), notes, pictures, is_scan)
 
 
-def _seen_text(page: Any, drawing: Drawing, added: Added, name: str) -> tuple[list[Piece], dict[int, float], list[Box]]:
-    """The pieces, their angles by `drawn`, and the boxes of those that are an OCR layer."""
+def _seen_text(page: Any, drawing: Drawing, added: Added, name: str) -> _Seen:
     for is_last in (False, True):
         text_page = page.get_textpage()  # closed with the page
         check_characters(name, text_page.count_chars())
@@ -142,8 +151,9 @@ def _seen_text(page: Any, drawing: Drawing, added: Added, name: str) -> tuple[li
     letters.join_accents()
     tick_printed_boxes(drawing, letters, added.pieces)
     pieces = list(letters.pieces())
-    if crossed := struck_letters(page, drawing, letters, pieces, added.strikes):
+    by_pen = crossed_letters(page, drawing, letters, pieces)
+    if crossed := by_pen.letters | struck_letters(page, drawing, letters, pieces, added.strikes):
         pieces = list(letters.pieces(crossed))
     angles = {piece.drawn: letters.angle(piece.drawn) for piece in pieces}
     fields = [piece for piece in added.pieces if drawing.box.meets(piece)]
-    return with_drawn_boxes(page, drawing, pieces + fields), angles, hidden.layer
+    return _Seen(with_drawn_boxes(page, drawing, pieces + fields), angles, hidden.layer, by_pen.is_unclear)

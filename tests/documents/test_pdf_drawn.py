@@ -1,0 +1,69 @@
+"""What is drawn through, beside and around the words of a PDF."""
+
+import warnings
+
+import pytest
+from support.pdfs import by_hand, stream
+
+from fieldwise.documents.read import document_from_bytes
+
+
+def read(operators, **parts):
+    with warnings.catch_warnings(action="ignore"):
+        return document_from_bytes(by_hand(operators, **parts), "a.pdf")
+
+
+def at(text, x=50, y=700, size=12):
+    return f" BT /F {size} Tf {x} {y} Td ({text}) Tj ET "
+
+
+RENT = at("Rent 950.00 875.00")  # the first amount reaches from 79 to 115
+WAVE = "79 704 m " + " ".join(f"{x + 2} 710 {x + 4} 698 {x + 6} 704 c" for x in range(79, 115, 6))
+RING = "76 704 m 76 715 118 715 118 704 c 118 693 76 693 76 704 c"
+
+
+@pytest.mark.parametrize(
+    "operators",
+    [
+        "78 698 m 116 711 l S",
+        "78 698 m 116 711 l 78 711 m 116 698 l S",
+        WAVE + " S",
+        "79 700 m 88 709 l 94 700 l 103 709 l 108 700 l 115 709 l S",
+        "78 698 m 116 710 l 116 711 l 78 699 l f",
+        "/Pattern cs /Wave scn 79 702 36 3.8 re f",
+    ],
+    ids=["slant", "cross", "wave", "scribble", "outline", "pattern"],
+)
+def test_a_stroke_along_words_strikes_them_out(operators):
+    tile = "/PatternType 1/PaintType 1/TilingType 1/BBox[0 0 4 4]/XStep 4/YStep 4/Resources<<>>"
+    wave = stream("0 0 m 2 4 l 4 0 l S", tile)
+    document = read(RENT + operators, resources="/Pattern<</Wave 6 0 R>>", objects=[wave])
+    assert (document.text, document.left_out) == ("Rent ~~950.00~~ 875.00", ())
+
+
+def test_ink_that_slants_through_words_strikes_them_out():
+    ink = "/Annots[<</Subtype/Ink/C[1 0 0]/Rect[76 696 118 713]/InkList[[78 698 95 706 116 711]]>>]"
+    assert read(RENT, page=ink).text == "Rent ~~950.00~~ 875.00"
+
+
+@pytest.mark.parametrize(
+    "operators",
+    [
+        RING + " S",
+        f"1 0 0 1 0 -7 cm {WAVE} S",
+        "1 1 0 RG 78 698 m 116 711 l S",
+        "0 0 10 10 re W n 78 698 m 116 711 l S",
+        "78 698 m 116 711 l S 1 g 45 690 200 30 re f 0 g" + RENT,
+    ],
+    ids=["ring", "underline", "highlighter", "clipped", "covered"],
+)
+def test_other_strokes_leave_the_words_alone(operators):
+    document = read(RENT + operators)
+    assert (document.text, document.left_out) == ("Rent 950.00 875.00", ())
+
+
+def test_a_cross_over_several_lines_is_named():
+    lines = "".join(at("The tenant may keep pets", y=y) for y in (700, 685, 670, 655))
+    document = read(lines + "50 650 m 190 712 l 50 712 m 190 650 l S")
+    assert document.left_out == ("a stroke through words on page 1 (it may strike them out)",)
+    assert "~~" not in document.text
