@@ -101,3 +101,19 @@ def test_a_picture_in_the_file_is_read_in_its_place(monkeypatch):
 @pytest.mark.parametrize("markup", ["<style>p {{color: {}</style><p>seen", "<p style='color: {}'>seen"])
 def test_brackets_that_a_style_never_closes(markup):
     assert read(markup.format("(" * 2000), "a.html").text == "seen"
+
+
+@pytest.mark.parametrize(
+    "markup",
+    [
+        "<style>:root {--d: none} i {display: var(--d)}</style><i>x</i><p style='--d: inline'><i>seen</i>",
+        "<style>html {--Ink: #FFF; --ink: red}</style><p style='color: var(--Ink)'>x<p style='color: var(--ink)'>seen",
+        "<p style='--a: navy; --b: var(--a); background: var(--b)'><i style='color: var(--b); --a: red'>x</i>seen",
+        "<p style='display: var(--a, var(--b, NONE))'>x<p style='color: var(--a, rgb(255, 255, 255))'>y<p>seen",
+        "<p style='--a: var(--b) var(--b); --b: var(--a) var(--a); display: var(--a); color: var(--unset)'>seen",
+        "<style>p::before {--start: 'se'; content: var(--start)}</style><p>en",
+    ],
+    ids=range(6),
+)
+def test_what_a_variable_hides_is_not_read(markup):
+    assert read(markup, "a.html").text == "seen"

@@ -12,6 +12,8 @@ import cssselect2
 import tinycss2
 from tinycss2.color3 import parse_color
 
+from fieldwise.documents.html.variables import declared, resolved
+
 Declarations = Mapping[str, str]
 Colour = tuple[float, ...]
 
@@ -88,8 +90,11 @@ class StyleSheets:
             if _applies(media):
                 self._add(tinycss2.parse_stylesheet(text, skip_comments=True, skip_whitespace=True))
 
-    def styles(self, element: Any) -> dict[str | None, dict[str, str]]:
-        """Of a cssselect2 element under None, and of its pseudo-elements under "before" and "after"."""
+    def styles(self, element: Any, inherited: Declarations) -> tuple[dict[str | None, dict[str, str]], Declarations]:
+        """Of a cssselect2 element under None, and of its pseudo-elements under "before" and "after".
+
+        Then its variables, with those that it `inherited`.
+        """
         blocks = [(pseudo, block) for _, _, pseudo, block in self._matcher.match(element)]  # the weakest first
         if inline := element.etree_element.get("style"):
             blocks.append((None, _declarations(inline)))
@@ -97,7 +102,11 @@ class StyleSheets:
         for importance in (0, 1):
             for pseudo, block in blocks:
                 styles.setdefault(pseudo, {}).update(block[importance])
-        return styles
+        variables = declared(styles[None], inherited)
+        return {
+            pseudo: resolved(style, declared(style, variables) if pseudo else variables)
+            for pseudo, style in styles.items()
+        }, variables
 
     def _add(self, rules: list[Any], outer: str = "") -> None:
         """`outer` is the selector of the rule that these are nested in."""
@@ -184,8 +193,8 @@ def _declarations(text: str) -> tuple[Declarations, Declarations]:
             continue
         with suppress(RecursionError):  # brackets that are never closed spoil only their declaration, as in a browser
             value = tinycss2.serialize(token for token in found.value if token.type != "comment").strip()
-            name = _SHORTHANDS.get(found.lower_name, found.lower_name)
-            blocks[found.important][name] = value if name == "content" else value.lower()
+            name = found.name if found.name.startswith("--") else _SHORTHANDS.get(found.lower_name, found.lower_name)
+            blocks[found.important][name] = value
     return blocks
 
 

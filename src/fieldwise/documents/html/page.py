@@ -94,6 +94,7 @@ class _Box:
     """An element that is open."""
 
     look: css.Look
+    variables: css.Declarations
     flow: Flow
     cells: list[Cell] | None = None  # of the table's row that it is or stands in
     lays_out_cells: bool = False  # each child is a cell, as in a flex row or a grid
@@ -108,7 +109,7 @@ class _Writer:
     def text(self) -> str:
         has_linked_sheet = any("stylesheet" in link.get("rel", "").lower() for link in self._root.iter("link"))
         has_linked_sheet |= any("@import" in (sheet.text or "") for sheet in self._root.iter("style"))
-        page = _Box(css.Look(background=None if has_linked_sheet else _WHITE), Flow())
+        page = _Box(css.Look(background=None if has_linked_sheet else _WHITE), {}, Flow())
         # Each generator yields those of its children, so the depth of a page does not use up Python's stack.
         stack = [self._element(cssselect2.ElementWrapper.from_html_root(self._root), page)]
         while stack:
@@ -120,12 +121,12 @@ class _Writer:
 
     def _element(self, wrapper: Any, parent: _Box) -> Iterator[Any]:
         element: Element = wrapper.etree_element
-        tag, attributes, styles = element.tag, element.attrib, self._sheets.styles(wrapper)
-        style = styles[None]
+        styles, variables = self._sheets.styles(wrapper, parent.variables)
+        tag, attributes, style = element.tag, element.attrib, styles[None]
         if _is_unseen(element, style) and not _is_restyled_box(wrapper, style):
             return
         display = _TABLE_PARTS.get(tag) or style.get("display", "")
-        box = _Box(parent.look.inside(tag, attributes, style), parent.flow, parent.cells)
+        box = _Box(parent.look.inside(tag, attributes, style), variables, parent.flow, parent.cells)
         is_cell = parent.cells is not None and (display == "table-cell" or parent.lays_out_cells)
         is_quote = tag == "blockquote" and (attributes.get("type") == "cite" or "gmail_quote" in wrapper.classes)
         columns = css.grid_columns(style) if display.endswith("grid") else 0
