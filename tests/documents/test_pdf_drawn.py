@@ -67,3 +67,26 @@ def test_a_cross_over_several_lines_is_named():
     document = read(lines + "50 650 m 190 712 l 50 712 m 190 650 l S")
     assert document.left_out == ("a stroke through words on page 1 (it may strike them out)",)
     assert "~~" not in document.text
+
+
+TICK = "1 7 m 5 2 l 13 13 l S"
+
+
+@pytest.mark.parametrize("rules", ["", "".join(f"{x} {y} 100 20 re S " for x in (45, 145, 245) for y in (675, 695))])
+@pytest.mark.parametrize(
+    ("sign", "row"),
+    [
+        (TICK, "Tyres |  | Fail: ✓"),
+        ("4 4 m 1 7 l 0 6 l 4 1 l 13 10 l 12 11 l f", "Tyres |  | Fail: ✓"),
+        ("2 2 m 11 11 l S 2 11 m 11 2 l S", "Tyres |  | Fail: X"),
+        ("1 10 m 6 3 l 11 10 l S", "Tyres"),  # an arrowhead
+        (TICK + " 1 g -2 0 18 15 re f", "Tyres"),
+    ],
+    ids=["tick", "filled", "cross", "arrowhead", "covered"],
+)
+def test_a_sign_that_is_drawn_in_a_cell(rules, sign, row):
+    table = at("Check") + at("Pass", 150) + at("Fail", 250) + at("Tyres", y=680)
+    table += at("Horn", y=660) + at("1", 150, 660) + at("2", 250, 660)
+    last = "".join(f"{x} 655 100 20 re S " for x in (45, 145, 245)) if rules else ""
+    lines = read(f"{table}{rules}{last} 1 0 0 1 250 677 cm {sign}").text.splitlines()
+    assert lines[1] == row

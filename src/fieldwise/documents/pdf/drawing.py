@@ -70,7 +70,7 @@ class Drawing:
         self.bands: list[Drawn] = []  # thicker than rules: a browser fills one with the pattern of a wavy line
         self.strokes: list[Stroke] = []
         self.squares: list[Square] = []
-        self.marks: list[Box] = []  # small paths of any other shape, such as ticks
+        self.marks: list[Stroke] = []  # small paths of any other shape, such as ticks
         self.outlines: list[Box] = []
         self.pictures: list[Box] = []
         self._order = 0
@@ -180,8 +180,8 @@ class Drawing:
         segments = [raw.FPDFPath_GetPathSegment(handle, index) for index in range(count)]
         points = list(map(self._point, segments))
         kinds = list(map(raw.FPDFPathSegment_GetType, segments))
+        courses = list(subpaths(moved(points, matrix), kinds))
         if min(fill, stroke) < _LIGHT and pen <= _WIDEST_PEN:
-            courses = subpaths(moved(points, matrix), kinds)
             self.strokes += [Stroke(path, corners) for corners in courses if not fills or _is_outline_of_pen(corners)]
         if is_ground:
             return
@@ -189,7 +189,7 @@ class Drawing:
             self.squares.append(square)
             return
         if is_small:
-            self.marks.append(box)
+            self.marks += [Stroke(path, corners) for corners in courses]
         if strokes:
             ends = zip(pairwise(points), kinds[1:], strict=True)
             parts = [around(list(pair), matrix) for pair, kind in ends if kind == raw.FPDF_SEGMENT_LINETO]

@@ -1,17 +1,19 @@
-"""Boxes that are ticked, or left empty."""
+"""Ticks and crosses, and the boxes that they are put in."""
 
 import re
+from collections import defaultdict
 from typing import Any
 
 from fieldwise.documents.pdf.annotations import tick_piece
-from fieldwise.documents.pdf.drawing import Drawing, Square
-from fieldwise.documents.pdf.geometry import Box, union
+from fieldwise.documents.pdf.drawing import Drawing, Square, Stroke
+from fieldwise.documents.pdf.geometry import Box, Point, around, union
 from fieldwise.documents.pdf.letters import Letters
 from fieldwise.documents.pieces import Piece
 from fieldwise.documents.text import BOXES
 
 _TICKS = "xX✓✔✕✖✗✘×●•"
 _EMPTY_BOX = re.compile("[☐□❏❐❑❒◻]")
+_NEAR = 0.25  # of a sign's side, by which a point may miss its place in it
 _MOST_SQUARES = 1000  # a page with more is a chart
 
 
@@ -26,7 +28,7 @@ def tick_printed_boxes(drawing: Drawing, letters: Letters, fields: list[Piece]) 
         letters.changes |= dict.fromkeys(crosses, "")
         if any(map(box.holds_middle, fields)):
             letters.changes[index] = ""
-        elif crosses or any(map(box.holds_middle, drawing.marks)):
+        elif crosses or any(box.holds_middle(mark.path.box) for mark in drawing.marks):
             letters.changes[index] = BOXES[True]
 
 
@@ -56,6 +58,41 @@ def with_drawn_boxes(page: Any, drawing: Drawing, pieces: list[Piece]) -> list[P
     used = {piece for _, _, typed in found for piece in typed}
     boxes = [tick_piece(BOXES[is_ticked], square.box) for square, is_ticked, _ in found]
     return [piece for piece in pieces if piece not in used] + boxes
+
+
+def drawn_signs(page: Any, drawing: Drawing, pieces: list[Piece]) -> list[Piece]:
+    """Ticks and crosses that stand free on a line with text, as in a table's cell."""
+    groups: dict[Box, list[Stroke]] = defaultdict(list)  # a cross may be two paths
+    for mark in drawing.marks if len(drawing.marks) <= _MOST_SQUARES else []:
+        groups[next((box for box in groups if box.holds_middle(mark.path.box)), mark.path.box)].append(mark)
+    found = []
+    for marks in groups.values():
+        points = [point for mark in marks for point in mark.corners]
+        box = around(points)
+        is_on_line = any(piece.top < box.top + box.height / 2 < piece.bottom for piece in pieces)
+        if is_on_line and not any(map(box.meets, pieces)) and (sign := _sign(points)):
+            found.append((sign, box, [mark.path for mark in marks]))
+    if not found:
+        return []
+    from fieldwise.documents.pdf.view import View
+
+    view = View(page, drawing.box, union([box for _, box, _ in found]).grown(2))
+    changed = view.render() != view.render([path for _, _, paths in found for path in paths])
+    return [tick_piece(sign, box) for sign, box, _ in found if changed[view.window(box)].any()]
+
+
+def _sign(points: list[Point]) -> str | None:
+    """By the corners of its line or its outline. An arrowhead is no tick, since its arms are alike."""
+    box = around(points)
+    if not 0 < box.height < 2 * box.width < 4 * box.height:
+        return None
+    places = [((x - box.left) / box.width, (-y - box.top) / box.height) for x, y in points]
+    corners = {(round(x), round(y)) for x, y in places if min(x, 1 - x) < _NEAR > min(y, 1 - y)}
+    if len(corners) == 4 and all(abs(abs(x - 0.5) - abs(y - 0.5)) < _NEAR for x, y in places):
+        return "X"
+    start, foot = min(places), max(places, key=lambda place: place[1])
+    is_hooked = _NEAR < start[1] < 0.85 and 0.15 < foot[0] < 0.5
+    return "✓" if is_hooked and corners - {(0, 1)} == {(1, 0)} else None
 
 
 def _diameter(pixels: Any, view: Any, box: Box) -> Any:

@@ -23,7 +23,7 @@ from fieldwise.documents.pdf.annotations import Added, flatten
 from fieldwise.documents.pdf.drawing import Drawing, utf16
 from fieldwise.documents.pdf.geometry import Box
 from fieldwise.documents.pdf.letters import Letters
-from fieldwise.documents.pdf.marks import tick_printed_boxes, with_drawn_boxes
+from fieldwise.documents.pdf.marks import drawn_signs, tick_printed_boxes, with_drawn_boxes
 from fieldwise.documents.pdf.pictures import picture, regions
 from fieldwise.documents.pdf.strikes import crossed_letters, struck_letters
 from fieldwise.documents.pdf.visibility import unseen
@@ -156,4 +156,5 @@ def _seen_text(page: Any, drawing: Drawing, added: Added, name: str) -> _Seen:
         pieces = list(letters.pieces(crossed))
     angles = {piece.drawn: letters.angle(piece.drawn) for piece in pieces}
     fields = [piece for piece in added.pieces if drawing.box.meets(piece)]
-    return _Seen(with_drawn_boxes(page, drawing, pieces + fields), angles, hidden.layer, by_pen.is_unclear)
+    pieces = with_drawn_boxes(page, drawing, pieces + fields)
+    return _Seen(pieces + drawn_signs(page, drawing, pieces), angles, hidden.layer, by_pen.is_unclear)
