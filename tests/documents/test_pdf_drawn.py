@@ -90,3 +90,26 @@ def test_a_sign_that_is_drawn_in_a_cell(rules, sign, row):
     last = "".join(f"{x} 655 100 20 re S " for x in (45, 145, 245)) if rules else ""
     lines = read(f"{table}{rules}{last} 1 0 0 1 250 677 cm {sign}").text.splitlines()
     assert lines[1] == row
+
+
+def comb(text, y=700, pitch=18, width=18, height=18):
+    boxes = (f"{100 + pitch * i} {y - 5} {width} {height} re S" for i in range(len(text)))
+    return "".join(
+        box + at(letter.strip(), 104 + pitch * i, y) for i, (box, letter) in enumerate(zip(boxes, text, strict=True))
+    )
+
+
+@pytest.mark.parametrize("sizes", [{}, {"pitch": 21}, {"pitch": 15, "width": 15, "height": 24}])
+@pytest.mark.parametrize("text", ["DE44500X05", "ANN LEE"])
+def test_boxes_that_take_a_letter_each_spell_words(text, sizes):
+    assert read(at("Yours") + comb(text, **sizes)).text == f"Yours | {text}"
+
+
+def test_a_comb_that_is_a_line_with_teeth():
+    teeth = "".join(f"{x} 695 m {x} 703 l S " for x in range(100, 173, 18))
+    digits = "".join(at(digit, 105 + 18 * i) for i, digit in enumerate("2026"))
+    assert read(at("Year") + "100 695 m 172 695 l S " + teeth + digits).text == "Year | 2026"
+
+
+def test_a_table_of_single_digits_keeps_its_cells():
+    assert read(comb("1234") + comb("4354", y=682)).text == "1 | 2 | 3 | 4\n4 | 3 | 5 | 4"

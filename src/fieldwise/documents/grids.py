@@ -14,7 +14,7 @@ _MOST_RULES = 400  # each way; more make a chart
 _MOST_HEADING_ROWS = 3
 
 
-class _Rule(NamedTuple):
+class Rule(NamedTuple):
     at: float
     start: float
     end: float
@@ -26,8 +26,8 @@ class _Rule(NamedTuple):
 class _Grid(NamedTuple):
     xs: list[float]
     ys: list[float]
-    walls: list[_Rule]
-    floors: list[_Rule]
+    walls: list[Rule]
+    floors: list[Rule]
 
     def holds(self, piece: Piece) -> bool:
         x, y = _middle(piece)
@@ -71,6 +71,11 @@ class RuledTables:
         yield pieces
 
 
+def walls_of(rules: Sequence[Piece]) -> list[Rule]:
+    """The upright ones, each at its whole length."""
+    return _joined([Rule(_middle(r)[0], r.top, r.bottom) for r in rules if r.right - r.left < r.height])
+
+
 def _middle(piece: Piece) -> tuple[float, float]:
     return (piece.left + piece.right) / 2, (piece.top + piece.bottom) / 2
 
@@ -98,11 +103,11 @@ def _lacks_headings(rows: list[list[Cell]], headings: list[list[Cell]]) -> bool:
 
 def _grids(rules: Sequence[Piece]) -> Iterator[_Grid]:
     """Each set of rules that touch one another. A table need have no outer border."""
-    floors = _joined([_Rule(_middle(r)[1], r.left, r.right) for r in rules if r.right - r.left > r.height])
-    walls = _joined([_Rule(_middle(r)[0], r.top, r.bottom) for r in rules if r.right - r.left < r.height])
+    floors = _joined([Rule(_middle(r)[1], r.left, r.right) for r in rules if r.right - r.left > r.height])
+    walls = walls_of(rules)
     if max(len(floors), len(walls)) > _MOST_RULES:
         return
-    groups: list[tuple[set[_Rule], list[_Rule]]] = []
+    groups: list[tuple[set[Rule], list[Rule]]] = []
     for wall in walls:
         met = {floor for floor in floors if floor.covers(wall.at, _SNAP) and wall.covers(floor.at, _SNAP)}
         touched = [group for group in groups if group[0] & met]
@@ -120,10 +125,10 @@ def _snapped(places: list[float]) -> list[float]:
     return places[:1] + [after for before, after in pairwise(places) if after - before > _SNAP]
 
 
-def _joined(rules: list[_Rule]) -> list[_Rule]:
+def _joined(rules: list[Rule]) -> list[Rule]:
     """Programs draw a border cell by cell."""
     levels = _snapped([rule.at for rule in rules])
-    joined: list[_Rule] = []
+    joined: list[Rule] = []
     for rule in sorted(rule._replace(at=levels[bisect_right(levels, rule.at) - 1]) for rule in rules):
         if joined and joined[-1].at == rule.at and rule.start <= joined[-1].end + _SNAP:
             joined[-1] = joined[-1]._replace(end=max(rule.end, joined[-1].end))
@@ -135,7 +140,7 @@ def _joined(rules: list[_Rule]) -> list[_Rule]:
 def _areas(grid: _Grid) -> dict[tuple[int, int], _Area]:
     """For each row and column, the cell that covers it: it reaches right to a wall, and down to a floor."""
 
-    def drawn(rules: list[_Rule], lines: list[float], across: list[float]) -> set[tuple[int, int]]:
+    def drawn(rules: list[Rule], lines: list[float], across: list[float]) -> set[tuple[int, int]]:
         middles = list(enumerate((start + end) / 2 for start, end in pairwise(across)))
         found = ((bisect_right(lines, rule.at + _SNAP) - 1, rule) for rule in rules)
         return {(line, index) for line, rule in found for index, middle in middles if rule.covers(middle)}

@@ -11,7 +11,7 @@ from fieldwise.documents.pdf.letters import Letters
 from fieldwise.documents.pieces import Piece
 from fieldwise.documents.text import BOXES
 
-_TICKS = "xX✓✔✕✖✗✘×●•"
+TICKS = "xX✓✔✕✖✗✘×●•"
 _EMPTY_BOX = re.compile("[☐□❏❐❑❒◻]")
 _NEAR = 0.25  # of a sign's side, by which a point may miss its place in it
 _MOST_SQUARES = 1000  # a page with more is a chart
@@ -21,7 +21,7 @@ def tick_printed_boxes(drawing: Drawing, letters: Letters, fields: list[Piece]) 
     """An empty box that is a character may have a cross typed or drawn over it, or a form's own box."""
     candidates = {*letters.changes, *(found.start() for found in _EMPTY_BOX.finditer(letters.text))}
     empty = [i for i in sorted(candidates) if _EMPTY_BOX.match(letters.changes.get(i, letters.text[i]))]
-    typed = [i for i in letters.inked() if letters.changes.get(i, letters.text[i]) in _TICKS] if empty else []
+    typed = [i for i in letters.inked() if letters.changes.get(i, letters.text[i]) in TICKS] if empty else []
     for index in empty[:_MOST_SQUARES]:
         box = letters.box(index)
         crosses = [other for other in typed if box.holds_middle(letters.ink_box(other))]
@@ -48,7 +48,7 @@ def with_drawn_boxes(page: Any, drawing: Drawing, pieces: list[Piece]) -> list[P
         inner = square.box.grown(-square.box.width / 4)
         typed = [piece for piece in pieces if inner.meets(piece)]
         inside, whole = pixels[view.window(inner)], pixels[view.window(square.box.grown(1))]
-        if not (inside.size and has_contrast(whole)) or any(piece.text not in _TICKS for piece in typed):
+        if not (inside.size and has_contrast(whole)) or any(piece.text not in TICKS for piece in typed):
             continue
         is_ticked = has_contrast(inside) or (square.is_round and has_contrast(_diameter(pixels, view, square.box)))
         if is_ticked or int(inside.min()) > int(whole.min()) + CONTRAST:  # else it is solid: a bullet or a legend

@@ -20,6 +20,7 @@ from fieldwise.documents.limits import (
     check_limit,
 )
 from fieldwise.documents.pdf.annotations import Added, flatten
+from fieldwise.documents.pdf.combs import with_combs_joined
 from fieldwise.documents.pdf.drawing import Drawing, utf16
 from fieldwise.documents.pdf.geometry import Box
 from fieldwise.documents.pdf.letters import Letters
@@ -156,5 +157,5 @@ def _seen_text(page: Any, drawing: Drawing, added: Added, name: str) -> _Seen:
         pieces = list(letters.pieces(crossed))
     angles = {piece.drawn: letters.angle(piece.drawn) for piece in pieces}
     fields = [piece for piece in added.pieces if drawing.box.meets(piece)]
-    pieces = with_drawn_boxes(page, drawing, pieces + fields)
+    pieces = with_drawn_boxes(page, drawing, with_combs_joined(drawing, pieces) + fields)
     return _Seen(pieces + drawn_signs(page, drawing, pieces), angles, hidden.layer, by_pen.is_unclear)
