@@ -78,7 +78,7 @@ TICK = "1 7 m 5 2 l 13 13 l S"
     [
         (TICK, "Tyres |  | Fail: ✓"),
         ("4 4 m 1 7 l 0 6 l 4 1 l 13 10 l 12 11 l f", "Tyres |  | Fail: ✓"),
-        ("2 2 m 11 11 l S 2 11 m 11 2 l S", "Tyres |  | Fail: X"),
+        ("2 2 m 11 11 l S 2 11 m 11 2 l S", "Tyres |  | Fail: ✗"),
         ("1 10 m 6 3 l 11 10 l S", "Tyres"),  # an arrowhead
         (TICK + " 1 g -2 0 18 15 re f", "Tyres"),
     ],

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from unicodedata import bidirectional
 
 from fieldwise.documents.tables import is_figure
-from fieldwise.documents.text import BOXES, RAISED, unmarked
+from fieldwise.documents.text import BOXES, RAISED, SIGNS, unmarked
 
 # Gaps, in heights of the text beside them.
 _WORD_GAP = 0.15
@@ -144,4 +144,4 @@ def gap_between(above: Line, below: Line) -> float:
 def is_datum(text: str) -> bool:
     """A figure or a tick, which no heading is."""
     text = unmarked(text)
-    return text in (*BOXES.values(), "✓", "✔") or (is_figure(text) and not _TITLE.fullmatch(text))
+    return text in SIGNS or (is_figure(text) and not _TITLE.fullmatch(text))

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fieldwise.documents.limits import check_limit
-from fieldwise.documents.text import BETWEEN_CELLS, BOXES, PAGE, split_notes, unmarked
+from fieldwise.documents.text import BETWEEN_CELLS, PAGE, SIGNS, split_notes, unmarked
 
 _MOST_CELLS = 2_000_000  # with those that merged cells cover
 _LONGEST_HEADING = 60  # characters; a longer cell is a sentence
@@ -132,7 +132,7 @@ def _heads(text: str) -> bool:
 
 
 def _is_datum(text: str) -> bool:
-    return is_figure(text) or text in ("x", "X", "✓", "✔", *BOXES.values())
+    return is_figure(text) or text in ("x", "X", *SIGNS)
 
 
 def _heading(column: Sequence[_Place]) -> str:

@@ -12,6 +12,7 @@ from fieldwise.core.document import Document, Doubt
 PAGE = "\f"
 RAISED = "\x0e"  # before a superscript: 450 with the footnote 1 must not read as 4501
 BOXES = {True: "\u2612", False: "\u2610"}  # ticked or not, as Word's own check boxes are written
+SIGNS = {*BOXES.values(), "✓", "✔", "✗", "✘"}  # that say yes or no in a cell
 BETWEEN_CELLS = " | "  # with a space alone, a quantity of 2 and a price of 100 would read as 2 100
 _NOTE, _END_NOTE, _STRIKE, _END_STRIKE = "\ufdd0\ufdd1\ufdd2\ufdd3"  # Unicode keeps these for a program's own use
 _NO_CONFIDENCE = 0x10FC00  # this code point plus a confidence in thousandths follows a doubted word

@@ -89,7 +89,7 @@ def _sign(points: list[Point]) -> str | None:
     places = [((x - box.left) / box.width, (-y - box.top) / box.height) for x, y in points]
     corners = {(round(x), round(y)) for x, y in places if min(x, 1 - x) < _NEAR > min(y, 1 - y)}
     if len(corners) == 4 and all(abs(abs(x - 0.5) - abs(y - 0.5)) < _NEAR for x, y in places):
-        return "X"
+        return "✗"
     start, foot = min(places), max(places, key=lambda place: place[1])
     is_hooked = _NEAR < start[1] < 0.85 and 0.15 < foot[0] < 0.5
     return "✓" if is_hooked and corners - {(0, 1)} == {(1, 0)} else None
