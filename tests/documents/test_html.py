@@ -66,8 +66,9 @@ def test_only_what_is_seen_is_read(markup):
             "Gift <b role=radio aria-checked=false>☐ Cash</b>",
             "☒ Gift ☐ Cash",
         ),
+        ("<ruby>東<rp>(</rp><rt>とう</rt><rp>)</rp>京<rt>きょう</rt></ruby>に", "東京 (とうきょう)に"),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_it_reads_as_it_is_laid_out(markup, text):
     document = read(markup, "a.html")

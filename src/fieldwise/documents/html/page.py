@@ -99,6 +99,7 @@ class _Box:
     cells: list[Cell] | None = None  # of the table's row that it is or stands in
     lays_out_cells: bool = False  # each child is a cell, as in a flex row or a grid
     numbering: _List | None = None
+    readings: Flow | None = None  # of a ruby, which are shown above its words
 
 
 class _Writer:
@@ -136,6 +137,9 @@ class _Writer:
         is_row = display == "table-row" or box.lays_out_cells
         if is_cell or is_quote:
             box.flow = Flow()
+        elif tag == "rt" and parent.readings:
+            box.flow = parent.readings
+        box.readings = Flow() if tag == "ruby" else parent.readings
         if is_cell or is_row or display == "table":
             box.cells = [] if is_row else None
         if tag == "ol" and (form := _numeral_form(element, style, "decimal")):
@@ -157,6 +161,8 @@ class _Writer:
                 yield self._element(child, box)
             self._write(box, child.etree_element.tail)
         self._write(box, css.generated_text(styles.get("after")))
+        if tag == "ruby" and box.readings and (readings := box.readings.text().strip()):
+            box.flow.write(f" ({readings})")
         if is_row:
             _add_rows(box, element, columns)
         self._edge(box.flow, tag, display, style)
