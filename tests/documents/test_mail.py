@@ -185,3 +185,16 @@ def test_an_outlook_message_without_unicode_is_in_its_own_code_page(page, text, 
         content = content.replace(struct.pack("<HH", 0x102, tag), struct.pack("<HH", 0x1E, tag))
         content = content.replace(f"{tag:04X}0102".encode("utf-16-le"), f"{tag:04X}001E".encode("utf-16-le"))
     assert read(content, name).text == f"To: {text}\nSubject: {text}\n\n{text}"
+
+
+@pytest.mark.parametrize(
+    ("markup", "lines"),
+    [
+        ("<p>Agreed</p><div id=Signature><p>Ann</p>Acme</div>", ["Agreed", "[Signature]", "Ann", "Acme"]),
+        ("<p>Agreed<p>Kind regards</p><div id=Signature>Ann</div>", ["Agreed", "[Signature]", "Kind regards", "Ann"]),
+        ("<p>Agreed</p><div id=Signature></div><p>Send two", ["Agreed", "Send two"]),
+        ("<div id=Signature><p>Agreed<p>Ann</div>", ["Agreed", "Ann"]),
+    ],
+)
+def test_a_signature_that_the_mail_program_declares(markup, lines):
+    assert list(filter(None, body_of(mail(markup, subtype="html").as_bytes()).split("\n"))) == lines

@@ -11,6 +11,7 @@ from fieldwise.core.document import Document, Doubt
 
 PAGE = "\f"
 RAISED = "\x0e"  # before a superscript: 450 with the footnote 1 must not read as 4501
+SIGNED = "\x0f"  # before the first words of what a mail program wrote as the signature
 BOXES = {True: "\u2612", False: "\u2610"}  # ticked or not, as Word's own check boxes are written
 SIGNS = {*BOXES.values(), "✓", "✔", "✗", "✘"}  # that say yes or no in a cell
 BETWEEN_CELLS = " | "  # with a space alone, a quantity of 2 and a price of 100 would read as 2 100

@@ -17,7 +17,7 @@ from fieldwise.documents.limits import check_limit
 from fieldwise.documents.numerals import numeral
 from fieldwise.documents.symbols import in_font
 from fieldwise.documents.tables import Cell
-from fieldwise.documents.text import BOXES, RAISED, left_out, plain, struck, unmarked
+from fieldwise.documents.text import BOXES, RAISED, SIGNED, left_out, plain, struck, unmarked
 
 _UNSEEN = {"script", "style", "template", "datalist", "desc", "defs", "metadata", "annotation", "xml", "rp"}
 _UNREAD = {"iframe": "a frame", "frame": "a frame", "object": "an object", "embed": "an object", "canvas": "a drawing"}
@@ -31,6 +31,7 @@ _TABLE_PARTS = {"table": "table", "tr": "table-row", "td": "table-cell", "th": "
 _NO_VALUE = ("hidden", "password", "file", "image", "submit", "reset", "button", "range", "color")
 _MATH_SIGNS = {"mfrac": "/", "msup": "^", "msub": "_"}  # between the two children
 _TICKED = ("checkbox", "radio", "switch")  # as an input's type, or as a role
+_SIGNATURES = {"Signature", "ms-outlook-mobile-signature", "gmail_signature", "moz-signature"}  # as an id or a class
 _LIST_TYPES = {"a": "lower-alpha", "A": "upper-alpha", "i": "lower-roman", "I": "upper-roman"}
 _NUMERALS = {
     "decimal": "decimal",
@@ -146,6 +147,8 @@ class _Writer:
             step, first = (-1, len(element.findall("li"))) if "reversed" in attributes else (1, 1)
             box.numbering = _List(_count(attributes.get("start", str(first)), 1_000_000), step, form)
         self._edge(box.flow, tag, display, style)
+        if is_signature := not _SIGNATURES.isdisjoint({wrapper.id, *wrapper.classes}):
+            box.flow.label += SIGNED
         if box.look.is_visible:
             box.flow.write(self._opening(element, style, box.look, parent))
             box.flow.holds_icon |= _is_icon(wrapper)
@@ -166,6 +169,8 @@ class _Writer:
         if is_row:
             _add_rows(box, element, columns)
         self._edge(box.flow, tag, display, style)
+        if is_signature:  # it may be empty
+            box.flow.label = box.flow.label.removesuffix(SIGNED)
         if is_cell:
             assert parent.cells is not None
             text = box.flow.text()

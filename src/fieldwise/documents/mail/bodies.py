@@ -7,7 +7,7 @@ from typing import Any
 
 import regex
 
-from fieldwise.documents.text import left_out
+from fieldwise.documents.text import SIGNED, left_out
 
 _QUOTE, _END_QUOTE, _SIGNATURE = "[Quoted earlier message]", "[End of quoted message]", "[Signature]"
 _SEARCH_SECONDS = 1.0  # the library's patterns backtrack, and a stranger writes the text
@@ -41,11 +41,12 @@ def unflowed(text: str, *, deletes_space: bool) -> str:
 
 def marked_body(text: str) -> str:
     """Every line is kept. Lines are added where the earlier messages begin and end, and before the signature."""
-    lines = text.split("\n")
+    lines = text.replace(SIGNED, "").split("\n")
     start = _quote_start(lines)
     written, quoted = lines[:start], lines[start:]
-    if (signature := _signature_start(written)) is not None:
-        written.insert(signature, _SIGNATURE)
+    found = _signature_start(written), _declared_signature(text.split("\n")[:start])
+    if signatures := [index for index in found if index is not None]:
+        written.insert(min(signatures), _SIGNATURE)
     if quoted:
         written += _marked_quote(quoted)
     note = left_out("an encrypted part") if "-----BEGIN PGP MESSAGE-----" in text else ""
@@ -97,6 +98,13 @@ def _quote_start(lines: list[str]) -> int:
             if not 2 <= len(fields) <= 3 or "@" in header:  # a booking also has lines From, To and Date
                 return min(start, text.count("\n", 0, found.end() - len(header)))
     return start
+
+
+def _declared_signature(lines: list[str]) -> int | None:
+    """Not where it is all that was written: people also type their message into that block."""
+    start = next((index for index, line in enumerate(lines) if SIGNED in line), 0)
+    before, after = ("".join(part).replace(SIGNED, "").strip() for part in (lines[:start], lines[start:]))
+    return start if before and after else None
 
 
 def _signature_start(lines: list[str]) -> int | None:
