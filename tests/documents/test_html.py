@@ -67,8 +67,9 @@ def test_only_what_is_seen_is_read(markup):
             "☒ Gift ☐ Cash",
         ),
         ("<ruby>東<rp>(</rp><rt>とう</rt><rp>)</rp>京<rt>きょう</rt></ruby>に", "東京 (とうきょう)に"),
+        ("<p style='text-transform: uppercase'><b>ab12</b> <i style='text-transform: none'>cd</i>", "AB12 cd"),
     ],
-    ids=range(19),
+    ids=range(20),
 )
 def test_it_reads_as_it_is_laid_out(markup, text):
     document = read(markup, "a.html")

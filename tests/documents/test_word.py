@@ -67,8 +67,9 @@ def row(*cells, settings=""):
             + "</w:tbl>",
             "Item | In | Out\n|  | Out: 5",
         ),
+        (run("ab12 5 µg", "<w:caps/>") + run(" cd", '<w:caps w:val="0"/>'), "AB12 5 µG cd"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_it_reads_as_word_shows_it(block, text):
     document = read(word(block), "a.docx")

@@ -38,6 +38,11 @@ def normalised(text: str) -> str:
     return text if text.isascii() else re.sub(r"(?<!\d)\xa0|\xa0(?!\d)", " ", unicodedata.normalize("NFC", text))
 
 
+def in_capitals(text: str) -> str:
+    """The sign for micro stays, since its capital looks like that for mega."""
+    return "".join(letter if letter in "\u00b5\u03bc" else letter.upper() for letter in text)
+
+
 def without_colours(text: str) -> str:
     """A terminal's codes, as in a log."""
     return re.sub(r"\x1b\[[0-9;]*m", "", text)

@@ -35,6 +35,7 @@ class Look:
     is_tiny: bool = False
     is_struck: bool = False
     is_preformatted: bool = False
+    is_in_capitals: bool = False
     font: str | None = None
     colour: Colour | None = None
     background: Colour | None = None
@@ -54,6 +55,7 @@ class Look:
         inherited = None if tag in ("a", "button", "input", "select", "textarea", "table") else self.colour
         font = style.get("font-family", attributes.get("face"))
         spacing = style.get("white-space", "pre" if tag in ("pre", "textarea") else "")
+        case = style.get("text-transform", "inherit")
         return Look(
             is_visible={"hidden": False, "collapse": False, "visible": True}.get(
                 style.get("visibility", ""), self.is_visible
@@ -62,6 +64,7 @@ class Look:
             is_struck=self.is_struck
             or "line-through" in style.get("text-decoration", "line-through" if tag in _STRUCK else ""),
             is_preformatted=spacing.startswith("pre") if spacing else self.is_preformatted,
+            is_in_capitals=self.is_in_capitals if case == "inherit" else case == "uppercase",
             font=font.split(",")[0].strip("\"' ").title() if font else self.font,
             colour=inherited if colour is None else _colour(colour),
             background=self._background(attributes, style),

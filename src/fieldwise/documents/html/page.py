@@ -17,7 +17,7 @@ from fieldwise.documents.limits import check_limit
 from fieldwise.documents.numerals import numeral
 from fieldwise.documents.symbols import in_font
 from fieldwise.documents.tables import Cell
-from fieldwise.documents.text import BOXES, RAISED, SIGNED, left_out, plain, struck, unmarked
+from fieldwise.documents.text import BOXES, RAISED, SIGNED, in_capitals, left_out, plain, struck, unmarked
 
 _UNSEEN = {"script", "style", "template", "datalist", "desc", "defs", "metadata", "annotation", "xml", "rp"}
 _UNREAD = {"iframe": "a frame", "frame": "a frame", "object": "an object", "embed": "an object", "canvas": "a drawing"}
@@ -189,6 +189,7 @@ class _Writer:
             return
         text = text.replace("\f", "\n") if box.look.is_preformatted else re.sub(r"[ \t\r\n\f]+", " ", text)
         text = in_font(text, box.look.font)
+        text = in_capitals(text) if box.look.is_in_capitals else text
         text = struck(text) if box.look.is_struck else text
         if not box.lays_out_cells:
             box.flow.write(text)

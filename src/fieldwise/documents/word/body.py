@@ -11,7 +11,17 @@ from fieldwise.core.errors import InputError
 from fieldwise.documents.embedded import Embedded
 from fieldwise.documents.symbols import in_font, symbol
 from fieldwise.documents.tables import Cell, table_text
-from fieldwise.documents.text import BETWEEN_CELLS, BOXES, PAGE, RAISED, left_out, plain, split_notes, struck
+from fieldwise.documents.text import (
+    BETWEEN_CELLS,
+    BOXES,
+    PAGE,
+    RAISED,
+    in_capitals,
+    left_out,
+    plain,
+    split_notes,
+    struck,
+)
 from fieldwise.documents.word.equations import equation_text
 from fieldwise.documents.word.numbering import Numbering
 from fieldwise.documents.word.styles import Styles, attribute, child, is_on, kind, number
@@ -124,6 +134,7 @@ class Body:
                 text += PAGE * inner.count(PAGE) if is_on(settings.get("vanish")) else inner
             elif not is_hidden and not any(self._fields):
                 inner, notes = split_notes(in_font(inner, font) if kind(part) == "t" else inner)
+                inner = in_capitals(inner) if is_on(settings.get("caps")) else inner
                 text += (struck(inner) if is_struck else inner) + notes
         is_raised = attribute(settings.get("vertAlign")) == "superscript"
         return RAISED + text if text and (is_raised or number(settings.get("position"), 0) >= _LEAST_RISE) else text
