@@ -113,3 +113,11 @@ def test_a_comb_that_is_a_line_with_teeth():
 
 def test_a_table_of_single_digits_keeps_its_cells():
     assert read(comb("1234") + comb("4354", y=682)).text == "1 | 2 | 3 | 4\n4 | 3 | 5 | 4"
+
+
+def test_the_frames_of_fields_in_a_table_make_no_rows():
+    table = "".join(f"{x} {y} 100 {h} re S " for x in (45, 145, 245) for y, h in ((695, 20), (645, 50), (595, 50)))
+    table += at("Item") + at("Mode", 150) + at("Note", 250)
+    for y, (item, mode, note) in ((645, ("Desk", "Express", "At door")), (595, ("Lamp", "Post", "Ring"))):
+        table += f"146 {y + 17} 98 16 re S" + at(item, 50, y + 21) + at(mode, 150, y + 21) + at(note, 250, y + 37)
+    assert read(table).text == "Item | Mode | Note\nDesk | Express | At door\nLamp | Post | Ring"

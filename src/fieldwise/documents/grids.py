@@ -160,15 +160,35 @@ def _areas(grid: _Grid) -> dict[tuple[int, int], _Area]:
     return areas
 
 
-def _rows(grid: _Grid, pieces: list[Piece]) -> list[list[Cell]]:
-    """None at all where the rules are only frames, and the text inside them has columns of its own."""
-    areas = _areas(grid)
+def _inside(grid: _Grid, areas: dict[tuple[int, int], _Area], pieces: list[Piece]) -> dict[_Area, list[Piece]]:
     inside: dict[_Area, list[Piece]] = defaultdict(list)
     for piece in pieces:
         x, y = min(_middle(piece)[0], piece.left + piece.height), _middle(piece)[1]  # a long text may overflow
         row, column = bisect_right(grid.ys, y, 1, len(grid.ys) - 1), bisect_right(grid.xs, x, 1, len(grid.xs) - 1)
         inside[areas[row - 1, column - 1]].append(piece)
-    lines = {area: lines_of(found) for area, found in inside.items()}
+    return inside
+
+
+def _without_false_floors(grid: _Grid, pieces: list[Piece]) -> _Grid:
+    """The frame of a form's field adds floors. One beside a text makes a row only if it parts two others."""
+    filled = _inside(grid, _areas(grid), pieces)
+    starts, ends = {area.row for area in filled}, {area.row + area.rows for area in filled}
+    spanned = {row for area in filled for row in range(area.row + 1, area.row + area.rows)}
+    kept, has_ended = set(), False
+    for row in range(len(grid.ys)):
+        has_ended |= row in ends
+        if row not in spanned or (has_ended and row in starts):
+            kept.add(row)
+            has_ended = False
+    floors = [floor for floor in grid.floors if bisect_right(grid.ys, floor.at + _SNAP) - 1 in kept]
+    return grid._replace(ys=[grid.ys[row] for row in sorted(kept)], floors=floors)
+
+
+def _rows(grid: _Grid, pieces: list[Piece]) -> list[list[Cell]]:
+    """None at all where the rules are only frames, and the text inside them has columns of its own."""
+    grid = _without_false_floors(grid, pieces)
+    areas = _areas(grid)
+    lines = {area: lines_of(found) for area, found in _inside(grid, areas, pieces).items()}
     divided = [
         [line for line in cell if len(line) > 1 and any(is_datum(p.text) for p in line)] for cell in lines.values()
     ]
