@@ -121,3 +121,33 @@ def test_the_frames_of_fields_in_a_table_make_no_rows():
     for y, (item, mode, note) in ((645, ("Desk", "Express", "At door")), (595, ("Lamp", "Post", "Ring"))):
         table += f"146 {y + 17} 98 16 re S" + at(item, 50, y + 21) + at(mode, 150, y + 21) + at(note, 250, y + 37)
     assert read(table).text == "Item | Mode | Note\nDesk | Express | At door\nLamp | Post | Ring"
+
+
+def column(lines, x, pitch=16):
+    """A line that begins with # is a heading, and a tab goes to the next cell."""
+    cells = [(i, j, cell) for i, line in enumerate(lines) for j, cell in enumerate(line.split("\t"))]
+    return "".join(
+        at(cell.lstrip("#"), x + 100 * j, 700 - pitch * i, 15 if "#" in cell else 12) for i, j, cell in cells
+    )
+
+
+def lines_read(operators):
+    return [line for line in read(operators).text.splitlines() if line]
+
+
+def test_a_sidebar_is_read_before_the_main_text():
+    side = ["#Contact", "jo@example.org", "#Skills", "Python", "SQL"]
+    main = ["#Experience", "Built the reporting system", "and led five people.", "#Education", "Leeds"]
+    assert lines_read(column(side, 50, 18) + column(main, 200, 21)) == [line.lstrip("#") for line in side + main]
+
+
+def test_tables_side_by_side_are_read_in_turn():
+    left, right = ["Earnings\tAmount", "Basic\t2,000.00"], ["Deductions\tAmount", "Tax\t300.00", "Union\t9.00"]
+    page = at("Payslip", y=740) + column(left, 50) + column(right, 300) + at("Net pay 1,691.00", y=620)
+    assert lines_read(page) == ["Payslip", *(row.replace("\t", " | ") for row in left + right), "Net pay 1,691.00"]
+
+
+def test_values_that_are_drawn_after_a_form_stay_beside_their_labels():
+    labels, values = ["#Tenant", "Name", "Town", "#Flat", "Rent", "Floor"], ["", "Ann Lee", "Leeds", "", "875.00", "2"]
+    expected = ["Tenant", "Name | Ann Lee", "Town | Leeds", "Flat", "Rent | 875.00", "Floor | 2"]
+    assert lines_read(column(labels, 50, 22) + column(values, 200, 22)) == expected

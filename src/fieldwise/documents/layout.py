@@ -7,6 +7,7 @@ from statistics import median
 
 from fieldwise.documents.columns import AlignedTables
 from fieldwise.documents.grids import RuledTables
+from fieldwise.documents.panels import panels
 from fieldwise.documents.pieces import BULLETS, LEADER, Line, Page, Piece, gap_between, lines_of
 from fieldwise.documents.text import BETWEEN_CELLS
 
@@ -37,7 +38,7 @@ def page_text(pieces: list[Piece]) -> str:
 
 def _flowing_text(pieces: list[Piece], tables: AlignedTables) -> str:
     paragraphs = []
-    for run in _runs(pieces):
+    for run in (run for panel in panels(pieces) for run in _runs(panel)):
         text, above = "", None
         for lines, table in tables.split(run):
             if above:
