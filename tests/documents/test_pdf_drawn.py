@@ -151,3 +151,9 @@ def test_values_that_are_drawn_after_a_form_stay_beside_their_labels():
     labels, values = ["#Tenant", "Name", "Town", "#Flat", "Rent", "Floor"], ["", "Ann Lee", "Leeds", "", "875.00", "2"]
     expected = ["Tenant", "Name | Ann Lee", "Town | Leeds", "Flat", "Rent | 875.00", "Floor | 2"]
     assert lines_read(column(labels, 50, 22) + column(values, 200, 22)) == expected
+
+
+def test_a_tangle_of_lines_over_a_page_is_named_and_not_followed():
+    words = "".join(at("some words here " * 5, y=y) for y in range(100, 700, 14))
+    tangle = "50 400 m " + " ".join(f"{50 + i / 2} {100 + i % 2 * 600} l" for i in range(900)) + " S"
+    assert ["a stroke" in part for part in read(words + tangle).left_out] == [True]

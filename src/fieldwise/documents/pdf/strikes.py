@@ -14,7 +14,7 @@ _STRIKE_BAND = 0.3, 0.7  # of a line's height from its top; an underline is lowe
 _OVERSHOOT = 1.5  # heights, by which a strike may be longer than its words; a line to write on is longer still
 _TALLEST_STROKE = 1.6  # heights; a taller one may as well be a signature, or a line of a chart
 _FLAT = 1.5  # times as wide as tall, at least, is a stroke that bends; a tick is not
-_MOST_STROKES = 300  # among the words of a page; more make a map or a plan
+_MOST_STROKES, _MOST_POINTS = 300, 10_000  # among the words of a page; more make a map or a plan
 
 
 class Crossed(NamedTuple):
@@ -77,7 +77,7 @@ def crossed_letters(page: Any, drawing: Drawing, letters: Letters, pieces: list[
     """By the strokes that are not level."""
     if not (strokes := _strokes_among(drawing.strokes, pieces)):
         return Crossed(set(), is_unclear=False)
-    if len(strokes) > _MOST_STROKES:
+    if len(strokes) > _MOST_STROKES or sum(len(points) for _, points in strokes) > _MOST_POINTS:
         return Crossed(set(), is_unclear=True)
     from fieldwise.documents.pdf.view import View
 
