@@ -22,7 +22,7 @@ from fieldwise.runtimes.cores import usable_cores
 from fieldwise.runtimes.fingerprint import fingerprint
 from fieldwise.runtimes.tokenizer import load_tokenizer
 from fieldwise.schema.fields import QUESTION_KINDS, OpenField
-from training.corpus import CORPUS, Chunk, folders_under, in_training_order
+from training.corpus import CORPUS, Chunk, folders_under, for_deciding, in_training_order, read_folder
 from training.decoder import Decoder
 from training.drawing import draw
 from training.products import Matrix, Product, dense_product, int8_product
@@ -33,7 +33,7 @@ BATCH, PART = 8, 2  # rows in a step, and in one thread's share of it
 SHARPNESS_RATE, WARM_UP = 0.02, 5
 AVERAGED = 0.2  # of the steps so far: the adapter is a moving average, so that the rate need not be planned to an end
 _PARTS = ("deciding", "writing")
-_FIXED = ("exits", "writing_exit", "rank", "seed", "data", "rate", "start")  # throughout a run
+_FIXED = ("exits", "writing_exit", "rank", "seed", "data", "rate", "start", "echoes", "deciding_only")  # in a run
 
 
 def open_decoder(checkpoint: Checkpoint, work: Path, precision: str, device: torch.device, pool: Executor) -> Decoder:
@@ -49,20 +49,24 @@ def open_decoder(checkpoint: Checkpoint, work: Path, precision: str, device: tor
 
 def batches(trainer: Trainer, options: argparse.Namespace, done: int) -> Iterator[list[Example]]:
     """After the first `done` of them, whose prompts are not computed."""
-    chunks = in_training_order(folders_under(*options.data), options.seed)
+    folders = {folder: read_folder(folder) for folder in folders_under(*options.data)}
+    if options.deciding_only:
+        folders = {folder: for_deciding(chunk) for folder, chunk in folders.items()}
+    chunks = in_training_order(folders, options.seed)
     for window in count():
         generator, held = random.Random(f"{options.seed} {window}"), list(islice(chunks, WINDOW))
         rows = [
-            (index, row, draw(row, generator), generator.choice(_exits(chunk, options)))
-            for index, chunk in enumerate(held)
-            for row in chunk.rows
+            (n, row, generator.choice(_exits(chunk, options))) for n, chunk in enumerate(held) for row in chunk.rows
         ]
-        generator.shuffle(rows)
-        steps = max(round(len(rows) / BATCH), 1)
-        prompts = list(trainer.prompts(held)) if done < steps else []
-        for step in range(done, steps):
-            yield [Example(prompts[index], *rest) for index, *rest in rows[step::steps]]
-        done = max(done - steps, 0)
+        steps, in_a_pass = [], max(round(len(rows) / BATCH), 1)
+        for _ in range(options.echoes):
+            drawn = [(n, row, draw(row, generator), layer) for n, row, layer in generator.sample(rows, len(rows))]
+            steps += [drawn[step::in_a_pass] for step in range(in_a_pass)]
+        prompts = list(trainer.prompts(held)) if done < len(steps) else []
+        for step in steps[done:]:
+            yield [Example(prompts[n], *rest) for n, *rest in step]
+        done = max(done - len(steps), 0)
+        prompts.clear()  # before the next window's are computed
 
 
 def _exits(chunk: Chunk, options: argparse.Namespace) -> list[int]:
@@ -91,7 +95,8 @@ def take_step(trainer: Trainer, weights: Weights, batch: Sequence[Example], pool
 def _cost(example: Example) -> float:
     """About in tokens times layers. A branch token also goes backwards."""
     written = sum(len(example.row.values[asked]) for asked in example.weights if isinstance(asked, OpenField))
-    return example.exit_layer * (len(example.row.text) / 3 + 2 * (9 + 4 * len(example.weights) + written / 2.5))
+    text = 0 if example.key in example.prompt.texts else len(example.row.text) / 3
+    return example.exit_layer * (text + 2 * (9 + 4 * len(example.weights) + written / 2.5))
 
 
 def train(options: argparse.Namespace) -> None:
@@ -164,6 +169,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--steps", type=int, required=True, help=f"of about {BATCH} rows each")
     parser.add_argument("--exits", type=int, nargs=3, metavar=EFFORTS, help="the layers at which unread tokens stop")
     parser.add_argument("--writing-exit", type=int, help="the same, in a schema with an open field")
+    parser.add_argument("--echoes", type=int, default=1, help="steps that each row is in; its text is computed once")
+    parser.add_argument("--deciding-only", action="store_true", help="leave the part that writes as it is")
     parser.add_argument("--rank", type=int, default=8)
     parser.add_argument("--rate", type=float, default=2e-4)
     parser.add_argument("--start", type=Path, help="an adapter of this model and rank to go on from")

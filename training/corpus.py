@@ -2,7 +2,7 @@
 
 import json
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -27,9 +27,13 @@ _ROUNDS = 5  # in which a large folder is used up
 _MIX = {
     ("tills/*", "bills/*", "papers/*"): 2,
     ("slips/*", "letterheads/*", "clauses/*", "forms/*", "labels/*", "bookings/*", "errands/*"): 1,
-    ("tables/*", "ticks/*"): 2,
-    ("threads/*", "replies/*"): 3,
-    ("verdicts/*",): 2,
+    ("tables/*", "ticks/*"): 1,
+    ("threads/*", "replies/*"): 2,
+    ("verdicts/*",): 1,
+    ("inferences/*",): 3,
+    ("ratings/*",): 3,
+    ("routing/*",): 3,
+    ("tags/*",): 3,
     ("cebab",): 2,  # people's own ratings, which show how unsure a scale is
     ("restaurant8k", "cuad/*", "crossner/*", "pubmedqa"): 2,
 }
@@ -76,9 +80,15 @@ def read_folder(folder: Path) -> Chunk:
     return Chunk(folder.name, plan, rows)
 
 
-def in_training_order(folders: Sequence[Path], seed: int) -> Iterator[Chunk]:
+def for_deciding(folder: Chunk) -> Chunk:
+    """With no values to write. A row that is mostly such values is dropped: it costs much and decides little."""
+    rows = (row for row in folder.rows if len(row.answers) >= max(len(row.values), 1))
+    return folder._replace(rows=[row._replace(values={}) for row in rows])
+
+
+def in_training_order(folders: Mapping[Path, Chunk], seed: int) -> Iterator[Chunk]:
     """Without end. The kinds take turns, since those that teach most have the fewest rows."""
-    left, kinds = {folder: read_folder(folder) for folder in folders}, []
+    left, kinds = {folder: chunk for folder, chunk in folders.items() if chunk.rows}, []
     for patterns, share in _MIX.items():
         kinds.append(([left.pop(folder) for folder in list(left) if any(map(folder.match, patterns))], share))
     kinds.append(([chunk for chunk in left.values() if _is_wide(chunk)], _WIDE_CHUNKS))

@@ -27,6 +27,8 @@ from training.targets import Choice, NextToken, Presence, Target, choices, writi
 # One schema for each way in which a prompt can begin.
 _SORTS = (["boolean"], ["string"], ["number"], ["string", "number"])
 
+_Targets = list[tuple[Target, Question | OpenField]]
+
 
 class LowRank(torch.nn.Module):  # type: ignore[misc]
     """`h += h @ down @ up` in each layer from `first`, after that layer's queries, keys and values are made."""
@@ -61,6 +63,7 @@ class Weights(torch.nn.Module):  # type: ignore[misc]
 class Prompt(NamedTuple):
     frame: Frame
     past: list[Cache]
+    texts: dict[tuple[str, int], Cache]  # those that have been read after it, by text and exit
 
 
 class Example(NamedTuple):
@@ -68,6 +71,17 @@ class Example(NamedTuple):
     row: Row
     weights: dict[Question | OpenField, float]  # of those that were drawn
     exit_layer: int
+
+    @property
+    def key(self) -> tuple[str, int]:
+        return self.row.text, self.exit_layer
+
+
+class Read(NamedTuple):
+    example: int
+    asked: Question | OpenField
+    logprob: Tensor  # of the right token
+    is_right: bool
 
 
 class Trainer:
@@ -81,20 +95,25 @@ class Trainer:
 
     def prompts(self, chunks: Sequence[Chunk]) -> Iterator[Prompt]:
         frames = (self._frame(chunk.plan) for chunk in chunks)
-        return self._pool.map(lambda frame: Prompt(frame, self._computed(frame.prefix)), frames)
+        return self._pool.map(lambda frame: Prompt(frame, self._computed(frame.prefix), {}), frames)
 
     def losses(self, examples: Sequence[Example]) -> Tensor:
         """Of deciding and of writing: weighted, and summed over the examples."""
-        texts = [
-            Run.straight(e.prompt.past, e.prompt.frame.text_tokens(e.row.text.strip()), e.exit_layer) for e in examples
-        ]
+        sums = [torch.zeros((), device=self._decoder.device)] * 2
+        for example, asked, logprob in self.read(examples):
+            part = isinstance(asked, OpenField)
+            sums[part] = sums[part] - examples[example].weights[asked] * logprob
+        return torch.stack(sums)
+
+    def read(self, examples: Sequence[Example]) -> Iterator[Read]:
+        """Each choice on the way to the right answers."""
         runs, reads, is_writing = [], [], []
-        for example, text in zip(examples, self._frozen(texts), strict=True):
+        for index, (example, text) in enumerate(zip(examples, self._texts(examples), strict=True)):
             for writes, targets in enumerate(self._targets(example)):  # in a tree each, as they share no token
                 if targets:
                     paths = sorted({target.path for target, _ in targets})
                     done = sum(run.exits.count(self._decoder.shape.layers) for run in runs)
-                    reads += [(done + paths.index(target.path), target, weight) for target, weight in targets]
+                    reads += [(done + paths.index(target.path), target, index, asked) for target, asked in targets]
                     runs.append(self._tree([*example.prompt.past, text], paths, example.exit_layer))
                     is_writing += [bool(writes)] * len(runs[-1].tokens)
         sides = torch.tensor(is_writing, device=self._decoder.device)[:, None]
@@ -106,16 +125,25 @@ class Trainer:
             return hidden + torch.where(sides[live], written.change(hidden, layer), deciding.change(hidden, layer))
 
         _, states = self._decoder.forward(runs, adapt)
-        whole = sorted({row for row, target, _ in reads if not isinstance(target, Choice)})
+        whole = sorted({row for row, target, *_ in reads if not isinstance(target, Choice)})
         logits = dict(zip(whole, self._decoder.logits(states[whole]).unbind(), strict=True))
-        sums = [states.new_zeros(()), states.new_zeros(())]
-        for row, target, weight in reads:
+        for row, target, index, asked in reads:
             if isinstance(target, Choice):
                 scores = self._weights.sharpness(target.kind) * self._decoder.logits(states[row], target.tokens)
-                sums[0] = sums[0] - weight * scores.log_softmax(0)[target.right]
+                yield Read(index, asked, scores.log_softmax(0)[target.right], int(scores.argmax()) == target.right)
             else:
-                sums[1] = sums[1] - weight * self._logprob(target, logits[row])
-        return torch.stack(sums)
+                logprob = self._logprob(target, logits[row])
+                yield Read(index, asked, logprob, bool(logprob.exp() > 0.5))
+
+    def _texts(self, examples: Sequence[Example]) -> list[Cache]:
+        """No weight that is trained acts on a text, so it is computed once for its prompt."""
+        if new := [e for e in examples if e.key not in e.prompt.texts]:
+            runs = [
+                Run.straight(e.prompt.past, e.prompt.frame.text_tokens(e.row.text.strip()), e.exit_layer) for e in new
+            ]
+            for example, text in zip(new, self._frozen(runs), strict=True):
+                example.prompt.texts[example.key] = text
+        return [e.prompt.texts[e.key] for e in examples]
 
     def _logprob(self, target: Presence | NextToken, logits: Tensor) -> Tensor:
         if isinstance(target, NextToken):
@@ -123,14 +151,14 @@ class Trainer:
         odds = self._weights.sharpness("presence") * (_total(logits, target.stated) - logits[target.null])
         return torch.nn.functional.logsigmoid(odds if target.is_stated else -odds)
 
-    def _targets(self, example: Example) -> tuple[list[tuple[Target, float]], list[tuple[Target, float]]]:
-        frame, row, decided, written = example.prompt.frame, example.row, [], []
-        for asked, weight in example.weights.items():
+    def _targets(self, example: Example) -> tuple[_Targets, _Targets]:
+        frame, row, decided, written = example.prompt.frame, example.row, _Targets(), _Targets()
+        for asked in example.weights:
             if isinstance(asked, Question):
-                decided += [(target, weight) for target in choices(frame, asked, row.answers[asked])]
+                decided += [(target, asked) for target in choices(frame, asked, row.answers[asked])]
             else:
                 targets = writing(frame, self._grammars(asked), row.text, row.values[asked])
-                written += [(target, weight) for target in targets]
+                written += [(target, asked) for target in targets]
         return decided, written
 
     def _tree(self, past: Sequence[Cache], read: Sequence[Tokens], exit_layer: int) -> Run:

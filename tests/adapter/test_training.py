@@ -2,17 +2,21 @@
 
 import json
 import math
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 from support.tiny import write_checkpoint
+from typer.testing import CliRunner
 
 from fieldwise import Extractor, Model, ModelError
+from fieldwise.cli.main import app
 from fieldwise.core.adapter import Adapter
 from fieldwise.read.reader import Request
 from fieldwise.runtimes.checkpoint import find_checkpoint
+from training import curve
 from training.__main__ import main, open_decoder
 from training.corpus import read_folder
 from training.trainer import Example, Trainer, Weights
@@ -52,9 +56,9 @@ def checkpoint(request, tmp_path_factory):
     return write_checkpoint(tmp_path_factory.mktemp("model"), request.param, num_hidden_layers=6, **settings)
 
 
-def train(work, checkpoint, data, steps):
+def train(work, checkpoint, data, steps, *more):
     options = f"--steps {steps} --exits 2 3 4 --writing-exit 4 --threads 1 --device cpu --precision float32".split()
-    main([str(work), "--data", str(data), "--model", str(checkpoint), *options])
+    main([str(work), "--data", str(data), "--model", str(checkpoint), *options, *more])
     return Adapter.load(work / "adapter.safetensors")
 
 
@@ -86,6 +90,31 @@ def test_a_stopped_run_ends_as_an_uninterrupted_one_and_learns(checkpoint, data,
     steps = json.loads((tmp_path / "whole/losses.json").read_text())
     for part in ("deciding", "writing"):
         assert sum(step[part] for step in steps[7:]) < sum(step[part] for step in steps[:7])
+
+
+def test_echoed_rows_teach_deciding_and_leave_writing_as_it_was(checkpoint, data, adapter_path, tmp_path):
+    before = Adapter.load(adapter_path)
+    after = train(tmp_path, checkpoint, data, 3, "--start", str(adapter_path), "--echoes", "2", "--deciding-only")
+    assert not np.array_equal(after.deciding.up, before.deciding.up)
+    np.testing.assert_array_equal(after.writing.up, before.writing.up)
+    assert after.sharpness["presence"] == pytest.approx(before.sharpness["presence"])
+
+
+def test_the_curve_scores_an_adapter_as_the_product_answers(model, checkpoint, data, adapter_path, tmp_path, capsys):
+    other = tmp_path / "adapter.safetensors"  # read first, so that the texts come from its cache
+    train(tmp_path, checkpoint, data, 1)
+    options = ["--data", data / "post" / "a", "--model", checkpoint, "--precision", "float32", "--threads", 2]
+    curve.main(list(map(str, [tmp_path, other, adapter_path, *options])))
+    loss = float(re.findall(r"cross-entropy ([\d.]+)", capsys.readouterr().out)[1])
+    results = Extractor(SCHEMA, model=model).predict_many([row["text"] for row in ROWS])
+    logprobs = [
+        math.log(option.probability)
+        for row, result in zip(ROWS, results, strict=True)
+        for name, label in row["labels"].items()
+        for option in result.fields[f"/{name}"].options
+        if option.value == label
+    ]
+    assert loss == pytest.approx(-np.mean(logprobs), abs=2e-3)
 
 
 @pytest.fixture
@@ -130,6 +159,7 @@ def test_a_shortlist_is_read_alike_with_or_without_another_field_before_it(model
     item = pipeline.task.plan.fields[1]
     both, alone = pipeline.read([Request("a u", pipeline.readout, fields=each) for each in (None, [item])])
     assert item in both.asked
+    assert pipeline.predict("b v").usage.passes == 1
     np.testing.assert_allclose(both.scores[item.key].logprobs, alone.scores[item.key].logprobs, atol=1e-4)
 
 
@@ -160,6 +190,16 @@ def test_a_task_keeps_the_reading_that_it_was_saved_with(model, checkpoint, monk
         extractor.save(tmp_path / "a.task")
         loaded = Extractor.load(tmp_path / "a.task", model=model)
         assert loaded.predict("Late.").confidence == extractor.predict("Late.").confidence
+
+
+def test_pull_leaves_nothing_to_convert(checkpoint, adapter_path, monkeypatch, tmp_path):
+    monkeypatch.setenv("FIELDWISE_ADAPTER", str(adapter_path))
+    monkeypatch.setenv("FIELDWISE_CACHE", str(tmp_path))
+    options = ["--model", str(checkpoint), "--runtime", "onnx", "--precision", "float32", "--embedder", "none"]
+    assert CliRunner().invoke(app, ["pull", *options]).exit_code == 0
+    pulled = set(tmp_path.rglob("*.onnx"))
+    assert open_model(checkpoint)._engine.adapter is not None
+    assert set(tmp_path.rglob("*.onnx")) == pulled != set()
 
 
 def test_an_adapter_is_for_its_own_weights_alone(model, tiny_folder, monkeypatch, tmp_path):
