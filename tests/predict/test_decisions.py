@@ -140,7 +140,7 @@ def test_a_field_is_shown_the_computed_value_that_it_depends_on(model, monkeypat
     shown, score = [], fake.FakeSession.score
 
     def noted(session, keyed):
-        shown.extend({field.pointer: value for field, value in seen.items()} for _, seen, _ in keyed)
+        shown.extend({field.pointer: value for field, value in seen.items()} for _, seen, *_ in keyed)
         return score(session, keyed)
 
     monkeypatch.setattr(fake.FakeSession, "score", noted)

@@ -70,7 +70,7 @@ class FakeSession:
         return done({question: np.zeros((1, len(self._options(question)))) for question in questions})
 
     def score(self, keyed):
-        return done({question: self._scores(question, self._options(question)) for question, _, _ in keyed})
+        return done({question: self._scores(question, self._options(question)) for question, *_ in keyed})
 
     def ask(self, questions):
         """It stands by every value that it wrote."""

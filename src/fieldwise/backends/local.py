@@ -172,7 +172,9 @@ class _Session:
         return (yield from self._tree.together({each.question: self._scoring(each) for each in keyed}))
 
     def _scoring(self, keyed: Keyed) -> Routine[Scores]:
-        backend, (question, seen, bias) = self._backend, keyed
+        backend, (question, seen, bias, shortlist) = self._backend, keyed
+        if shortlist:
+            return self._choosing(shortlist)
         if isinstance(question.field, OpenField):
             sharpness = backend.adapter.sharpness[question.kind] if backend.adapter else 1.0
             return self._writer(question.field, seen).presence(sharpness)
@@ -183,12 +185,16 @@ class _Session:
             return score_options(trie, DECIDING_LANE, bias=bias, prune=backend.prunes, sharpness=sharpness)
         return score_options(trie, bias=bias, prune=backend.prunes)
 
+    def _choosing(self, shortlist: Asked) -> Routine[Scores]:
+        frame, adapter = self._backend.frame, self._backend.adapter
+        assert adapter is not None
+        note = tuple(self._backend.engine.chat.encode_continuation([shortlist.note]))
+        trie = build_trie([frame.branch_tokens("", answer) for answer in shortlist.answers])
+        self.question_tokens += len(note) + trie.depth
+        return score_options(trie, DECIDING_LANE, prune=False, sharpness=adapter.sharpness["choice"], note=note)
+
     def ask(self, questions: Mapping[K, Asked]) -> Steps[dict[K, Scores]]:
         backend, found = self._backend, dict[K, Scores]()
-        if any(asked.is_keyed for asked in questions.values()):
-            for key, asked in questions.items():
-                found[key] = yield from self._choose(asked)
-            return found
         tries = {key: backend.asked_trie(asked) for key, asked in questions.items()}
         self.question_tokens += sum(trie.depth for trie in tries.values())
         if questions and self._asking_tree is None:
@@ -204,18 +210,6 @@ class _Session:
                 found |= yield from self._asking_tree.together(routines)
                 self._asking_tree.drop_branches()
         return found
-
-    def _choose(self, asked: Asked) -> Steps[Scores]:
-        """The note is read as more of the text, by the frozen model."""
-        frame, adapter = self._backend.frame, self._backend.adapter
-        assert adapter is not None
-        self._tree = self._tree or (yield from self._grow())
-        note = self._backend.engine.chat.encode_continuation([asked.note])
-        trie = build_trie([frame.branch_tokens("", answer) for answer in asked.answers])
-        self.question_tokens += len(note) + trie.depth
-        with closing(self._tree.continued(note)) as tree:
-            routine = score_options(trie, DECIDING_LANE, prune=False, sharpness=adapter.sharpness["choice"])
-            return (yield from tree.together({0: routine}))[0]
 
     def write(self, fields: Mapping[OpenField, Seen]) -> Steps[dict[OpenField, Written]]:
         if not fields:

@@ -26,6 +26,7 @@ class Read(NamedTuple):
     tokens: NDArray[np.int64] | None = None
     # Reads in different lanes share no new segment and no group, so neither can move the other's last bits.
     lane: int = 0
+    note: Tokens = ()  # comes before `path`, as more of the text for this read alone
 
 
 # Yields the reads that it needs next, and is sent their log-probabilities.
@@ -45,12 +46,10 @@ class RequestTree:
         shallow: bool = False,
         exit_layer: int | None = None,
         adapter: Adapter | None = None,
-        unsent: Sequence[Segment] = (),
     ) -> None:
         """`text_apart` gives the text groups of its own, so that it is computed alike whatever is read.
 
-        `shallow` is that of the text, and of the branches until it is set otherwise. `unsent` are another tree's
-        segments up to `prefix`, which are yet to be computed.
+        `shallow` is that of the text, and of the branches until it is set otherwise.
         """
         self._runtime = runtime
         self._group_tokens = runtime.info.pass_tokens
@@ -58,29 +57,17 @@ class RequestTree:
         self._text_apart, self.shallow = text_apart, shallow
         self._exit_layer, self._adapter = exit_layer, adapter
         self._adapters = {DECIDING_LANE: adapter.deciding, WRITING_LANE: adapter.writing} if adapter else {}
-        self._unsent = [*unsent, *self._chain(prefix, text, None)]
+        self._unsent = self._chain(prefix, text, None)
         self._text_segments = len(self._segments)
         self._base = self._unsent[-1] if self._unsent else prefix
         # For each lane, a computed segment's children by their first token.
         self._children: dict[tuple[int, Segment, int], list[Segment]] = {}
+        self._notes: dict[Tokens, Segment] = {}  # the last segment of each
 
     @property
     def room(self) -> int:
         """The longest path that fits the context."""
         return self._runtime.info.context_length - self._base.end
-
-    def continued(self, tokens: Sequence[int]) -> "RequestTree":
-        """A tree whose text is this one's and then `tokens`. It must be read, and closed, before this one goes on."""
-        unsent, self._unsent = self._unsent, []
-        return RequestTree(
-            self._runtime,
-            self._base,
-            tokens,
-            shallow=self.shallow,
-            exit_layer=self._exit_layer,
-            adapter=self._adapter,
-            unsent=unsent,
-        )
 
     def together(self, routines: Mapping[K, Routine[T]]) -> Steps[dict[K, T]]:
         """Runs routines side by side, so that they share passes. It takes as many rounds as the longest."""
@@ -99,17 +86,20 @@ class RequestTree:
         return {key: outcomes[key] for key in routines}
 
     def read(self, reads: Sequence[Read]) -> Steps[list[NDArray[np.float32]]]:
-        longest = max((len(read.path) for read in reads), default=0)
+        longest = max((len(read.note) + len(read.path) for read in reads), default=0)
         if longest > self.room:
             needed, limit = self._base.end + longest, self._runtime.info.context_length
             message = f"the prompt, text and answers take {needed:,} tokens and the model holds {limit:,}"
             raise TextTooLongError(f"{message}; shorten the text", needed, limit)
         starts: dict[tuple[int, Segment], list[tuple[Tokens, int]]] = {}
+        lanes: dict[int, list[Segment]] = {}
         for index, read in enumerate(reads):
+            if read.note and read.note not in self._notes:
+                lanes.setdefault(read.lane, []).extend(self._chain(self._base, read.note, None))
+                self._notes[read.note] = lanes[read.lane][-1]
             parent, rest = self._deepest(read)
             starts.setdefault((read.lane, parent), []).append((rest, index))
         readers: dict[Segment, list[int]] = {}
-        lanes: dict[int, list[Segment]] = {}
         for (lane, parent), paths in starts.items():
             self._grow(lane, parent, sorted(paths), lanes.setdefault(lane, []), readers)
         for segment, indexes in readers.items():
@@ -138,6 +128,7 @@ class RequestTree:
         self._runtime.release(self._segments[self._text_segments :][::-1])
         del self._segments[self._text_segments :]
         self._children.clear()
+        self._notes.clear()
 
     def close(self) -> None:
         self._runtime.release(self._segments[::-1])
@@ -145,7 +136,7 @@ class RequestTree:
 
     def _deepest(self, read: Read) -> tuple[Segment, Tokens]:
         """The last computed segment on the path that leaves at least one token to compute, and those tokens."""
-        segment, done = self._base, 0
+        segment, done = self._notes.get(read.note, self._base), 0
         while True:
             for child in self._children.get((read.lane, segment, read.path[done]), ()):
                 end = done + len(child.tokens)
@@ -202,11 +193,17 @@ class RequestTree:
 
 
 def score_options(
-    trie: Fork, lane: int = 0, *, bias: NDArray[np.float64] | None = None, prune: bool = True, sharpness: float = 1.0
+    trie: Fork,
+    lane: int = 0,
+    *,
+    bias: NDArray[np.float64] | None = None,
+    prune: bool = True,
+    sharpness: float = 1.0,
+    note: Tokens = (),
 ) -> Routine[Scores]:
     search = TrieSearch(trie, bias=bias, prune=prune)
     while forks := search.wanted():
-        answers = yield [Read(fork.path, fork.tokens, lane) for fork in forks]
+        answers = yield [Read(fork.path, fork.tokens, lane, note) for fork in forks]
         for fork, logprobs in zip(forks, answers, strict=True):
             search.accept(fork, sharpness * logprobs)
     return search.scores()

@@ -29,7 +29,6 @@ _VERDICTS = (  # the options that affirm, that deny, and that say neither
 class Asked(NamedTuple):
     note: str  # ends the user's turn
     answers: tuple[str, ...]  # how the assistant's turn begins, for each option
-    is_keyed: bool = False  # it is for the adapter, and comes after the schema's prompt and the text
 
 
 def asking_wording(root: Field, instructions: str | None) -> Wording:
@@ -82,7 +81,7 @@ def choose(field: ChoiceField, shown: Sequence[int], seen: Mapping[Field, Any]) 
     short = narrowed_to(field, shown)
     start, ends = opening(field, {}), endings(Question(field.key, short), alone=False)[: len(shown)]
     note = "".join(f"\n\n{line}" for line in _known(seen)) + shortlist_note(short)
-    return Asked(note, tuple(start + end for end in ends), is_keyed=True)
+    return Asked(note, tuple(start + end for end in ends))
 
 
 def _known(seen: Mapping[Field, Any]) -> list[str]:

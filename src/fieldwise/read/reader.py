@@ -114,11 +114,13 @@ class Reader:
         required = {field: Question(field.key, field) for field in opened if len(field.options) == 1}
         keyed = [q for q in questions if q in self._keyed]
         biases = (yield from self._biases_of(session, readout, keyed)) | dict.fromkeys(required.values())
-        raw = yield from session.score([Keyed(q, seen[q.field], bias) for q, bias in biases.items()])
+        listed = {q: retrieved[q] for q in questions if q not in keyed} if self.wording.adapter else {}
+        shortlists = _shortlists(readout, listed, seen)
+        raw = yield from session.score([*(Keyed(q, seen[q.field], bias) for q, bias in biases.items()), *shortlists])
         if self.wording.adapter:
-            listed = {q: retrieved[q] for q in questions if q not in keyed}
-            final, asked = yield from self._shortlists(session, readout, listed, seen)
+            final = {q: readout.chosen(q, retrieval, raw.get(q)) for q, retrieval in listed.items()}
             final |= {q: readout.trained(q, raw[q]) for q in keyed}
+            asked = [each.question.field for each in shortlists]
         else:
             first = {q: readout.debiased(q, raw[q], biases[q]) if q in raw else retrieved.get(q) for q in questions}
             final, asked = yield from self._second_look(session, readout, retrieved, first, seen)
@@ -146,17 +148,6 @@ class Reader:
             self._biases |= {q: readout.bias(q, priors[q]) for q in unmeasured}
         return {q: self._biases.get(q) for q in keyed}
 
-    def _shortlists(
-        self, session: Session, readout: Readout, listed: Mapping[Question, Scores], seen: Mapping[Field, Seen]
-    ) -> Steps[tuple[dict[Question, Scores], list[Field]]]:
-        """With an adapter: the scores of the long lists, and those of them that the model was asked."""
-        asked = {}
-        for question, retrieval in listed.items():
-            if isinstance(field := question.field, ChoiceField) and (shown := readout.shortlist(question, retrieval)):
-                asked[question] = choose(field, shown, seen[field])
-        answers = yield from session.ask(asked)
-        return {q: readout.chosen(q, listed[q], answers.get(q)) for q in listed}, [q.field for q in asked]
-
     def _second_look(
         self,
         session: Session,
@@ -178,3 +169,12 @@ class Reader:
         if question in self._long_lists:
             return propose(field, option, seen)
         return confirm(field, field.options[option], field.option_descriptions[option])
+
+
+def _shortlists(readout: Readout, listed: Mapping[Question, Scores], seen: Mapping[Field, Seen]) -> list[Keyed]:
+    """Those of the long lists in which an adapter has something to choose."""
+    found = []
+    for question, retrieval in listed.items():
+        if isinstance(field := question.field, ChoiceField) and (shown := readout.shortlist(question, retrieval)):
+            found.append(Keyed(question, seen[field], shortlist=choose(field, shown, seen[field])))
+    return found

@@ -126,7 +126,7 @@ class _Session:
         return _at_once(self._backend.priors(questions, self._cancelled))
 
     def score(self, keyed: Sequence[Keyed]) -> Steps[dict[Question, Scores]]:
-        choices = {question: self._backend.choice(question, self.text, seen) for question, seen, _ in keyed}
+        choices = {question: self._backend.choice(question, self.text, seen) for question, seen, *_ in keyed}
         return _at_once(self.choose(choices, prunes=self._backend.prunes))
 
     def ask(self, questions: Mapping[K, Asked]) -> Steps[dict[K, Scores]]:
