@@ -50,6 +50,8 @@ def shown(text, kind, **how):
         ("$900-1.2 million", "900? 1200000"),
         ("Der Betrag ist 1,5 Billion Euro", "1500000000000"),
         ("1,5 Billion", "1500000000?"),
+        ("5 grand, or £6 grand for it, or 15 hundred", "5000 6000 1500"),
+        ("2 grand pianos, 3 dozen eggs, 12.00 Grand Total", "2? 3? 12.00"),
         ("€2 billion", "2000000000"),
         ("-Ksh 5.00; -KSh6.00; -Xyz 7.00", "-5.00 -6.00 7.00?"),
         ("$34⁹⁵ and 450¹²", "34.95? 450"),

@@ -50,6 +50,7 @@ _SCALE = regex.compile(
     rf"[eE](?<exponent>[+-]?\d\d?)\b|(?<part>[¼½¾])|\.?(?<cents>[⁰¹²³⁴-⁹]{{2}})(?![⁰¹²³⁴-⁹])"
     rf"|(?<gap>(?: de)?[ {NBSP}])?(?<word>\p{{L}}[\p{{L}}\p{{M}}]{{0,15}})\b"
 )
+_WORD_FOLLOWS = regex.compile(r" \p{L}")
 _RANGE = regex.compile(rf"{RANGE_LINK}(?:[A-Z]{{0,3}}\p{{Sc}})?")
 _MINUS_AND_WORD = regex.compile(r"(?r)(?<![\w-])-\p{Lu}\p{L}{0,3}\.? ?")  # a bullet, or a currency that is not known
 _MYRIADS = {"兆": 12, "億": 8, "亿": 8, "억": 8, "万": 4, "萬": 4, "만": 4, "千": 3, "천": 3, "百": 2, "백": 2}
@@ -271,6 +272,9 @@ class _Reader:
         word, language = found["word"], self._locale or self._language
         if found[0] == "k":
             return Scale(3)
+        if word in ("grand", "dozen"):  # no power of ten gives a dozen, and "2 grand pianos" are two
+            is_money = word == "grand" and (currency or not _WORD_FOLLOWS.match(self._text, found.end()))
+            return Scale(3) if is_money else Scale(None, ambiguous=True)
         has_comma = number.mark == "," and not number.two_ways
         scale = scale_named(word, language.language if language else None, currency, has_decimal_comma=has_comma)
         has_cents = number.value.as_tuple().exponent == -2

@@ -9,6 +9,7 @@ from fieldwise.values.locales import LANGUAGES, languages_paying_in, locales_iss
 
 # English has more of them than the CLDR lists, and borrows some.
 _ENGLISH = {
+    2: "hundred",
     3: "thousand thousands tsd k",
     5: "lakh lakhs lac lacs",
     6: "million millions mio mln mn m mm",
