@@ -1,6 +1,6 @@
 """`agree` compares the runtimes' probabilities. `speed` races parallel against token by token on torch.
 
-Each writes benchmarks/results/runtimes_<command>.json. The figures are in docs/reference/runtimes.md.
+Each writes benchmarks/results/runtimes_<command>.json. The figures are in docs/measurements.md.
 """
 
 import argparse

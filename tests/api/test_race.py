@@ -178,7 +178,7 @@ def test_no_lap_computes_a_prompt_once_they_are_cached(engine):
     prompts = set(engine.runtime.held)
     race.parallel("Shelf number 7.")
     race.token_by_token("Shelf number 7.")
-    assert (engine.runtime.held, len(prompts)) == (prompts, 3 if engine.adapter else 2)
+    assert (engine.runtime.held, len(prompts)) == (prompts, 2)
 
 
 def test_a_long_text_is_refused_with_no_pass_and_the_prompts_can_be_stopped():

@@ -41,9 +41,8 @@ class Extractor(Generic[T]):
     `schema` is a Pydantic class or a JSON Schema. `model` is a name, a folder or a `Model`; a name is loaded on
     first use. `examples` are (text, answer) pairs for the cached prompt. A record whose confidence is below
     `threshold` is flagged for review; with none, each doubtful field is.
-    `truncate` reads the beginning of a text that is too long instead of
-    refusing it. `embedder` names the sentence embedder for long option lists and `fit`, or is None for none;
-    "auto" is an English one, unless `fit` finds texts in other languages. With `independent`, no field sees
+    `truncate` reads only the beginning of a long text. `embedder` names the sentence embedder for long option lists,
+    long texts and `fit`, or is None for none; "auto" suits the texts' language. With `independent`, no field sees
     another's description. `effort` says how many layers read the text, unless the schema has an open field; with no
     adapter, it says how many fields are asked in full. `locale` settles printed amounts and dates, and `evidence`
     gives each field the passages that support it. `today` is the date that "tomorrow" and `x-computed` count from,

@@ -89,7 +89,8 @@ class Race:
     def cache_prompts(self, cancelled: Callable[[], bool] | None = None) -> None:
         """All that either side may read under, whatever the text."""
         backend = self._backend()
-        for frame in (backend.asking_frame, backend.frame, self._writing_frame()):
+        asking = () if backend.adapter else (backend.asking_frame,)
+        for frame in (*asking, backend.frame, self._writing_frame()):
             _cache(backend.engine, frame, cancelled)
         _ = backend.engine.vocabulary
 

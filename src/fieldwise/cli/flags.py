@@ -32,7 +32,7 @@ _BASE_URL_HELP = "Ask this Ollama, llama-server, vLLM or OpenAI-compatible serve
 _TODAY_HELP = "The date that 'tomorrow' and x-computed count from, or the column that holds it."
 _THRESHOLD_HELP = "Flag records whose confidence is below this, in place of each doubtful field."
 _FALLBACK_HELP = "A model or task file that answers the records which would be flagged."
-_EMBEDDER_HELP = "The sentence embedder for long option lists, or none."
+_EMBEDDER_HELP = "The sentence embedder for long option lists, long texts and fit, or none."
 
 
 def _size(text: str) -> int:
@@ -68,7 +68,7 @@ class Flags:
     runtime: Annotated[str, Option(help="The runtime; auto chooses one for the model and machine.")] = "auto"
     precision: Annotated[str, Option(help="auto, float32, or another that the runtime has.")] = "auto"
     device: Annotated[str | None, Option(help="cpu, or a GPU such as cuda:1.", show_default="the best")] = None
-    threads: Annotated[int | None, Option(min=1, help="CPU threads.", show_default="all cores")] = None
+    threads: Annotated[int | None, Option(min=1, help="CPU threads.", show_default="physical cores, at most 16")] = None
     cache_bytes: Annotated[int | None, Option(parser=_size, metavar="SIZE", help=_CACHE_HELP, show_default="2GiB")] = (
         None
     )

@@ -90,7 +90,7 @@ class ExtractRequest(BaseModel):
 
 
 class Extraction:
-    """The route's handler. It keeps the schemas most recently sent, compiled and with their label bias measured."""
+    """The route's handler. It keeps the schemas most recently sent, compiled."""
 
     def __init__(self, service: Service) -> None:
         self._service = service
