@@ -100,7 +100,7 @@ class Trainer:
     def losses(self, examples: Sequence[Example]) -> Tensor:
         """Of deciding and of writing: weighted, and summed over the examples."""
         sums = [torch.zeros((), device=self._decoder.device)] * 2
-        for example, asked, logprob in self.read(examples):
+        for example, asked, logprob, _ in self.read(examples):
             part = isinstance(asked, OpenField)
             sums[part] = sums[part] - examples[example].weights[asked] * logprob
         return torch.stack(sums)
