@@ -49,7 +49,7 @@ def open_decoder(checkpoint: Checkpoint, work: Path, precision: str, device: tor
 
 def batches(trainer: Trainer, options: argparse.Namespace, done: int) -> Iterator[list[Example]]:
     """After the first `done` of them, whose prompts are not computed."""
-    folders = {folder: read_folder(folder) for folder in folders_under(*options.data)}
+    folders = {folder: read_folder(folder, options.seed) for folder in folders_under(*options.data)}
     if options.deciding_only:
         folders = {folder: for_deciding(chunk) for folder, chunk in folders.items()}
     chunks = in_training_order(folders, options.seed)

@@ -14,6 +14,7 @@ from fieldwise.learn.training import UNKNOWN
 from fieldwise.read.wording import may_be_unstated
 from fieldwise.schema.fields import OpenField, Question
 from fieldwise.schema.plan import Plan, compile_plan
+from training.catch_alls import with_catch_alls
 from training.printing import as_written
 
 CORPUS = Path(__file__).with_name("corpus")
@@ -58,12 +59,16 @@ def folders_under(*roots: Path, held_out: bool = False) -> list[Path]:
     return [folder for folder in found if (folder.parent.name in HELD_OUT) == held_out]
 
 
-def read_folder(folder: Path) -> Chunk:
-    plan, rows = compile_plan(json.loads((folder / "schema.json").read_text("utf-8"))), []
+def read_folder(folder: Path, seed: int | None = None) -> Chunk:
+    """With a `seed`, its schema is varied."""
+    schema = json.loads((folder / "schema.json").read_text("utf-8"))
+    lines = [json.loads(line) for line in (folder / "train.jsonl").read_text("utf-8").split("\n")[:-1]]
+    if seed is not None:
+        schema, lines = with_catch_alls(schema, lines, random.Random(f"{seed} {folder.name}"))
+    plan, rows = compile_plan(schema), []
     checker, opened = LabelChecker(plan), [field for field in plan.fields if isinstance(field, OpenField)]
     closed = [question for question in plan.questions if not isinstance(question.field, OpenField)]
-    for number, line in enumerate((folder / "train.jsonl").read_text("utf-8").split("\n")[:-1]):
-        row = json.loads(line)
+    for number, row in enumerate(lines):
         truth = checker.truth(row["labels"], f"{folder}, row {number}")
         answers = {question: int(question_labels(question, [truth])[0]) for question in closed}
         for question in closed:
