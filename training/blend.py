@@ -6,6 +6,7 @@ A stage that dwells on a few kinds of row leans other decisions their way. The m
 import sys
 from dataclasses import replace
 from pathlib import Path
+from statistics import harmonic_mean
 
 from fieldwise.core.adapter import Adapter, LowRank
 
@@ -14,7 +15,8 @@ def blend(earlier: Adapter, later: Adapter) -> Adapter:
     """`later` went on from `earlier`, so their factors share a basis. Writing is the later one's alone."""
     first, second = earlier.deciding, later.deciding
     deciding = LowRank((first.down + second.down) / 2, (first.up + second.up) / 2)
-    sharpness = {kind: (earlier.sharpness[kind] + own) / 2 for kind, own in later.sharpness.items()}
+    # The logits' size is about the mean of the two stages', and a sharpness is its reciprocal.
+    sharpness = {kind: harmonic_mean([earlier.sharpness[kind], own]) for kind, own in later.sharpness.items()}
     sharpness["presence"] = later.sharpness["presence"]  # which is read by the part that writes
     return replace(later, deciding=deciding, sharpness=sharpness, exit_layers=earlier.exit_layers)
 

@@ -1,6 +1,7 @@
 """The mean of two stages of training."""
 
 import numpy as np
+import pytest
 from support.adapters import make_adapter
 
 from fieldwise.core.adapter import LowRank
@@ -18,5 +19,5 @@ def test_deciding_is_the_mean_and_writing_the_later_stage():
     assert (mean.deciding.down == 2).all()
     assert (mean.deciding.up == -2).all()
     assert mean.writing is later.writing
-    assert mean.sharpness == {"boolean": 0.5, "choice": 0.5, "scale": 0.5, "presence": 0.75}
+    assert mean.sharpness == pytest.approx({"boolean": 0.375, "choice": 0.375, "scale": 0.375, "presence": 0.75})
     assert mean.exit_layers == earlier.exit_layers
