@@ -84,8 +84,9 @@ def plot(rows: Sequence[int], summaries: Sequence[Mapping[str, float]], picture:
 
     figure = Figure(figsize=(7, 2.8), layout="constrained")
     for axes, name in zip(figure.subplots(1, len(summaries[0])), summaries[0], strict=True):
-        axes.plot(rows, [each[name] for each in summaries], marker="o")
-        axes.set(xlabel="Rows trained on", ylabel=name, xlim=(0, None), ylim=(0, None))
+        values = [each[name] for each in summaries]
+        axes.plot(rows, values, marker="o")
+        axes.set(xlabel="Rows trained on", ylabel=name, xlim=(0, None), ylim=(0, 1.1 * max(values)))
     figure.savefig(picture, dpi=110)
 
 
