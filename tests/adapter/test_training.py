@@ -84,9 +84,10 @@ def model(checkpoint, adapter_path, monkeypatch):
 
 
 def test_a_stopped_run_ends_as_an_uninterrupted_one_and_learns(checkpoint, data, tmp_path):
-    whole = train(tmp_path / "whole", checkpoint, data, 14)
-    train(tmp_path / "stopped", checkpoint, data, 5)
-    assert train(tmp_path / "stopped", checkpoint, data, 14).id == whole.id
+    rate = ("--rate", "0.005")  # so that 14 steps learn more than their rows differ
+    whole = train(tmp_path / "whole", checkpoint, data, 14, *rate)
+    train(tmp_path / "stopped", checkpoint, data, 5, *rate)
+    assert train(tmp_path / "stopped", checkpoint, data, 14, *rate).id == whole.id
     steps = json.loads((tmp_path / "whole/losses.json").read_text())
     for part in ("deciding", "writing"):
         assert sum(step[part] for step in steps[7:]) < sum(step[part] for step in steps[:7])
