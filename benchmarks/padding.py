@@ -1,6 +1,6 @@
 """How far a field's probabilities move when unrelated booleans join its schema.
 
-    python benchmarks/padding.py training/corpus/aviation/{occurrence_report,tech_log} --on training/corpus/pets/*
+python benchmarks/padding.py training/corpus/aviation/{occurrence_report,tech_log} --on training/corpus/pets/*
 """
 
 import argparse

@@ -133,7 +133,7 @@ class _Session:
         self.question_tokens += sum(estimate_tokens(asked.note) for asked in questions.values())
         choices = {
             key: Choice(self._backend.messages(self.text, note, asked=True), "", answers, range(len(answers)))
-            for key, (note, answers, _) in questions.items()
+            for key, (note, answers) in questions.items()
         }
         return _at_once(self.choose(choices, prunes=True))
 
