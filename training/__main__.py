@@ -30,10 +30,10 @@ from training.trainer import Example, Trainer, Weights
 
 WINDOW = 19  # schemas whose prompts are held together, and whose rows are shuffled together
 BATCH, PART = 8, 2  # rows in a step, and in one thread's share of it
-SHARPNESS_RATE, WARM_UP = 0.02, 5
+SHARPNESS_RATE, WARM_UP = 0.005, 5
 AVERAGED = 0.2  # of the steps so far: the adapter is a moving average, so that the rate need not be planned to an end
 _PARTS = ("deciding", "writing")
-_FIXED = ("exits", "writing_exit", "rank", "seed", "data", "rate", "start", "echoes", "deciding_only")  # in a run
+_FIXED = ("exits", "writing_exit", "rank", "seed", "data", "rate", "start", "shrink", "echoes", "deciding_only")
 
 
 def open_decoder(checkpoint: Checkpoint, work: Path, precision: str, device: torch.device, pool: Executor) -> Decoder:
@@ -115,6 +115,7 @@ def train(options: argparse.Namespace) -> None:
         settings = [checkpoint.revision, *(str(getattr(options, name)) for name in _FIXED)]
         if options.start and not path.exists():
             weights.start_from(Adapter.load(options.start))
+            weights.shrink(options.shrink)
         average = {name: value.clone() for name, value in weights.state_dict().items()}
         state = {"settings": settings, "steps": [], "average": average}
         if path.exists():
@@ -174,6 +175,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--rank", type=int, default=8)
     parser.add_argument("--rate", type=float, default=2e-4)
     parser.add_argument("--start", type=Path, help="an adapter of this model and rank to go on from")
+    parser.add_argument("--shrink", type=float, default=1.0, help="the share of its deciding part that is kept")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--precision", choices=("int8", "float32"), default="int8", help="of a CPU's products")

@@ -7,6 +7,7 @@ import copy
 import random
 from typing import Any
 
+from fieldwise.read.retrieval import is_long_list
 from fieldwise.schema.fields import ChoiceField, catch_all
 from fieldwise.schema.plan import compile_plan
 
@@ -26,7 +27,8 @@ def with_catch_alls(schema: Json, rows: list[Json], generator: random.Random) ->
         key = field.path[0]
         own = schema.get("properties", {}).get(key, {})
         stated = [option for option in own.get("enum", ()) if isinstance(option, str)]
-        if len(stated) < 3 or field.ordered or catch_all(field) is not None or generator.random() > _SHARE:
+        is_plain = len(stated) >= 3 and not (field.ordered or is_long_list(field)) and catch_all(field) is None
+        if not is_plain or generator.random() > _SHARE:
             continue
         name = generator.choice(_NAMES)
         dropped = generator.choice(stated) if len(stated) >= _MANY and generator.random() < 0.5 else name

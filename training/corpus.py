@@ -16,6 +16,7 @@ from fieldwise.schema.fields import OpenField, Question
 from fieldwise.schema.plan import Plan, compile_plan
 from training.catch_alls import with_catch_alls
 from training.printing import as_written
+from training.shortlists import as_candidates
 
 CORPUS = Path(__file__).with_name("corpus")
 HELD_OUT = ("auctions", "aviation", "charities", "gardening", "museums", "pets", "weddings")  # whole subjects
@@ -31,14 +32,15 @@ _MIX = {
     ("tables/*", "ticks/*"): 1,
     ("threads/*", "replies/*"): 2,
     ("verdicts/*",): 1,
-    ("inferences/*",): 3,
-    ("ratings/*",): 3,
-    ("routing/*",): 3,
-    ("tags/*",): 3,
+    ("inferences/*",): 2,
+    ("ratings/*",): 1,
+    ("routing/*",): 2,
+    ("tags/*",): 2,
+    ("lists/*",): 3,
     ("cebab",): 2,  # people's own ratings, which show how unsure a scale is
     ("restaurant8k", "cuad/*", "crossner/*", "pubmedqa"): 2,
 }
-_WIDE_CHUNKS, _OTHER_CHUNKS = 2, 3
+_WIDE_CHUNKS, _OTHER_CHUNKS = 3, 5
 
 
 class Row(NamedTuple):
@@ -75,6 +77,7 @@ def read_folder(folder: Path, seed: int | None = None) -> Chunk:
             if question.field.path[0] in row.get("no_option_fits", ()) and may_be_unstated(question.field):
                 answers[question] = len(question.options)
         answers = {question: answer for question, answer in answers.items() if answer != UNKNOWN}
+        answers = as_candidates(row["text"], answers)
         values = {
             field: as_written(field, truth.values[field], row["text"]) for field in opened if field in truth.values
         }

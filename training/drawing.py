@@ -1,20 +1,19 @@
-"""Which of a row's questions a step reads. Each is weighted back, so the loss is that of the whole row on average."""
+"""Which of a row's questions a step reads, and their weights in the loss, which undo the drawing."""
 
 import random
 from collections.abc import Sequence
-from functools import cache
 
 import numpy as np
 
-from fieldwise.core.runtime import DEFAULT_EMBEDDER
 from fieldwise.core.words import plain_words
-from fieldwise.runtimes.loading import open_embedder
 from fieldwise.schema.fields import OpenField, Question, SetField
 from training.corpus import Row
+from training.shortlists import embedded
 
 _MOST_DRAWN = 4  # of a row's empty answers, and of its others
 _LONG_TEXT = 600  # characters; such a text costs more than its questions, so twice as many are drawn
 _TEMPERATURE, _EVEN_SHARE = 0.08, 0.3  # of the cosines; and how much of the chance ignores them
+_YES_WEIGHT = 2.0  # written rows say their yeses more plainly than people do, which teaches too high a bar
 
 
 def draw(row: Row, generator: random.Random) -> dict[Question | OpenField, float]:
@@ -41,12 +40,12 @@ def _draw_questions(row: Row, generator: random.Random) -> dict[Question, float]
         else:
             drawn = generator.sample(group, min(len(group), most))
             weights |= {question: share * len(group) / len(drawn) for question in drawn}
-    return weights
+    return {q: weight * (_YES_WEIGHT if q.is_boolean and row.answers[q] == 0 else 1) for q, weight in weights.items()}
 
 
 def _draw_near(text: str, questions: Sequence[Question], count: int, generator: random.Random) -> dict[Question, float]:
     """Systematic sampling. Each question that is drawn comes with the chance that it had."""
-    closeness = np.exp(np.array([_vector(_words(question)) for question in questions]) @ _vector(text) / _TEMPERATURE)
+    closeness = np.exp(np.array([embedded(_words(question)) for question in questions]) @ embedded(text) / _TEMPERATURE)
     chances = np.minimum(count * ((1 - _EVEN_SHARE) * closeness / closeness.sum() + _EVEN_SHARE / len(questions)), 1)
     is_drawn = np.diff(np.floor(np.cumsum([generator.random(), *chances]))) > 0
     return {questions[index]: float(chances[index]) for index in np.flatnonzero(is_drawn)}
@@ -56,12 +55,6 @@ def _words(question: Question) -> str:
     field, member = question.field, question.member
     if isinstance(field, SetField) and member is not None:
         return f"{plain_words(str(field.members[member]))}: {field.member_descriptions[member]}"
+    if member is not None:
+        return plain_words(str(field.options[member]))
     return f"{plain_words(str(field.path[-1]))}: {field.description}"
-
-
-@cache
-def _vector(text: str) -> np.ndarray:
-    return _embedder().embed([text])[0]
-
-
-_embedder = cache(lambda: open_embedder(DEFAULT_EMBEDDER, threads=1))

@@ -10,7 +10,7 @@ from fieldwise.backends.local_values import Grammars
 from fieldwise.engine.chat import Frame
 from fieldwise.engine.trie import Fork, Tokens, build_trie
 from fieldwise.read.wording import endings, opening
-from fieldwise.schema.fields import Question
+from fieldwise.schema.fields import Question, stated_count
 
 
 class Choice(NamedTuple):
@@ -20,6 +20,7 @@ class Choice(NamedTuple):
     tokens: list[int]
     right: int  # an index into `tokens`
     kind: str
+    near: list[int]  # on a scale, those that lead to the levels next to the right one
 
 
 class Presence(NamedTuple):
@@ -42,11 +43,12 @@ def choices(frame: Frame, question: Question, answer: int) -> Iterator[Choice]:
     """The other forks have no part in the loss."""
     start = opening(question.field, {}, question.member)
     node: Fork | int = build_trie([frame.branch_tokens("", start + end) for end in endings(question, alone=False)])
+    levels = range(stated_count(question.options) if question.is_scale else 0)
+    neighbours = [level for level in levels if abs(level - answer) == 1 and answer in levels]
     while isinstance(node, Fork):
-        right = next(
-            i for i, c in enumerate(node.children) if (answer in c.options if isinstance(c, Fork) else c == answer)
-        )
-        yield Choice(node.path, node.tokens.tolist(), right, question.kind)
+        leads = {o: i for i, c in enumerate(node.children) for o in (c.options if isinstance(c, Fork) else [c])}
+        right, near = leads[answer], [leads[level] for level in neighbours if level in leads]
+        yield Choice(node.path, node.tokens.tolist(), right, question.kind, near)
         node = node.children[right]
 
 

@@ -1,5 +1,6 @@
 """The cross-entropy of the right answers, for low-rank changes to the branch tokens."""
 
+import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -17,6 +18,7 @@ from fieldwise.core.adapter import Adapter
 from fieldwise.engine.chat import ChatFormat, Frame
 from fieldwise.engine.grammar import Vocabulary
 from fieldwise.engine.trie import Tokens
+from fieldwise.read.retrieval import is_long_list
 from fieldwise.read.wording import compose, trained_wording
 from fieldwise.schema.fields import QUESTION_KINDS, OpenField, Question
 from fieldwise.schema.plan import Plan, compile_plan
@@ -26,6 +28,7 @@ from training.targets import Choice, NextToken, Presence, Target, choices, writi
 
 # One schema for each way in which a prompt can begin.
 _SORTS = (["boolean"], ["string"], ["number"], ["string", "number"])
+_NEXT_LEVEL = 0.15  # the share of each, since people who rate one text often differ by a level
 
 _Targets = list[tuple[Target, Question | OpenField]]
 
@@ -56,6 +59,13 @@ class Weights(torch.nn.Module):  # type: ignore[misc]
         sharpness = torch.tensor([adapter.sharpness[kind] for kind in QUESTION_KINDS])
         self.load_state_dict({name: torch.tensor(m) for name, m in state.items()} | {"log_sharpness": sharpness.log()})
 
+    def shrink(self, share: float) -> None:
+        """Deciding keeps that share of its change. Long training drowns what the frozen model knew in noise."""
+        with torch.no_grad():
+            for matrix in self.deciding.parameters():
+                matrix *= share**0.5
+            self.log_sharpness[[kind != "presence" for kind in QUESTION_KINDS]] -= math.log(share) / 2
+
     def sharpness(self, kind: str) -> Tensor:
         return self.log_sharpness[QUESTION_KINDS.index(kind)].exp()
 
@@ -82,6 +92,7 @@ class Read(NamedTuple):
     asked: Question | OpenField
     logprob: Tensor  # of the right token
     is_right: bool
+    aim: Tensor  # what training raises: `logprob`, but on a scale partly that of the next levels
 
 
 class Trainer:
@@ -100,9 +111,9 @@ class Trainer:
     def losses(self, examples: Sequence[Example]) -> Tensor:
         """Of deciding and of writing: weighted, and summed over the examples."""
         sums = [torch.zeros((), device=self._decoder.device)] * 2
-        for example, asked, logprob, _ in self.read(examples):
+        for example, asked, _, _, aim in self.read(examples):
             part = isinstance(asked, OpenField)
-            sums[part] = sums[part] - examples[example].weights[asked] * logprob
+            sums[part] = sums[part] - examples[example].weights[asked] * aim
         return torch.stack(sums)
 
     def read(self, examples: Sequence[Example]) -> Iterator[Read]:
@@ -130,10 +141,13 @@ class Trainer:
         for row, target, index, asked in reads:
             if isinstance(target, Choice):
                 scores = self._weights.sharpness(target.kind) * self._decoder.logits(states[row], target.tokens)
-                yield Read(index, asked, scores.log_softmax(0)[target.right], int(scores.argmax()) == target.right)
+                logprobs = scores.log_softmax(0)
+                logprob = logprobs[target.right]
+                aim = logprob + _NEXT_LEVEL * (logprobs[target.near] - logprob).sum()
+                yield Read(index, asked, logprob, int(scores.argmax()) == target.right, aim)
             else:
                 logprob = self._logprob(target, logits[row])
-                yield Read(index, asked, logprob, bool(logprob.exp() > 0.5))
+                yield Read(index, asked, logprob, bool(logprob.exp() > 0.5), logprob)
 
     def _texts(self, examples: Sequence[Example]) -> list[Cache]:
         """No weight that is trained acts on a text, so it is computed once for its prompt."""
@@ -170,7 +184,8 @@ class Trainer:
         return Run(past, [node[-1] for node in nodes], [len(node) - 1 for node in nodes], visible, exits)
 
     def _frame(self, plan: Plan) -> Frame:
-        wording = compose(plan.root, instructions=None, examples=(), shortlisted=(), independent=False)
+        long_lists = list(filter(is_long_list, plan.fields))
+        wording = compose(plan.root, instructions=None, examples=(), shortlisted=long_lists, independent=False)
         return Frame(self._chat, trained_wording(plan.root, replace(wording, adapter="in training")).messages())
 
     def _shared_start(self, types: Sequence[str]) -> Tokens:

@@ -51,8 +51,9 @@ def test_the_model_weighs_in_on_the_shortlist_and_alone_says_not_stated():
 
 
 @pytest.mark.parametrize("wanted", ["red_kettle", "blue_kettle", None])
-def test_an_adapter_chooses_among_the_shortlist_after_one_reading_of_the_text(wanted):
-    model = stub_model(wants(json.dumps({"item": wanted})[:-1] + ","))
+def test_an_adapter_judges_each_near_option_after_one_reading_of_the_text(wanted):
+    answers = [json.dumps({"item": {good: good == wanted}})[:-2] + "," for good in GOODS]
+    model = stub_model(wants(*answers))
     model._engine.adapter = make_adapter()
     schema = {"properties": {"item": {"enum": [*GOODS, None]}, "new": {"type": "boolean"}}, "required": ["item", "new"]}
     text = "A red and blue kettle."
@@ -60,7 +61,7 @@ def test_an_adapter_chooses_among_the_shortlist_after_one_reading_of_the_text(wa
     assert (result.value["item"], total(result.fields["/item"])) == (wanted, pytest.approx(1))
     read = [model._engine.runtime.spell(path) for path in model._engine.runtime.paths]
     assert len({path.partition(text.encode())[0] for path in read if text.encode() in path}) == 1
-    assert any(b'Options for item: ["' in path for path in read)
+    assert not any(b"white_tractor" in path for path in read)
 
 
 def test_the_order_of_a_long_list_changes_nothing():

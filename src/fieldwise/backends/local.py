@@ -172,26 +172,16 @@ class _Session:
         return (yield from self._tree.together({each.question: self._scoring(each) for each in keyed}))
 
     def _scoring(self, keyed: Keyed) -> Routine[Scores]:
-        backend, (question, seen, bias, shortlist) = self._backend, keyed
-        if shortlist:
-            return self._choosing(shortlist)
+        backend, (question, seen, bias) = self._backend, keyed
         if isinstance(question.field, OpenField):
             sharpness = backend.adapter.sharpness[question.kind] if backend.adapter else 1.0
             return self._writer(question.field, seen).presence(sharpness)
-        self.question_tokens += backend.depths[question]
-        trie = backend.trie(question, seen) if seen else backend.tries[question]
+        trie = backend.tries[question] if question in backend.tries and not seen else backend.trie(question, seen)
+        self.question_tokens += backend.depths.get(question) or trie.depth
         if backend.adapter:
             sharpness = backend.adapter.sharpness[question.kind]
             return score_options(trie, DECIDING_LANE, bias=bias, prune=backend.prunes, sharpness=sharpness)
         return score_options(trie, bias=bias, prune=backend.prunes)
-
-    def _choosing(self, shortlist: Asked) -> Routine[Scores]:
-        frame, adapter = self._backend.frame, self._backend.adapter
-        assert adapter is not None
-        note = tuple(self._backend.engine.chat.encode_continuation([shortlist.note]))
-        trie = build_trie([frame.branch_tokens("", answer) for answer in shortlist.answers])
-        self.question_tokens += len(note) + trie.depth
-        return score_options(trie, DECIDING_LANE, prune=False, sharpness=adapter.sharpness["choice"], note=note)
 
     def ask(self, questions: Mapping[K, Asked]) -> Steps[dict[K, Scores]]:
         backend, found = self._backend, dict[K, Scores]()

@@ -26,7 +26,6 @@ class Read(NamedTuple):
     tokens: NDArray[np.int64] | None = None
     # Reads in different lanes share no new segment and no group, so neither can move the other's last bits.
     lane: int = 0
-    note: Tokens = ()  # comes before `path`, as more of the text for this read alone
 
 
 # Yields the reads that it needs next, and is sent their log-probabilities.
@@ -62,7 +61,6 @@ class RequestTree:
         self._base = self._unsent[-1] if self._unsent else prefix
         # For each lane, a computed segment's children by their first token.
         self._children: dict[tuple[int, Segment, int], list[Segment]] = {}
-        self._notes: dict[Tokens, Segment] = {}  # the last segment of each
 
     @property
     def room(self) -> int:
@@ -86,19 +84,16 @@ class RequestTree:
         return {key: outcomes[key] for key in routines}
 
     def read(self, reads: Sequence[Read]) -> Steps[list[NDArray[np.float32]]]:
-        longest = max((len(read.note) + len(read.path) for read in reads), default=0)
+        longest = max((len(read.path) for read in reads), default=0)
         if longest > self.room:
             needed, limit = self._base.end + longest, self._runtime.info.context_length
             message = f"the prompt, text and answers take {needed:,} tokens and the model holds {limit:,}"
             raise TextTooLongError(f"{message}; shorten the text", needed, limit)
         starts: dict[tuple[int, Segment], list[tuple[Tokens, int]]] = {}
-        lanes: dict[int, list[Segment]] = {}
         for index, read in enumerate(reads):
-            if read.note and read.note not in self._notes:
-                lanes.setdefault(read.lane, []).extend(self._chain(self._base, read.note, None))
-                self._notes[read.note] = lanes[read.lane][-1]
             parent, rest = self._deepest(read)
             starts.setdefault((read.lane, parent), []).append((rest, index))
+        lanes: dict[int, list[Segment]] = {}
         readers: dict[Segment, list[int]] = {}
         for (lane, parent), paths in starts.items():
             self._grow(lane, parent, sorted(paths), lanes.setdefault(lane, []), readers)
@@ -128,7 +123,6 @@ class RequestTree:
         self._runtime.release(self._segments[self._text_segments :][::-1])
         del self._segments[self._text_segments :]
         self._children.clear()
-        self._notes.clear()
 
     def close(self) -> None:
         self._runtime.release(self._segments[::-1])
@@ -136,7 +130,7 @@ class RequestTree:
 
     def _deepest(self, read: Read) -> tuple[Segment, Tokens]:
         """The last computed segment on the path that leaves at least one token to compute, and those tokens."""
-        segment, done = self._notes.get(read.note, self._base), 0
+        segment, done = self._base, 0
         while True:
             for child in self._children.get((read.lane, segment, read.path[done]), ()):
                 end = done + len(child.tokens)
@@ -199,11 +193,10 @@ def score_options(
     bias: NDArray[np.float64] | None = None,
     prune: bool = True,
     sharpness: float = 1.0,
-    note: Tokens = (),
 ) -> Routine[Scores]:
     search = TrieSearch(trie, bias=bias, prune=prune)
     while forks := search.wanted():
-        answers = yield [Read(fork.path, fork.tokens, lane, note) for fork in forks]
+        answers = yield [Read(fork.path, fork.tokens, lane) for fork in forks]
         for fork, logprobs in zip(forks, answers, strict=True):
             search.accept(fork, sharpness * logprobs)
     return search.scores()

@@ -24,7 +24,6 @@ class Keyed(NamedTuple):
     question: Question
     seen: Seen
     bias: Floats | None = None  # what will be added to the scores, so that a search can tell when the winner is sure
-    shortlist: Asked | None = None  # with an adapter, the few options of a long list that are scored
 
 
 class Session(Protocol):

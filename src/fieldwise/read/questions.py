@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from fieldwise.core.values import to_json
 from fieldwise.core.words import plain_words
 from fieldwise.read.demonstrations import ASKING_TASK
-from fieldwise.read.wording import ANSWER_KEY, Wording, aside, endings, opening, shortlist_note, worked_lines
-from fieldwise.schema.fields import ABSENT, STATED, ChoiceField, Field, Question, SetField, narrowed_to
+from fieldwise.read.wording import ANSWER_KEY, Wording, aside, worked_lines
+from fieldwise.schema.fields import ABSENT, STATED, ChoiceField, Field, Question, SetField
 
 YES_NO = ("Yes", "No")
 _NOT_STATED = "not stated"
@@ -74,14 +74,6 @@ def propose(field: ChoiceField, index: int, seen: Mapping[Field, Any]) -> Asked:
     return Asked(
         "\n\n" + "\n".join([*_known(seen), f"{_subject(field).rstrip('.')}: is {label} the best answer?"]), YES_NO
     )
-
-
-def choose(field: ChoiceField, shown: Sequence[int], seen: Mapping[Field, Any]) -> Asked:
-    """The shortlist of a long list, as any other choice but with its options after the text."""
-    short = narrowed_to(field, shown)
-    start, ends = opening(field, {}), endings(Question(field.key, short), alone=False)[: len(shown)]
-    note = "".join(f"\n\n{line}" for line in _known(seen)) + shortlist_note(short)
-    return Asked(note, tuple(start + end for end in ends))
 
 
 def _known(seen: Mapping[Field, Any]) -> list[str]:

@@ -106,10 +106,7 @@ class _CachedSession:
         return self._session.priors(questions)
 
     def score(self, keyed: Sequence[Keyed]) -> Steps[dict[Question, Scores]]:
-        names = {
-            q: shortlist.note if shortlist else f"{q.key} after {opening(q.field, seen)}"
-            for q, seen, _, shortlist in keyed
-        }
+        names = {q: f"{q.key} after {opening(q.field, seen)}" for q, seen, _ in keyed}
         return self._recall(names, lambda missing: self._session.score([k for k in keyed if k.question in missing]))
 
     def ask(self, questions: Mapping[K, Asked]) -> Steps[dict[K, Scores]]:

@@ -14,10 +14,10 @@ from fieldwise.learn.softmax import Floats
 from fieldwise.read import strings
 from fieldwise.read.backend import Backend, Keyed, Seen, Session
 from fieldwise.read.facts import NO_FACTS, Facts
-from fieldwise.read.questions import Asked, ask, choose, confirm, propose
+from fieldwise.read.questions import Asked, ask, confirm, propose
 from fieldwise.read.reading import Reading
 from fieldwise.read.readout import FirstScores, Readout
-from fieldwise.read.retrieval import OptionIndex
+from fieldwise.read.retrieval import OptionIndex, candidate
 from fieldwise.read.task import Task
 from fieldwise.read.wording import Wording, empty_answers, has_prior, is_keyed, shows_empty_answer
 from fieldwise.schema.fields import ChoiceField, Field, OpenField, Question
@@ -115,12 +115,13 @@ class Reader:
         keyed = [q for q in questions if q in self._keyed]
         biases = (yield from self._biases_of(session, readout, keyed)) | dict.fromkeys(required.values())
         listed = {q: retrieved[q] for q in questions if q not in keyed} if self.wording.adapter else {}
-        shortlists = _shortlists(readout, listed, seen)
-        raw = yield from session.score([*(Keyed(q, seen[q.field], bias) for q, bias in biases.items()), *shortlists])
+        shortlists = {q: {o: candidate(q, o) for o in readout.shortlist(q, listed[q])} for q in listed}
+        biases |= {each: None for shortlist in shortlists.values() for each in shortlist.values()}
+        raw = yield from session.score([Keyed(q, seen[q.field], bias) for q, bias in biases.items()])
         if self.wording.adapter:
-            final = {q: readout.chosen(q, retrieval, raw.get(q)) for q, retrieval in listed.items()}
+            final = {q: readout.chosen(q, listed[q], {o: raw[c] for o, c in shortlists[q].items()}) for q in listed}
             final |= {q: readout.trained(q, raw[q]) for q in keyed}
-            asked = [each.question.field for each in shortlists]
+            asked = [question.field for question in listed if shortlists[question]]
         else:
             first = {q: readout.debiased(q, raw[q], biases[q]) if q in raw else retrieved.get(q) for q in questions}
             final, asked = yield from self._second_look(session, readout, retrieved, first, seen)
@@ -169,12 +170,3 @@ class Reader:
         if question in self._long_lists:
             return propose(field, option, seen)
         return confirm(field, field.options[option], field.option_descriptions[option])
-
-
-def _shortlists(readout: Readout, listed: Mapping[Question, Scores], seen: Mapping[Field, Seen]) -> list[Keyed]:
-    """Those of the long lists in which an adapter has something to choose."""
-    found = []
-    for question, retrieval in listed.items():
-        if isinstance(field := question.field, ChoiceField) and (shown := readout.shortlist(question, retrieval)):
-            found.append(Keyed(question, seen[field], shortlist=choose(field, shown, seen[field])))
-    return found

@@ -84,27 +84,28 @@ class Readout:
         return _hedged(Scores(normalised(logprobs), raw.exact[:count], unstated=unstated))
 
     def shortlist(self, question: Question, retrieval: Scores) -> list[int]:
-        """The options of a long list that an adapter is to choose among, with its null. None where it need not."""
-        shown = self._to_rerank(question, retrieval)
-        return shown and [*shown, *range(stated_count(question.options), len(question.options))]
+        """The options of a long list that the model is to judge. None where it need not."""
+        stated = stated_count(question.options)
+        ranked = np.argsort(-retrieval.logprobs[:stated], kind="stable")[:MOST_SHOWN]
+        behind = retrieval.logprobs[ranked[0]] - retrieval.logprobs[ranked]
+        shown = sorted(ranked[behind < self.weights.shortlist_margin].tolist())
+        is_nullable = stated < len(question.options)  # only the model can say that no option is stated
+        return shown if is_nullable or (self.effort != "fast" and len(shown) > 1) else []
 
-    def chosen(self, question: Question, retrieval: Scores, choice: Scores | None) -> Scores:
-        """Retrieval is the prior, and `choice`, among the shortlist, the evidence. It alone speaks for null."""
-        stated, shown = stated_count(question.options), self._to_rerank(question, retrieval)
-        logprobs = self.weights.retrieved_choice * retrieval.logprobs[:stated]
-        if choice is None:
-            return replace(retrieval, logprobs=normalised(logprobs))
-        among, null = np.split(choice.logprobs, [len(shown)])
-        votes = np.full(stated, among.min())  # the others would do no better than the worst
-        votes[shown] = among
-        return replace(retrieval, logprobs=np.append(normalised(logprobs + votes) + np.logaddexp.reduce(among), null))
+    def chosen(self, question: Question, retrieval: Scores, judged: Mapping[int, Scores]) -> Scores:
+        """`judged` holds an adapter's yes or no for some options. Null is that all of them are a no."""
+        scores = self._reranked(question, retrieval, judged)
+        if stated_count(question.options) == len(question.options):
+            return scores
+        any_yes = np.logaddexp.reduce(list(map(log_odds, judged.values())))
+        return replace(scores, logprobs=normalised(np.append(normalised(scores.logprobs[:-1]) + any_yes, 0.0)))
 
     def doubts(self, first: FirstScores, retrieved: Collection[Question]) -> dict[Doubt, list[int]]:
         """What to ask in full, each with the options to show."""
         doubts: dict[Doubt, list[int]] = {}
         for question, scores in first.items():
             if scores and question in retrieved:
-                doubts |= {(question, option): [option] for option in self._to_rerank(question, scores)}
+                doubts |= {(question, option): [option] for option in self.shortlist(question, scores)}
             elif shown := self._to_ask(question, scores):
                 doubts[question, None] = shown
         sure = {"fast": 0.0, "auto": self.weights.sure_of_presence}.get(self.effort, math.inf)
@@ -123,7 +124,7 @@ class Readout:
                 shown = self._to_ask(question, scores)
                 final[question] = self._combined(question, scores, shown, answers[question, None])
             elif scores and question in retrieved:
-                judged = {option: answers[question, option] for option in self._to_rerank(question, scores)}
+                judged = {option: answers[question, option] for option in self.shortlist(question, scores)}
                 final[question] = self._reranked(question, scores, judged)
             elif scores:
                 final[question] = self._keyed(question, scores, self.weights.keyed_choice)
@@ -135,14 +136,6 @@ class Readout:
         if question.is_boolean:
             return self._boolean(self.weights.keyed_boolean, keyed, log_odds(keyed), 0.0)
         return _hedged(replace(keyed, logprobs=normalised(weight * self._leaning(question, keyed))))
-
-    def _to_rerank(self, question: Question, retrieval: Scores) -> list[int]:
-        stated = stated_count(question.options)
-        ranked = np.argsort(-retrieval.logprobs[:stated], kind="stable")[:MOST_SHOWN]
-        behind = retrieval.logprobs[ranked[0]] - retrieval.logprobs[ranked]
-        shown = sorted(ranked[behind < self.weights.shortlist_margin].tolist())
-        is_nullable = stated < len(question.options)  # only the model can say that no option is stated
-        return shown if is_nullable or (self.effort != "fast" and len(shown) > 1) else []
 
     def _to_ask(self, question: Question, keyed: Scores | None) -> list[int]:
         """The options to show in a full question, in canonical order; none where it is not to be asked."""

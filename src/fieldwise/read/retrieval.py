@@ -19,7 +19,7 @@ from fieldwise.read.readout import MOST_SHOWN
 from fieldwise.read.task import Task
 from fieldwise.read.weights import Weights
 from fieldwise.read.wording import Wording, compose
-from fieldwise.schema.fields import ChoiceField, stated_count
+from fieldwise.schema.fields import ChoiceField, Field, Question, stated_count
 
 _LONG_LIST = 32  # more options than this, and the model chooses worse than the embedder does
 
@@ -43,12 +43,21 @@ def differs_by_code(texts: Sequence[str]) -> bool:
     return len(stems) <= len(texts) // 4
 
 
+def is_long_list(field: Field) -> bool:
+    return isinstance(field, ChoiceField) and stated_count(field.options) > _LONG_LIST and not field.read_as_is
+
+
+def candidate(question: Question, option: int) -> Question:
+    """Whether that option is right. Among many that are alike, a model's choice would follow their order."""
+    return Question(f"{question.key}#{option}", question.field, option)
+
+
 def write_wording(task: Task, engine: Engine, *, apart: bool = False) -> Wording:
     """With `apart`, whether a list is shortlisted does not depend on the other lists."""
     room = whole = min(engine.info.context_length // 2, 4096)  # tokens for the lists that stay in the prompt
     shortlisted = []
     for field in task.plan.fields:
-        if isinstance(field, ChoiceField) and stated_count(field.options) > _LONG_LIST and not field.read_as_is:
+        if isinstance(field, ChoiceField) and is_long_list(field):
             texts, room = option_texts(field), whole if apart else room
             size = room + 1 if task.embedder and not differs_by_code(texts) else engine.count_tokens(to_json(texts))
             if size > room:

@@ -156,6 +156,8 @@ def opening(field: Field, seen: Mapping[Field, Any], member: int | None = None) 
     keys = list(_keys(field))
     if isinstance(field, SetField) and member is not None:
         keys.append(_member_key(field.members[member]))
+    elif isinstance(field, ChoiceField) and member is not None:  # of a long list, which the prompt does not show
+        keys.append(_member_key(field.options[member]) + aside(field.option_descriptions[member]))
     text = ""
     for key in keys:
         inner = tree.pop(key, {})
@@ -172,7 +174,8 @@ def closing(field: Field, *, alone: bool) -> str:
 
 def endings(question: Question, *, alone: bool) -> list[str]:
     """What follows the colon for each option, and then for null where a required choice may be unstated."""
-    options = (*question.options, None) if may_be_unstated(question.field) else question.options
+    may_lack = question.member is None and may_be_unstated(question.field)
+    options = (*question.options, None) if may_lack else question.options
     return [
         ' {"'
         if option is STATED

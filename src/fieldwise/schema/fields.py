@@ -144,7 +144,7 @@ class Check:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Question:
-    """One scored decision: a field's own choice, or whether a set holds its member number `member`."""
+    """One scored decision: a field's own choice, or whether its member or option number `member` is right."""
 
     key: str
     field: Field
@@ -160,11 +160,11 @@ class Question:
 
     @property
     def is_choice(self) -> bool:
-        return isinstance(self.field, ChoiceField)
+        return isinstance(self.field, ChoiceField) and self.member is None
 
     @property
     def is_scale(self) -> bool:
-        return isinstance(self.field, ChoiceField) and self.field.ordered
+        return isinstance(self.field, ChoiceField) and self.member is None and self.field.ordered
 
     @property
     def kind(self) -> str:
