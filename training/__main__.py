@@ -24,7 +24,8 @@ from fieldwise.runtimes.tokenizer import load_tokenizer
 from fieldwise.schema.fields import QUESTION_KINDS, OpenField
 from training.corpus import CORPUS, Chunk, folders_under, for_deciding, in_training_order, read_folder
 from training.decoder import Decoder
-from training.drawing import draw
+from training.drawing import for_training
+from training.levels import with_other_levels
 from training.products import Matrix, Product, dense_product, int8_product
 from training.trainer import Example, Trainer, Weights
 
@@ -54,13 +55,15 @@ def batches(trainer: Trainer, options: argparse.Namespace, done: int) -> Iterato
         folders = {folder: for_deciding(chunk) for folder, chunk in folders.items()}
     chunks = in_training_order(folders, options.seed)
     for window in count():
-        generator, held = random.Random(f"{options.seed} {window}"), list(islice(chunks, WINDOW))
+        generator = random.Random(f"{options.seed} {window}")
+        held = [with_other_levels(chunk, generator) for chunk in islice(chunks, WINDOW)]
         rows = [
             (n, row, generator.choice(_exits(chunk, options))) for n, chunk in enumerate(held) for row in chunk.rows
         ]
         steps, in_a_pass = [], max(round(len(rows) / BATCH), 1)
         for _ in range(options.echoes):
-            drawn = [(n, row, draw(row, generator), layer) for n, row, layer in generator.sample(rows, len(rows))]
+            shuffled = generator.sample(rows, len(rows))
+            drawn = [(n, row, for_training(row, generator), layer) for n, row, layer in shuffled]
             steps += [drawn[step::in_a_pass] for step in range(in_a_pass)]
         prompts = list(trainer.prompts(held)) if done < len(steps) else []
         for step in steps[done:]:

@@ -37,7 +37,7 @@ _MIX = {
     ("routing/*",): 2,
     ("tags/*",): 2,
     ("lists/*",): 3,
-    ("cebab",): 2,  # people's own ratings, which show how unsure a scale is
+    ("cebab",): 5,  # people's own ratings, which show how unsure a scale is
     ("restaurant8k", "cuad/*", "crossner/*", "pubmedqa"): 2,
 }
 _WIDE_CHUNKS, _OTHER_CHUNKS = 3, 5

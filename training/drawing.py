@@ -25,6 +25,12 @@ def draw(row: Row, generator: random.Random) -> dict[Question | OpenField, float
     return weights | _draw_questions(row, generator) if row.answers else weights
 
 
+def for_training(row: Row, generator: random.Random) -> dict[Question | OpenField, float]:
+    """As `draw`, but a yes counts for more."""
+    yeses = {question for question, answer in row.answers.items() if question.is_boolean and answer == 0}
+    return {asked: weight * (_YES_WEIGHT if asked in yeses else 1) for asked, weight in draw(row, generator).items()}
+
+
 def _draw_questions(row: Row, generator: random.Random) -> dict[Question, float]:
     """False and null are common and teach little, so they are drawn apart from the rest.
 
@@ -40,7 +46,7 @@ def _draw_questions(row: Row, generator: random.Random) -> dict[Question, float]
         else:
             drawn = generator.sample(group, min(len(group), most))
             weights |= {question: share * len(group) / len(drawn) for question in drawn}
-    return {q: weight * (_YES_WEIGHT if q.is_boolean and row.answers[q] == 0 else 1) for q, weight in weights.items()}
+    return weights
 
 
 def _draw_near(text: str, questions: Sequence[Question], count: int, generator: random.Random) -> dict[Question, float]:
