@@ -37,6 +37,7 @@ _MIX = {
     ("routing/*",): 2,
     ("tags/*",): 2,
     ("lists/*",): 3,
+    ("calls/*",): 2,
     ("cebab",): 5,  # people's own ratings, which show how unsure a scale is
     ("restaurant8k", "cuad/*", "crossner/*", "pubmedqa"): 2,
 }
