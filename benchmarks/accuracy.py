@@ -41,7 +41,7 @@ STAGES = (
     "zero_shot",
 )
 BOUNDED_TASKS = ("snips_intent", "banking77")
-ZERO_SHOT_MODEL = "facebook/bart-large-mnli"
+ZERO_SHOT_MODEL = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
 MAX_ERROR = 0.05
 _TIMED_ROWS = 64
 _ROW_BY_ROW = ("unfitted", "fast", "careful", "json", "zero_shot")  # these go on where they stopped

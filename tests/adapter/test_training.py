@@ -2,6 +2,7 @@
 
 import json
 import math
+import random
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,11 +15,14 @@ from typer.testing import CliRunner
 from fieldwise import Extractor, Model, ModelError
 from fieldwise.cli.main import app
 from fieldwise.core.adapter import Adapter
+from fieldwise.predict.pipeline import Pipeline
+from fieldwise.read.raw_scores import Memory
 from fieldwise.read.reader import Request
 from fieldwise.runtimes.checkpoint import find_checkpoint
 from training import curve
 from training.__main__ import main, open_decoder
 from training.corpus import read_folder
+from training.levels import with_other_levels
 from training.trainer import Example, Trainer, Weights
 
 PROPERTIES = {
@@ -153,15 +157,61 @@ def test_so_it_does_for_whether_a_value_is_stated(model, loss_of, data):
         assert reading.uncorrected[field.key].logprobs[1] == pytest.approx(-loss_of(chunk, row, field, 4), abs=2e-3)
 
 
-def test_a_shortlist_is_read_alike_with_or_without_another_field_before_it(model, monkeypatch):
-    monkeypatch.setattr("fieldwise.read.retrieval.differs_by_code", lambda texts: False)
-    items = {"enum": [*(f"{colour} {thing}" for colour in "abcdef" for thing in "uvwxyz"), None]}
-    pipeline = Extractor({"properties": {"item": items, "late": PROPERTIES["late"]}}, model=model)._pipeline
-    item = pipeline.task.plan.fields[1]
-    both, alone = pipeline.read([Request("a u", pipeline.readout, fields=each) for each in (None, [item])])
-    assert item in both.asked
-    assert pipeline.predict("b v").usage.passes == 1
-    np.testing.assert_allclose(both.scores[item.key].logprobs, alone.scores[item.key].logprobs, atol=1e-4)
+def folder_of(root, properties, rows):
+    (root / "schema.json").write_text(json.dumps({"properties": properties, "required": list(properties)}))
+    (root / "train.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return read_folder(root)
+
+
+def test_so_it_does_for_each_option_of_a_shortlist(model, loss_of, tmp_path):
+    things = ("bicycle", "kettle", "sofa", "guitar", "umbrella", "tractor")
+    items = [f"{colour} {thing}" for colour in ("red", "blue", "green", "black", "white", "pink") for thing in things]
+    text = "A red and blue kettle."
+    chunk = folder_of(tmp_path, {"item": {"enum": items}}, [{"text": text, "labels": {"item": "blue kettle"}}])
+    (row,) = chunk.rows
+    assert [q.field.options[q.member] for q, answer in row.answers.items() if answer == 0] == ["blue kettle"]
+    assert len(row.answers) > 1
+
+    store = {}
+    pipeline = Extractor(chunk.plan.schema.document, model=model)._pipeline
+    pipeline = Pipeline(pipeline.task, pipeline.model, memory=Memory(store))
+    pipeline.predict("First.")
+    store.clear()
+    assert pipeline.predict(text).usage.passes == 1
+    (raw,) = store.values()
+    seen = [-loss_of(chunk, row._replace(answers={question: 0}), question, 3) for question in row.answers]
+    assert sorted(scores.logprobs[0] for scores in raw.answers.values()) == pytest.approx(sorted(seen), abs=2e-3)
+
+
+@pytest.mark.parametrize(("level", "shares"), [(0, [0.85, 0.15, 0, 0]), (2, [0, 0.15, 0.7, 0.15])])
+def test_the_levels_next_to_the_right_one_share_in_the_loss(model, loss_of, tmp_path, level, shares):
+    scale = {"size": {"enum": ["a", "b", "c", "d"], "x-ordered": True}}
+    chunk = folder_of(tmp_path, scale, [{"text": "Large.", "labels": {"size": "abcd"[level]}}])
+    options = Extractor(chunk.plan.schema.document, model=model).predict("Large.").fields["/size"].options
+    expected = -np.dot(shares, [math.log(option.probability) for option in sorted(options, key=lambda o: o.value)])
+    assert loss_of(chunk, chunk.rows[0], chunk.plan.questions[0], 3) == pytest.approx(expected, abs=2e-3)
+
+
+def test_other_names_for_levels_keep_each_answer_in_its_place(tmp_path):
+    levels = ["terrible", "bad", "okay", "good", "great"]
+    rows = [{"text": "So.", "labels": {"stay": level, "late": level == "bad"}} for level in levels]
+    chunk = folder_of(tmp_path, {"stay": {"enum": levels, "x-ordered": True}, "late": {"type": "boolean"}}, rows)
+    names = set()
+    for seed in range(30):
+        renamed = with_other_levels(chunk, random.Random(seed))
+        stay, late = renamed.plan.questions
+        assert [(row.answers[stay], row.answers[late]) for row in renamed.rows] == [(n, int(n != 1)) for n in range(5)]
+        assert len(set(stay.options)) == 5
+        names.add(stay.options)
+    assert len(names) > 20
+
+
+def test_shrinking_scales_the_deciding_change_alone(checkpoint, data, adapter_path, tmp_path):
+    before = Adapter.load(adapter_path)
+    after = train(tmp_path, checkpoint, data, 0, "--start", str(adapter_path), "--shrink", "0.25")
+    changes = [adapter.deciding.down @ adapter.deciding.up for adapter in (before, after)]
+    np.testing.assert_allclose(changes[1], changes[0] / 4, atol=1e-4)
+    np.testing.assert_array_equal(after.writing.up, before.writing.up)
 
 
 @pytest.mark.parametrize("schema", [SCHEMA, {"late": "bool"}])
