@@ -1,6 +1,6 @@
-"""Takes a stage's decisions halfway back to where it began: `python -m training.blend EARLIER LATER OUTPUT`.
+"""Averages the decisions of adapters from one line of training: `python -m training.blend ADAPTERS OUTPUT`.
 
-A stage that dwells on a few kinds of row leans other decisions their way. The mean keeps most of what both knew.
+A few dozen steps see a few schemas, and lean other decisions their way. The mean keeps most of what all of them knew.
 """
 
 import sys
@@ -8,19 +8,21 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import harmonic_mean
 
+import numpy as np
+
 from fieldwise.core.adapter import Adapter, LowRank
 
 
-def blend(earlier: Adapter, later: Adapter) -> Adapter:
-    """`later` went on from `earlier`, so their factors share a basis. Writing is the later one's alone."""
-    first, second = earlier.deciding, later.deciding
-    deciding = LowRank((first.down + second.down) / 2, (first.up + second.up) / 2)
-    # The logits' size is about the mean of the two stages', and a sharpness is its reciprocal.
-    sharpness = {kind: harmonic_mean([earlier.sharpness[kind], own]) for kind, own in later.sharpness.items()}
-    sharpness["presence"] = later.sharpness["presence"]  # which is read by the part that writes
-    return replace(later, deciding=deciding, sharpness=sharpness, exit_layers=earlier.exit_layers)
+def blend(*adapters: Adapter) -> Adapter:
+    """Each went on from the one before, so their factors share a basis. Writing is the last one's alone."""
+    parts, last = [adapter.deciding for adapter in adapters], adapters[-1]
+    deciding = LowRank(np.mean([part.down for part in parts], axis=0), np.mean([part.up for part in parts], axis=0))
+    # The logits' size is about the mean of theirs, and a sharpness is its reciprocal.
+    sharpness = {kind: harmonic_mean([adapter.sharpness[kind] for adapter in adapters]) for kind in last.sharpness}
+    sharpness["presence"] = last.sharpness["presence"]  # which is read by the part that writes
+    return replace(last, deciding=deciding, sharpness=sharpness, exit_layers=adapters[0].exit_layers)
 
 
 if __name__ == "__main__":
-    earlier, later, output = map(Path, sys.argv[1:])
-    blend(Adapter.load(earlier), Adapter.load(later)).save(output)
+    *paths, output = map(Path, sys.argv[1:])
+    blend(*map(Adapter.load, paths)).save(output)
