@@ -14,7 +14,7 @@ from fieldwise.core.adapter import Adapter, LowRank
 
 
 def blend(*adapters: Adapter) -> Adapter:
-    """Each went on from the one before, so their factors share a basis. Writing is the last one's alone."""
+    """Each went on from the one before, and shares its basis. The exits are the first's, writing the last's."""
     parts, last = [adapter.deciding for adapter in adapters], adapters[-1]
     deciding = LowRank(np.mean([part.down for part in parts], axis=0), np.mean([part.up for part in parts], axis=0))
     # The logits' size is about the mean of theirs, and a sharpness is its reciprocal.

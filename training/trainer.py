@@ -18,12 +18,12 @@ from fieldwise.core.adapter import Adapter
 from fieldwise.engine.chat import ChatFormat, Frame
 from fieldwise.engine.grammar import Vocabulary
 from fieldwise.engine.trie import Tokens
-from fieldwise.read.retrieval import is_long_list
 from fieldwise.read.wording import compose, trained_wording
 from fieldwise.schema.fields import QUESTION_KINDS, OpenField, Question
 from fieldwise.schema.plan import Plan, compile_plan
 from training.corpus import Chunk, Row
 from training.decoder import Cache, Decoder, Run
+from training.shortlists import is_shortlisted
 from training.targets import Choice, NextToken, Presence, Target, choices, writing
 
 # One schema for each way in which a prompt can begin.
@@ -184,7 +184,7 @@ class Trainer:
         return Run(past, [node[-1] for node in nodes], [len(node) - 1 for node in nodes], visible, exits)
 
     def _frame(self, plan: Plan) -> Frame:
-        long_lists = list(filter(is_long_list, plan.fields))
+        long_lists = list(filter(is_shortlisted, plan.fields))
         wording = compose(plan.root, instructions=None, examples=(), shortlisted=long_lists, independent=False)
         return Frame(self._chat, trained_wording(plan.root, replace(wording, adapter="in training")).messages())
 

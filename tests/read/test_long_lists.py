@@ -11,6 +11,9 @@ from support.stub import stub_model, wants
 
 from fieldwise import Extractor
 from fieldwise.core.runtime import DEFAULT_EMBEDDER
+from fieldwise.engine.trie import Scores, normalised
+from fieldwise.read.reader import shipped_readout
+from fieldwise.read.task import make_task
 from fieldwise.runtimes.loading import open_embedder
 
 COLOURS = ["red", "blue", "green", "black", "white", "yellow", "purple", "orange"]
@@ -62,6 +65,17 @@ def test_an_adapter_judges_each_near_option_after_one_reading_of_the_text(wanted
     read = [model._engine.runtime.spell(path) for path in model._engine.runtime.paths]
     assert len({path.partition(text.encode())[0] for path in read if text.encode() in path}) == 1
     assert not any(b"white_tractor" in path for path in read)
+
+
+@pytest.mark.parametrize("near", [1, 2, 6])
+@pytest.mark.parametrize("yes", [0.2, 0.45, 0.55, 0.9])
+def test_null_wins_just_where_the_adapter_affirms_no_option(near, yes):
+    task = make_task(one_field([*GOODS, None]))
+    (question,), readout = task.plan.questions, shipped_readout(task)
+    nearness = np.array([0.0] * near + [-5.1] * (len(GOODS) - near) + [-np.inf])
+    retrieval, vote = Scores(normalised(nearness), nearness == 0), Scores(np.log([yes, 1 - yes]), np.ones(2, bool))
+    scores = readout.chosen(question, retrieval, dict.fromkeys(readout.shortlist(question, retrieval), vote))
+    assert scores.logprobs.argmax() == (0 if yes > 0.5 else len(GOODS))
 
 
 def test_the_order_of_a_long_list_changes_nothing():

@@ -57,7 +57,7 @@ def _name(field: Field) -> str:
 def _method(field: Field, wording: Wording) -> str:
     count = len(field.options)
     if field.key in wording.shortlisted:
-        return f"{count:,} options, shortlisted by retrieval score and then scored"
+        return f"{count:,} options, shortlisted by retrieval score, with a yes or no for each near one"
     if isinstance(field, ChoiceField):
         return f"{count:,} options, scored" if count > 1 else "a constant"
     steps = ["scored as stated or not"] if count > 1 else []

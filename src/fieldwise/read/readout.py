@@ -84,7 +84,7 @@ class Readout:
         return _hedged(Scores(normalised(logprobs), raw.exact[:count], unstated=unstated))
 
     def shortlist(self, question: Question, retrieval: Scores) -> list[int]:
-        """The options of a long list that the model is to judge. None where it need not."""
+        """The options of a long list that the model is to judge. Empty where it need not."""
         stated = stated_count(question.options)
         ranked = np.argsort(-retrieval.logprobs[:stated], kind="stable")[:MOST_SHOWN]
         behind = retrieval.logprobs[ranked[0]] - retrieval.logprobs[ranked]
@@ -93,12 +93,12 @@ class Readout:
         return shown if is_nullable or (self.effort != "fast" and len(shown) > 1) else []
 
     def chosen(self, question: Question, retrieval: Scores, judged: Mapping[int, Scores]) -> Scores:
-        """`judged` holds an adapter's yes or no for some options. Null is that all of them are a no."""
+        """`judged` holds an adapter's yes or no for some options. Null wins where all of them are a no."""
         scores = self._reranked(question, retrieval, judged)
         if stated_count(question.options) == len(question.options):
             return scores
-        any_yes = np.logaddexp.reduce(list(map(log_odds, judged.values())))
-        return replace(scores, logprobs=normalised(np.append(normalised(scores.logprobs[:-1]) + any_yes, 0.0)))
+        stated, lead = scores.logprobs[:-1], max(map(log_odds, judged.values()))
+        return replace(scores, logprobs=normalised(np.append(stated, stated.max() - lead)))
 
     def doubts(self, first: FirstScores, retrieved: Collection[Question]) -> dict[Doubt, list[int]]:
         """What to ask in full, each with the options to show."""
