@@ -78,6 +78,21 @@ def test_null_wins_just_where_the_adapter_affirms_no_option(near, yes):
     assert scores.logprobs.argmax() == (0 if yes > 0.5 else len(GOODS))
 
 
+@pytest.mark.parametrize("wanted", ["red_kettle", None])
+@pytest.mark.parametrize("catch_all", [[], ["other"]])
+def test_a_required_list_says_where_the_adapter_affirms_no_option(wanted, catch_all):
+    model = stub_model(wants(*(json.dumps({"item": {good: good == wanted}})[:-1] for good in GOODS)))
+    model._engine.adapter = make_adapter()
+    result = Extractor(one_field([*GOODS, *catch_all]), model=model).predict("A red and blue kettle.")
+    codes = [reason.code for reason in result.review_reasons]
+    assert total(result.fields["/item"]) == pytest.approx(1)
+    if wanted or catch_all:
+        assert (result.value["item"], codes) == (wanted or "other", [])
+    else:
+        assert codes == ["not_stated"]
+        assert result.fields["/item"].probability < 0.1
+
+
 def test_the_order_of_a_long_list_changes_nothing():
     first, second = (
         Extractor(one_field(o), model=stub_model()).predict("A kettle.").fields for o in (GOODS, GOODS[::-1])

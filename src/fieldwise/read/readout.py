@@ -93,12 +93,16 @@ class Readout:
         return shown if is_nullable or (self.effort != "fast" and len(shown) > 1) else []
 
     def chosen(self, question: Question, retrieval: Scores, judged: Mapping[int, Scores]) -> Scores:
-        """`judged` holds an adapter's yes or no for some options. Null wins where all of them are a no."""
-        scores = self._reranked(question, retrieval, judged)
-        if stated_count(question.options) == len(question.options):
+        """`judged` holds an adapter's yes or no for some options. Where all of them are a no, no option fits."""
+        scores, odds = self._reranked(question, retrieval, judged), np.array(list(map(log_odds, judged.values())))
+        if stated_count(question.options) < len(question.options):
+            stated = scores.logprobs[:-1]
+            return replace(scores, logprobs=normalised(np.append(stated, stated.max() - odds.max())))
+        if not (judged and may_be_unstated(question.field)):
             return scores
-        stated, lead = scores.logprobs[:-1], max(map(log_odds, judged.values()))
-        return replace(scores, logprobs=normalised(np.append(stated, stated.max() - lead)))
+        none = -np.logaddexp(0, odds).sum()
+        exact = scores.exact | (np.arange(len(scores.exact)) == catch_all(question.field))
+        return self.trained(question, Scores(np.append(scores.logprobs + np.log(-np.expm1(none)), none), exact))
 
     def doubts(self, first: FirstScores, retrieved: Collection[Question]) -> dict[Doubt, list[int]]:
         """What to ask in full, each with the options to show."""
