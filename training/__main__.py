@@ -1,4 +1,4 @@
-"""Trains an adapter for a model. Stop it at any time: the same command goes on from its last step."""
+"""Trains an adapter for a model, or fits the readout. Stop it at any time: the same command goes on from there."""
 
 import argparse
 import json
@@ -22,6 +22,7 @@ from fieldwise.runtimes.cores import usable_cores
 from fieldwise.runtimes.fingerprint import fingerprint
 from fieldwise.runtimes.tokenizer import load_tokenizer
 from fieldwise.schema.fields import QUESTION_KINDS, OpenField
+from training import readout
 from training.corpus import CORPUS, Chunk, folders_under, for_deciding, in_training_order, read_folder
 from training.decoder import Decoder
 from training.drawing import for_training
@@ -171,6 +172,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--data", type=Path, nargs="+", default=[CORPUS], help="folders of labelled folders")
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--steps", type=int, required=True, help=f"of about {BATCH} rows each")
+    parser.add_argument("--readout", action="store_true", help="fit the weights for reading with no adapter instead")
     parser.add_argument("--exits", type=int, nargs=3, metavar=EFFORTS, help="the layers at which unread tokens stop")
     parser.add_argument("--writing-exit", type=int, help="the same, in a schema with an open field")
     parser.add_argument("--echoes", type=int, default=1, help="steps that each row is in; its text is computed once")
@@ -183,8 +185,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--precision", choices=("int8", "float32"), default="int8", help="of a CPU's products")
     parser.add_argument("--threads", type=int, default=usable_cores())
-    parser.add_argument("--output", type=Path, help="default: WORK/adapter.safetensors")
-    train(parser.parse_args(arguments))
+    parser.add_argument("--output", type=Path, help="default: WORK/adapter.safetensors, or WORK/readout.json")
+    options = parser.parse_args(arguments)
+    (readout.train if options.readout else train)(options)
 
 
 if __name__ == "__main__":

@@ -25,8 +25,17 @@ HELD_OUT = ("auctions", "aviation", "charities", "gardening", "museums", "pets",
 _CHUNK_ROWS, _CHUNK_CHARACTERS = 10, 5000
 _WIDE = 16  # booleans and members of sets
 _ROUNDS = 5  # in which a large folder is used up
-# How many chunks of each kind a turn has. The first pattern that a folder matches counts.
-_MIX = {
+
+
+class Mix(NamedTuple):
+    """How many chunks of each kind a turn has."""
+
+    named: Mapping[tuple[str, ...], int]  # the first pattern that a folder matches counts
+    wide: int
+    other: int
+
+
+_NAMED = {
     ("tills/*", "bills/*", "papers/*"): 2,
     ("slips/*", "letterheads/*", "clauses/*", "forms/*", "labels/*", "bookings/*", "errands/*"): 1,
     ("tables/*", "ticks/*"): 1,
@@ -41,7 +50,7 @@ _MIX = {
     ("cebab",): 5,  # people's own ratings, which show how unsure a scale is
     ("restaurant8k", "cuad/*", "crossner/*", "pubmedqa"): 2,
 }
-_WIDE_CHUNKS, _OTHER_CHUNKS = 3, 5
+ADAPTER_MIX = Mix(_NAMED, wide=3, other=5)
 
 
 class Row(NamedTuple):
@@ -62,8 +71,8 @@ def folders_under(*roots: Path, held_out: bool = False) -> list[Path]:
     return [folder for folder in found if (folder.parent.name in HELD_OUT) == held_out]
 
 
-def read_folder(folder: Path, seed: int | None = None) -> Chunk:
-    """With a `seed`, its schema is varied."""
+def read_folder(folder: Path, seed: int | None = None, *, shortlists: bool = True) -> Chunk:
+    """With a `seed`, its schema is varied. With `shortlists`, a long list is a yes or no for each candidate."""
     schema = json.loads((folder / "schema.json").read_text("utf-8"))
     lines = [json.loads(line) for line in (folder / "train.jsonl").read_text("utf-8").split("\n")[:-1]]
     if seed is not None:
@@ -78,7 +87,7 @@ def read_folder(folder: Path, seed: int | None = None) -> Chunk:
             if question.field.path[0] in row.get("no_option_fits", ()) and may_be_unstated(question.field):
                 answers[question] = len(question.options)
         answers = {question: answer for question, answer in answers.items() if answer != UNKNOWN}
-        answers = as_candidates(row["text"], answers)
+        answers = as_candidates(row["text"], answers) if shortlists else answers
         values = {
             field: as_written(field, truth.values[field], row["text"]) for field in opened if field in truth.values
         }
@@ -95,13 +104,13 @@ def for_deciding(folder: Chunk) -> Chunk:
     return folder._replace(rows=[row._replace(values={}) for row in rows])
 
 
-def in_training_order(folders: Mapping[Path, Chunk], seed: int) -> Iterator[Chunk]:
+def in_training_order(folders: Mapping[Path, Chunk], seed: int, mix: Mix = ADAPTER_MIX) -> Iterator[Chunk]:
     """Without end. The kinds take turns, since those that teach most have the fewest rows."""
     left, kinds = {folder: chunk for folder, chunk in folders.items() if chunk.rows}, []
-    for patterns, share in _MIX.items():
+    for patterns, share in mix.named.items():
         kinds.append(([left.pop(folder) for folder in list(left) if any(map(folder.match, patterns))], share))
-    kinds.append(([chunk for chunk in left.values() if _is_wide(chunk)], _WIDE_CHUNKS))
-    kinds.append(([chunk for chunk in left.values() if not _is_wide(chunk)], _OTHER_CHUNKS))
+    kinds.append(([chunk for chunk in left.values() if _is_wide(chunk)], mix.wide))
+    kinds.append(([chunk for chunk in left.values() if not _is_wide(chunk)], mix.other))
     streams = [(_in_rounds(whole, seed), share) for whole, share in kinds if whole]
     while True:
         for stream, share in streams:

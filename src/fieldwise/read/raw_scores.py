@@ -17,6 +17,7 @@ from fieldwise.engine.trie import Scores
 from fieldwise.learn.heads import Singles
 from fieldwise.learn.softmax import Floats, Indexes
 from fieldwise.read.backend import Backend, Keyed, Seen, Session
+from fieldwise.read.demonstrations import NEUTRAL_TEXTS
 from fieldwise.read.questions import Asked
 from fieldwise.read.wording import opening
 from fieldwise.schema.fields import OpenField, Question
@@ -103,7 +104,15 @@ class _CachedSession:
         self.text, self.question_tokens, self.close = session.text, 0, session.close
 
     def priors(self, questions: Sequence[Question]) -> Steps[Mapping[Question, Floats]]:
-        return self._session.priors(questions)
+        names = {(q, text): f"{q.key} for {text}" for q in questions for text in NEUTRAL_TEXTS}
+
+        def measure(_: object) -> Steps[dict[tuple[Question, str], Scores]]:
+            priors = yield from self._session.priors(questions)
+            rows = (((q, text), row) for q in questions for text, row in zip(NEUTRAL_TEXTS, priors[q], strict=True))
+            return {key: Scores(row, np.ones(len(row), np.bool_)) for key, row in rows}
+
+        found = yield from self._recall(names, measure, _digest(repr(self._scope)))
+        return {q: np.array([found[q, text].logprobs for text in NEUTRAL_TEXTS]) for q in questions}
 
     def score(self, keyed: Sequence[Keyed]) -> Steps[dict[Question, Scores]]:
         names = {q: f"{q.key} after {opening(q.field, seen)}" for q, seen, _ in keyed}
@@ -120,13 +129,16 @@ class _CachedSession:
     def shortened(self, error: TextTooLongError) -> Session:
         return _CachedSession(self._session.shortened(error), self._store, self._scope)
 
-    def _recall(self, names: dict[K, str], compute: Callable[[list[K]], Steps[dict[K, Any]]]) -> Steps[dict[K, Any]]:
+    def _recall(
+        self, names: dict[K, str], compute: Callable[[list[K]], Steps[dict[K, Any]]], entry: str | None = None
+    ) -> Steps[dict[K, Any]]:
+        """`entry` is where in the store, if the answers are not about this text."""
         names = {key: _digest(name) for key, name in names.items()}  # a name may quote the text
-        answers = self._store.get(self._key, RawScores()).answers
+        answers = self._store.get(entry or self._key, RawScores()).answers
         if missing := [key for key, name in names.items() if name not in answers]:
             computed = yield from compute(missing)
             answers = {**answers, **{names[key]: answer for key, answer in computed.items()}}
-            self._store[self._key] = RawScores(answers)
+            self._store[entry or self._key] = RawScores(answers)
         return {key: answers[name] for key, name in names.items()}
 
 

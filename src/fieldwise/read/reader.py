@@ -60,7 +60,7 @@ class Reader:
         self._keyed = {q for q in task.plan.questions if is_keyed(q, wording, independent=task.independent)}
         self._long_lists = [q for q in task.plan.questions if q.field.key in wording.shortlisted]
         self._open_fields = [field for field in task.plan.fields if isinstance(field, OpenField)]
-        self._biases: dict[Question, Floats] = {}
+        self._priors: dict[Question, Floats] = {}
         self._index = cache(lambda field, embedder: OptionIndex(field, task.weights, embedder, arrays))
 
     def read(self, requests: Sequence[Request]) -> Readings:
@@ -144,10 +144,9 @@ class Reader:
     ) -> Steps[dict[Question, Floats | None]]:
         if self.wording.adapter:
             return {q: readout.trained_bias(q) for q in keyed}
-        if unmeasured := [q for q in keyed if has_prior(q) and q not in self._biases]:
-            priors = yield from session.priors(unmeasured)
-            self._biases |= {q: readout.bias(q, priors[q]) for q in unmeasured}
-        return {q: self._biases.get(q) for q in keyed}
+        if unmeasured := [q for q in keyed if has_prior(q) and q not in self._priors]:
+            self._priors |= yield from session.priors(unmeasured)
+        return {q: readout.bias(q, self._priors[q]) if has_prior(q) else None for q in keyed}
 
     def _second_look(
         self,

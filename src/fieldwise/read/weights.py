@@ -52,9 +52,9 @@ class Weights:
     speaks: Three  # that a text affirms or denies: of the lead of either, the nearest passage's score, and 1
 
 
-SHIPPED = Weights(
-    **json.loads(
-        (files(__package__) / "readout.json").read_text(),
-        object_hook=lambda node: {name: tuple(v) if isinstance(v, list) else v for name, v in node.items()},
-    )
-)
+def read_weights(document: str) -> Weights:
+    values = json.loads(document).items()
+    return Weights(**{name: tuple(value) if isinstance(value, list) else value for name, value in values})
+
+
+SHIPPED = read_weights((files(__package__) / "readout.json").read_text())
