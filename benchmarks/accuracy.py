@@ -263,6 +263,7 @@ def main():
     parser.add_argument("--stages", default=",".join(STAGES), help="default: %(default)s")
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--runtime", default="auto")
+    parser.add_argument("--no-adapter", action="store_true", help="read as other models and servers are read")
     parser.add_argument("--train-rows", type=int)
     parser.add_argument("--dev-rows", type=int, help="rows for the default effort (default: all)")
     parser.add_argument("--first-rows", type=int, default=100, help="rows for the other efforts and the peers")
@@ -276,13 +277,19 @@ def main():
     stages = [] if arguments.stages == "none" else arguments.stages.split(",")
     if not folders or not set(names) <= folders.keys() or not set(stages) <= set(STAGES):
         parser.error(f"the tasks there are {list(folders)}, and the stages are {list(STAGES)}")
-    settings = {name: getattr(arguments, name) for name in ("model", "runtime", "train_rows")}
+    settings = {name: getattr(arguments, name) for name in ("model", "runtime", "no_adapter", "train_rows")}
     arguments.out.mkdir(parents=True, exist_ok=True)
     if (kept := arguments.out / "settings.json").exists() and json.loads(kept.read_text("utf-8")) != settings:
         parser.error(f"{arguments.out} holds results for {kept.read_text('utf-8')}; choose another folder")
     write_json(kept, settings)
 
-    open_model = cache(lambda: Model(arguments.model, runtime=arguments.runtime, threads=arguments.threads))
+    @cache
+    def open_model():
+        model = Model(arguments.model, runtime=arguments.runtime, threads=arguments.threads)
+        if arguments.no_adapter:
+            model._engine.adapter = None
+        return model
+
     for name in names:
         task = Task(folders[name], arguments, open_model)
         for stage in stages:
