@@ -179,7 +179,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--deciding-only", action="store_true", help="leave the part that writes as it is")
     parser.add_argument("--rank", type=int, default=8)
     parser.add_argument("--rate", type=float, default=2e-4)
-    parser.add_argument("--start", type=Path, help="an adapter of this model and rank to go on from")
+    parser.add_argument("--start", type=Path, help="an adapter of this model and rank, or a readout, to go on from")
     parser.add_argument("--shrink", type=float, default=1.0, help="the share of its deciding part that is kept")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")

@@ -6,7 +6,7 @@ linear function of the weights, which is nearly exact, and makes the fit a softm
 
 import argparse
 import json
-import shelve
+import pickle
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from itertools import islice
@@ -17,37 +17,40 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 
 from fieldwise.backends.models import ModelOptions, open_engine
+from fieldwise.core.atomic import replacing
 from fieldwise.learn.softmax import Floats, Indexes
 from fieldwise.read.raw_scores import Memory
-from fieldwise.read.weights import SHIPPED, Weights
+from fieldwise.read.weights import SHIPPED, Weights, read_weights
 from training.corpus import Mix, folders_under, in_training_order, read_folder
 from training.replay import Replay
 
 # People's own texts are nearly a third of a turn, since written ones are clearer and would make the readout too sure.
 MIX = Mix(
     {
-        ("cebab",): 1,
+        ("cebab",): 2,
         ("restaurant8k",): 1,
-        ("cuad/*",): 2,
+        ("cuad/*",): 3,
         ("pubmedqa", "crossner/*", "verdicts/*"): 0,  # long texts
         ("tills/*", "bills/*", "papers/*", "tables/*", "slips/*", "letterheads/*", "clauses/*"): 0,  # little to decide
         ("bookings/*", "errands/*", "forms/*"): 1,
-        ("inferences/*",): 1,
-        ("ratings/*",): 1,
-        ("routing/*",): 1,
+        ("inferences/*",): 2,
+        ("ratings/*",): 2,
+        ("routing/*",): 2,
         ("tags/*",): 1,
-        ("lists/*",): 1,
+        ("lists/*",): 2,
     },
     wide=1,
-    other=2,
+    other=3,
 )
 ROWS, FOLDS = 6, 10  # of a chunk; and into which the schemas are dealt
 _ROUNDS, _NUDGE, _JUMP = 3, 1e-5, 1e3  # a slope above the last is a decision that flipped
-_RIDGE = 0.1  # on the square of a weight's usual effect, in log-odds
-# These say what is searched for and asked, and so what a reading costs. No loss has a slope in them.
-SET = (
-    *("sure", "sure_of_presence", "sure_of_string", "least_written", "retrieval", "shortlist_margin"),
-    *("most_booleans", "long_scale", "toward_affirming", "speaks"),
+_SPREAD = 1.0  # of each weight's normal prior, around 0
+_MOST_TRUST = 0.95  # with all of it, an option that neutral texts never get would win everywhere
+SET = (  # not fitted
+    # These say what is searched for, written and asked, and so what a reading costs.
+    *("retrieval", "shortlist_margin", "toward_null", "least_written", "sure", "sure_of_presence", "sure_of_string"),
+    *("most_booleans", "long_scale"),  # counts
+    *("affirming", "speaks"),  # for verdicts on long texts, of which the data has none
 )
 FITTED = {name: np.size(value) for name, value in asdict(SHIPPED).items() if name not in SET}
 NAMES = np.repeat(list(FITTED), list(FITTED.values()))
@@ -102,20 +105,17 @@ def fit(table: Table, start: Floats, used: NDArray[np.bool_] | None = None) -> F
     """On the `used` answers. A weight that none of them depends on stays as it is."""
     used = np.ones(len(table.starts), np.bool_) if used is None else used
     effects = (np.maximum.reduceat(table.slopes, table.starts) - np.minimum.reduceat(table.slopes, table.starts))[used]
-    counts = (effects > 1e-4).sum(axis=0)
-    units = np.where(counts, np.sqrt(np.square(effects).sum(axis=0) / np.maximum(counts, 1)), 1.0)
-    centre, options = np.where(counts, 0, start), table.spread(used)
+    centre, options = np.where(effects.max(axis=0, initial=0) > 1e-4, 0, start), table.spread(used)
+    units = np.sqrt(1 + np.square(effects).sum(axis=0))  # in these, the loss is about as steep in every direction
 
     def loss(scaled: Floats) -> tuple[float, Floats]:
-        logprobs, away = table.logprobs(scaled / units), scaled - centre * units
+        logprobs, away = table.logprobs(scaled / units), (scaled / units - centre) / _SPREAD
         errors = np.exp(logprobs) * options
         errors[table.right[used]] -= 1
-        return -logprobs[
-            table.right[used]
-        ].sum() + _RIDGE * away @ away, errors @ table.slopes / units + 2 * _RIDGE * away
+        return away @ away / 2 - logprobs[table.right[used]].sum(), (errors @ table.slopes + away / _SPREAD) / units
 
     bounds = [
-        (0, 0.95 * unit) if name == "prior_trust" else (None, None) for name, unit in zip(NAMES, units, strict=True)
+        (0, _MOST_TRUST * u) if name == "prior_trust" else (None, None) for name, u in zip(NAMES, units, strict=True)
     ]
     return minimize(loss, start * units, jac=True, method="L-BFGS-B", bounds=bounds).x / units
 
@@ -152,15 +152,24 @@ def open_replays(options: argparse.Namespace, memory: Memory) -> Iterator[Replay
 
 def train(options: argparse.Namespace) -> None:
     options.work.mkdir(parents=True, exist_ok=True)
-    with shelve.open(str(options.work / "scores"), writeback=True) as scores:
-        replays, vector = [], as_vector(SHIPPED)
-        for replay in open_replays(options, Memory(scores)):
-            print(f"{replay.name}: {len(replay.answers(SHIPPED))} answers", flush=True)
-            replays.append(replay)
-            scores.sync()
-        for _ in range(_ROUNDS):
-            table = tabulate(replays, vector)
-            vector = fit(table, vector)
+    start = read_weights(options.start.read_text()) if options.start else SHIPPED
+    path, replays, vector = options.work / "scores.pickle", [], as_vector(start)
+    memory = Memory(pickle.loads(path.read_bytes()) if path.exists() else {})
+
+    def save() -> None:
+        with replacing(path) as draft:
+            draft.write_bytes(pickle.dumps(memory.scores))
+
+    for replay in open_replays(options, memory):
+        print(f"{replay.name}: {len(replay.answers(start))} answers", flush=True)
+        replays.append(replay)
+        save()
+    for _ in range(_ROUNDS):
+        table = tabulate(replays, vector)
+        vector = fit(table, vector)
+        save()  # other weights may have asked other questions
     print("\n".join(report(table, {"Fitted on all": table.logprobs(vector), "Left out": left_out(table, vector)})))
+    if options.start:  # a few hundred rows leave some weights loose, and earlier ones rest on other rows
+        vector = (vector + as_vector(start)) / 2
     lines = (f'  "{name}": {json.dumps(value)}' for name, value in asdict(as_weights(vector.round(3))).items())
     (options.output or options.work / "readout.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

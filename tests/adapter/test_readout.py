@@ -1,7 +1,7 @@
 """The readout's fit, against scikit-learn and against the product's own reader."""
 
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -89,3 +89,7 @@ def test_the_command_learns_from_the_rows_and_asks_the_model_nothing_twice(check
     monkeypatch.delattr(LocalBackend, "grow")
     main([*arguments, "--threads", "1"])
     assert (tmp_path / "readout.json").read_text() == first
+    (start := tmp_path / "start.json").write_text(json.dumps(asdict(SHIPPED)))
+    main([*arguments, "--threads", "1", "--start", str(start)])
+    fitted, blended = (readout.as_vector(read_weights(own)) for own in (first, (tmp_path / "readout.json").read_text()))
+    assert blended == pytest.approx((fitted + readout.as_vector(SHIPPED)) / 2, abs=2e-3)

@@ -48,7 +48,8 @@ class Verdicts:
         about = "" if root in self._options else root.description
         plan = compile_plan({"description": about, "properties": booleans, "required": list(booleans)})
         task = replace(self._task.unfitted(), plan=plan, gate=default_gate(plan), examples=(), independent=True)
-        return self._reader_for(replace(task, wording=None))
+        weights = replace(task.weights, asked_boolean=task.weights.affirming)
+        return self._reader_for(replace(task, wording=None, weights=weights))
 
     def judge(self, request: Request) -> Reading | RowError:
         """A reading of the verdicts alone."""
@@ -65,7 +66,7 @@ class Verdicts:
                 return found
             answer, logits = found.scores[boolean.key], np.zeros(3)
             # A denial is as near to a statement as an affirmation, so the model alone tells those two apart.
-            lead = log_odds(answer) + weights.toward_affirming
+            lead = log_odds(answer)
             speaks = np.dot(weights.speaks, [abs(lead), nearness, 1.0])
             logits[list(self._options[field][:2])] = speaks + normalised(np.array([lead, 0.0]))
             reading.uncorrected[field.key] = Scores(normalised(logits), np.ones(3, np.bool_), answer.allowed_mass)

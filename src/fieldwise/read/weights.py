@@ -1,8 +1,9 @@
-"""The readout's weights. `readout.json` holds the shipped ones, and a task file its own."""
+"""The readout's weights. `readout.json` holds the shipped ones, which are fitted, and a task file its own."""
 
 import json
 from dataclasses import dataclass
 from importlib.resources import files
+from typing import Any
 
 Two = tuple[float, float]
 Three = tuple[float, float, float]
@@ -48,13 +49,13 @@ class Weights:
     toward_null_if_taken: float  # where a likelier field has the same words
     toward_null_if_echoed: float  # where it is most of the text, which a model copies when it finds nothing
 
-    toward_affirming: float  # for a verdict, since the model also says no where it is unsure
+    affirming: Four  # as `asked_boolean`, but for a verdict, since the model also says no where it is unsure
     speaks: Three  # that a text affirms or denies: of the lead of either, the nearest passage's score, and 1
 
 
 def read_weights(document: str) -> Weights:
-    values = json.loads(document).items()
-    return Weights(**{name: tuple(value) if isinstance(value, list) else value for name, value in values})
+    values: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in json.loads(document).items()}
+    return Weights(**values)
 
 
 SHIPPED = read_weights((files(__package__) / "readout.json").read_text())

@@ -7,6 +7,7 @@ import sqlite3
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,14 @@ from fieldwise.core.errors import InputError
 from fieldwise.core.text import decode_text
 from fieldwise.files.table import Table
 from fieldwise.read.task import Task
-from fieldwise.read.weights import SHIPPED
+from fieldwise.read.weights import read_weights
 from fieldwise.schema.fields import OpenField
 from fieldwise.schema.sources.reading import Stored, as_given, python_type_of
 
 Json = dict[str, Any]
 
+# Tasks of format 2 and runs of format 1 were read with these, and did not store them.
+_WEIGHTS_2 = read_weights((files(__package__) / "readout_2.json").read_text())
 _PLAIN_SUFFIXES = (".txt", ".text", ".md", ".rst", ".eml", ".log", ".htm", ".html", ".xml", ".json", "")
 
 
@@ -45,7 +48,7 @@ def _task_3(document: Json, arrays: Mapping[str, Any]) -> Json:
         **{name: document[name] for name in (*kept, "embedder", "report")},
         **document["prompt"],
         "wording": None if is_stale else document["wording"],
-        "weights": asdict(SHIPPED),
+        "weights": asdict(_WEIGHTS_2),
         "model": document["model"] | {"fingerprint": document["fingerprint"]},
         "fitted": document["fitted"] and _fitted_3(document["fitted"], document["gate"], arrays),
         "stale": is_stale,
@@ -165,8 +168,8 @@ def as_resumed(source: Any, stored: Any) -> Any:
 
 
 def resumed_defaults(task: Task, facts: Json) -> Task:
-    """A run from a schema goes on flagging as it began. Earlier releases gated no plain string and flagged no doubt."""
+    """A run from a schema goes on as it began. Earlier releases gated no plain string and flagged no doubt."""
     if "uncertain_below" in facts:
         return replace(task, uncertain_below=facts["uncertain_below"])
     gate = frozenset(field for field in task.plan.fields if not (isinstance(field, OpenField) and field.is_prose))
-    return replace(task, gate=gate, uncertain_below=0.0)
+    return replace(task, gate=gate, uncertain_below=0.0, weights=_WEIGHTS_2)
