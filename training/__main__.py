@@ -172,7 +172,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--data", type=Path, nargs="+", default=[CORPUS], help="folders of labelled folders")
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--steps", type=int, required=True, help=f"of about {BATCH} rows each")
-    parser.add_argument("--readout", action="store_true", help="fit the weights for reading with no adapter instead")
+    parser.add_argument(
+        "--readout",
+        action="store_true",
+        help=f"fit the weights for reading with no adapter instead; a step is then {readout.ROWS} rows, "
+        "and of the options below only --start, --seed, --threads and --output count",
+    )
     parser.add_argument("--exits", type=int, nargs=3, metavar=EFFORTS, help="the layers at which unread tokens stop")
     parser.add_argument("--writing-exit", type=int, help="the same, in a schema with an open field")
     parser.add_argument("--echoes", type=int, default=1, help="steps that each row is in; its text is computed once")

@@ -60,9 +60,9 @@ def as_vector(weights: Weights) -> Floats:
     return np.concatenate([np.ravel(getattr(weights, name)) for name in FITTED]).astype(np.float64)
 
 
-def as_weights(vector: Floats) -> Weights:
+def as_weights(vector: Floats, rest: Weights = SHIPPED) -> Weights:
     parts = {name: vector[name == NAMES].tolist() for name in FITTED}
-    return replace(SHIPPED, **{name: tuple(part) if len(part) > 1 else part[0] for name, part in parts.items()})
+    return replace(rest, **{name: tuple(part) if len(part) > 1 else part[0] for name, part in parts.items()})
 
 
 class Table(NamedTuple):
@@ -84,11 +84,11 @@ class Table(NamedTuple):
         return np.repeat(values, np.diff(self.starts, append=len(self.base)), axis=0)
 
 
-def tabulate(replays: Sequence[Replay], vector: Floats) -> Table:
+def tabulate(replays: Sequence[Replay], vector: Floats, rest: Weights = SHIPPED) -> Table:
     answers, schemas, slopes = [], [], []
     for replay in replays:
-        own = replay.answers(as_weights(vector))
-        nudged = (replay.answers(as_weights(vector + step)) for step in _NUDGE * np.eye(len(vector)))
+        own = replay.answers(as_weights(vector, rest))
+        nudged = (replay.answers(as_weights(vector + step, rest)) for step in _NUDGE * np.eye(len(vector)))
         columns = np.array([np.concatenate([answer.logprobs for answer in each]) for each in (own, *nudged)]).T
         answers += own
         schemas += [replay.name] * len(own)
@@ -165,11 +165,11 @@ def train(options: argparse.Namespace) -> None:
         replays.append(replay)
         save()
     for _ in range(_ROUNDS):
-        table = tabulate(replays, vector)
+        table = tabulate(replays, vector, start)
         vector = fit(table, vector)
         save()  # other weights may have asked other questions
     print("\n".join(report(table, {"Fitted on all": table.logprobs(vector), "Left out": left_out(table, vector)})))
     if options.start:  # a few hundred rows leave some weights loose, and earlier ones rest on other rows
         vector = (vector + as_vector(start)) / 2
-    lines = (f'  "{name}": {json.dumps(value)}' for name, value in asdict(as_weights(vector.round(3))).items())
+    lines = (f'  "{name}": {json.dumps(value)}' for name, value in asdict(as_weights(vector.round(3), start)).items())
     (options.output or options.work / "readout.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

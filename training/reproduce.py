@@ -77,8 +77,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m training.reproduce", description=__doc__, allow_abbrev=False)
     parser.add_argument("work", type=Path)
     parser.add_argument("public", type=Path, help="the folder of the public sets")
-    parser.add_argument("--share", type=float, default=1.0, help="of each stage's steps, for a trial; at least 0.05")
+    parser.add_argument("--share", type=float, default=1.0, help="of each stage's steps, for a trial")
     options, passed_on = parser.parse_known_args(arguments)
+    if math.ceil(max(STAGES[-1].commits.values()) * options.share) < 10:
+        parser.error("--share must leave the last stage 10 steps, since it is averaged over every tenth; try 0.05")
     work, start = options.work.resolve(), None
     work.mkdir(parents=True, exist_ok=True)
     data = ["--data", "training/corpus", "training/long_texts", str(options.public.resolve())]

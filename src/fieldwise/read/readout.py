@@ -93,7 +93,7 @@ class Readout:
         return shown if is_nullable or (self.effort != "fast" and len(shown) > 1) else []
 
     def chosen(self, question: Question, retrieval: Scores, judged: Mapping[int, Scores]) -> Scores:
-        """`judged` holds an adapter's yes or no for some options. Where all of them are a no, no option fits."""
+        """`judged` holds an adapter's yes or no for some options. No option fits if all of them are a no."""
         scores, odds = self._reranked(question, retrieval, judged), np.array(list(map(log_odds, judged.values())))
         if stated_count(question.options) < len(question.options):
             stated = scores.logprobs[:-1]

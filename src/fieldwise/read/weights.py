@@ -1,4 +1,4 @@
-"""The readout's weights. `readout.json` holds the shipped ones, which are fitted, and a task file its own."""
+"""The readout's weights. `readout.json` holds the shipped ones, and a task file its own."""
 
 import json
 from dataclasses import dataclass
